@@ -1,0 +1,1 @@
+"""The JSON Schema of a profile; installed as tfconf.schemas."""

@@ -1,0 +1,45 @@
+"""A declarative initializer for TensorFlow: a setting is in effect, or you are told why not.
+
+The names in `__all__` and `tfconf.compat.initialize_tensorflow` are public. Every other module is private.
+"""
+
+from __future__ import annotations
+
+import typing as _typing
+
+from . import _start  # noqa: F401  (notes the working folder before the program can change it)
+from ._errors import TfconfError, TfconfWarning
+
+if _typing.TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from .executor.report import Report
+    from .profile.settings import Profile, ProfileSource
+
+__all__ = ["TfconfError", "TfconfWarning", "apply", "load"]
+__version__ = "1.0.0"
+
+
+def load(profile: ProfileSource = None, overrides: Mapping[str, object] | None = None) -> Profile:
+    """Merge a profile, the environment and `overrides`, and check the result. Changes nothing.
+
+    `profile` is a name, a path, a mapping or a loaded profile. `overrides` takes dotted or nested keys.
+    """
+    from .executor import api
+
+    return api.load(profile, overrides)
+
+
+def apply(
+    profile: ProfileSource = None,
+    overrides: Mapping[str, object] | None = None,
+    on_late: _typing.Literal["error", "warn"] = "error",
+) -> Report:
+    """Import TensorFlow, configured as the profile says, and return a report. The runtime is not started.
+
+    A setting that comes too late raises `TfconfError` with nothing changed; under `on_late="warn"` it is a
+    `TfconfWarning`, and the rest is applied.
+    """
+    from .executor import api
+
+    return api.apply(profile, overrides, on_late)

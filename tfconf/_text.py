@@ -1,0 +1,50 @@
+"""Plain text for people. Whatever came from a user passes through `printable` on its way to a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+
+def printable(text: str) -> str:
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def quoted(text: str) -> str:
+    return f'"{text}"' if len(text) <= 200 else f'"{text[:200]}..."'
+
+
+def shown(value: object) -> str:
+    """A value as a profile would spell it."""
+    if value is None or isinstance(value, bool):
+        return {None: "unset", True: "true", False: "false"}[value]
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}: {shown(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(shown, value)) + "]"
+    return str(value) or '""'
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def closest(word: str, known: Iterable[str]) -> str | None:
+    import difflib
+
+    by_lower = {name.lower(): name for name in known}
+    matches = difflib.get_close_matches(word[:100].lower(), by_lower, n=1)
+    return by_lower[matches[0]] if matches else None
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """'did you mean ...?', or else what there is to choose from."""
+    names = list(known)
+    match = closest(word, names)
+    return f'did you mean "{match}"?' if match else f"choose from {', '.join(names)}"
+
+
+def table(rows: Iterable[Sequence[str]]) -> str:
+    """Aligned columns. A very long cell pushes its own row only."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max((len(cell) for cell in column if len(cell) <= 44), default=0) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -1,0 +1,1 @@
+"""Text -> checked, merged settings with origins. Knows no host and no TensorFlow."""

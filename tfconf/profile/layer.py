@@ -1,0 +1,147 @@
+"""A file, a mapping, a variable or an override -> one layer of settings. All of them share this reader."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+
+from .._errors import Problem
+from .._text import closest, quoted, suggestion
+from . import nodes, scalars, schema, values
+from .nodes import Fault, Invalid, Node
+from .paths import Paths
+from .schema import Schema
+from .settings import Setting, Settings, merge
+
+FORMAT_VERSION = 1
+
+
+class Layer:
+    """Settings from one source. Faults go to `problems`, and reading goes on."""
+
+    def __init__(self, source: str, paths: Paths, problems: list[Problem]) -> None:
+        self.settings: Settings = {}
+        self._source = source
+        self._paths = paths
+        self._problems = problems
+        self._is_file = False
+
+    def read_file(self, content: bytes) -> Settings:
+        self._is_file = True
+        with self._reporting() as faults:
+            self._document(nodes.parse(content, faults))
+        return self.settings
+
+    def read_mapping(self, mapping: Mapping[str, object]) -> Settings:
+        with self._reporting():
+            self._document(nodes.from_python(mapping))
+        return self.settings
+
+    def read_assignment(self, key: str, text: str) -> Settings:
+        with self._reporting(key) as faults:
+            self._entry(key, Node(key), _assigned_node(key, text, faults))
+        return self.settings
+
+    @contextlib.contextmanager
+    def _reporting(self, key: str | None = None) -> Iterator[list[Fault]]:
+        faults: list[Fault] = []
+        try:
+            yield faults
+        except Invalid as error:
+            faults += error.faults
+        self._problems += [self._at(fault.node, None).problem(fault.key or key, fault.message) for fault in faults]
+
+    def _at(self, node: Node, value: object) -> Setting:
+        return Setting(value, self._source, node.line, node.column) if self._is_file else Setting(value, self._source)
+
+    def _document(self, root: Node) -> None:
+        entries = _entries(root, "a profile is a mapping of sections, such as `threads:` with keys indented under it")
+        if "version" in entries:
+            _refuse_newer(entries["version"][1])
+        for name, (key, value) in entries.items():
+            with self._reporting(name):
+                if self._is_file and "." in name:
+                    raise nodes.invalid(key, "unknown key; in a file, indent each key under its section")
+                self._entry(name, key, value)
+
+    def _entry(self, dotted: str, key: Node, value: Node) -> None:
+        section, _, name = dotted.partition(".")
+        top = schema.root()["properties"]
+        if section not in top:
+            raise nodes.invalid(key, f"unknown key; {_suggestion(section, top)}")
+        body = top[section]
+        if "anyOf" in body and not name:
+            self._store(section, key, value, body)
+        elif not name:
+            for name, (inner_key, inner) in _entries(value, "a section is a mapping; indent keys under it").items():
+                with self._reporting(f"{section}.{name}"):
+                    self._key(section, name, inner_key, inner)
+        else:
+            self._key(section, name, key, value)
+
+    def _key(self, section: str, name: str, key: Node, value: Node) -> None:
+        body = schema.root()["properties"][section]
+        known = body.get("properties", {})
+        outer, _, inner = name.partition(".")
+        if section == "env":
+            _check_variable_name(name, key, body)
+            self._store(f"env.{name}", key, value, body["additionalProperties"])
+        elif name in known:
+            self._store(f"{section}.{name}", key, value, known[name])
+        elif outer in known and "vmodule" in schema.kinds_in(known[outer]) and not self._is_file:
+            self._store(f"{section}.{outer}", key, Node({inner: (key, value)}), known[outer])
+        else:
+            raise nodes.invalid(key, f"unknown key; {_suggestion(name, known or [section])}")
+
+    def _store(self, dotted: str, key: Node, value: Node, body: Schema) -> None:
+        setting = self._at(key, values.read(value, body, self._paths))
+        if dotted in self.settings and not isinstance(setting.value, dict):
+            raise nodes.invalid(key, "given twice, once dotted and once nested; keep one of them")
+        merge(self.settings, {dotted: setting})
+
+
+def _entries(node: Node, complaint: str) -> dict[str, tuple[Node, Node]]:
+    if node.value is None:
+        return {}
+    if not isinstance(node.value, dict):
+        found = "a list" if isinstance(node.value, list) else quoted(node.value)
+        raise nodes.invalid(node, f"found {found}, but {complaint}")
+    return node.value
+
+
+def _refuse_newer(version: Node) -> None:
+    """A newer format may mean other things by any key, so this is the only fault worth naming."""
+    with contextlib.suppress(scalars.Mismatch, scalars.Refused):
+        if isinstance(version.value, str) and scalars.integer(version.value) > FORMAT_VERSION:
+            message = f"format {version.value} needs a newer tfconf; this one reads {FORMAT_VERSION}, so upgrade it"
+            raise Invalid(Fault(version, message, "version"))
+
+
+def _suggestion(name: str, siblings: Schema | list[str]) -> str:
+    elsewhere = [key for key in schema.by_key() if key.endswith(f".{name}")]
+    if elsewhere:
+        return f'did you mean "{elsewhere[0]}"?'
+    if not closest(name, siblings) and (match := closest(name, schema.by_key())):
+        return f'did you mean "{match}"?'
+    return suggestion(name, siblings)
+
+
+def _check_variable_name(name: str, key: Node, body: Schema) -> None:
+    if name == "CUDA_VISIBLE_DEVICES":
+        raise nodes.invalid(key, "a profile may only narrow this variable; set gpus.visible instead")
+    if name.lstrip("_").startswith("TFCONF_") and not name.startswith("__"):
+        raise nodes.invalid(key, "tfconf has read its own variables by then; set the key in the profile instead")
+    if not re.fullmatch(body["propertyNames"]["pattern"], name):
+        raise nodes.invalid(key, "not a variable's name; use letters, digits and underscores")
+
+
+def _assigned_node(key: str, text: str, faults: list[Fault]) -> Node:
+    """What follows `=`. It is YAML only where it opens a list, a mapping or quotes that the key can take."""
+    if key == "description" or key.startswith("env."):
+        return Node(None if text == "null" else text)
+    kinds = schema.kinds_in(schema.by_key()[key]) if key in schema.by_key() else {"array"}
+    openers = "\"'[{" if kinds & {"array", "object"} else "\"'"
+    if text.lstrip().startswith(tuple(openers)):
+        return nodes.parse(text, faults)
+    return Node(None if text.strip() in nodes.NULLS else text)

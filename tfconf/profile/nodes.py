@@ -1,0 +1,179 @@
+"""YAML text or Python values -> one tree of untyped nodes. Scalars stay text: only the schema says what they mean."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import yaml
+
+from .._text import quoted
+from . import limits
+
+_STANDARD_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
+NULLS = ("", "~", "null", "Null", "NULL")
+
+
+class Node(NamedTuple):
+    """Null, text, a list or a mapping. A mapping's entries keep the key's node, for its position."""
+
+    value: str | list[Node] | dict[str, tuple[Node, Node]] | None
+    line: int = 1
+    column: int = 1
+    size: int = 1
+
+
+class Fault(NamedTuple):
+    node: Node
+    message: str
+    key: str | None = None
+
+
+class Invalid(Exception):
+    def __init__(self, *faults: Fault) -> None:
+        self.faults = faults
+
+
+def invalid(node: Node, message: str) -> Invalid:
+    return Invalid(Fault(node, message))
+
+
+def parse(text: bytes | str, faults: list[Fault]) -> Node:
+    """The text's one document. Faults that leave the rest readable are added to `faults`; others raise."""
+    try:
+        events = yaml.parse(text, Loader=yaml.SafeLoader)
+        composer = _Composer(events, faults)
+        found = Node(None)
+        for event in events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                node = composer.node(next(events), 0, "")
+                if found.value is None:
+                    found = node
+                elif node.value is not None:
+                    raise invalid(_at(event.start_mark), "a second YAML document starts here; keep one in each file")
+        return found
+    except yaml.reader.ReaderError as error:
+        raise _unreadable(text, error) from None
+    except yaml.MarkedYAMLError as error:
+        raise _malformed(error) from None
+    except (ValueError, OverflowError) as error:  # PyYAML lets these out for escapes such as "\UFFFFFFFF"
+        raise invalid(Node(None), f"not valid YAML: {error}; check the backslash escapes") from None
+
+
+def _at(mark: Any) -> Node:
+    return Node(None, mark.line + 1, mark.column + 1)
+
+
+def _unreadable(text: bytes | str, error: yaml.reader.ReaderError) -> Invalid:
+    before = text[: error.position]
+    lines = before.split(b"\n") if isinstance(before, bytes) else before.split("\n")
+    cause = "a control character" if error.encoding == "unicode" else f"bytes that are not {error.encoding.upper()}"
+    return invalid(Node(None, len(lines), len(lines[-1]) + 1), f"{cause}; save the file as plain UTF-8 text")
+
+
+def _malformed(error: yaml.MarkedYAMLError) -> Invalid:
+    place = _at(error.problem_mark)
+    if "'\\t'" in (error.problem or ""):
+        return invalid(place, "a tab; YAML takes only spaces here, so replace it")
+    context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+    return invalid(place, f"not valid YAML: {error.problem}{context}; check the indentation, colons and quotes")
+
+
+def _too_large(place: Node) -> Invalid:
+    return invalid(place, f"more than {limits.NODES} values once aliases are expanded; a profile needs far fewer")
+
+
+def _too_deep(place: Node) -> Invalid:
+    return invalid(place, f"nested more than {limits.NESTING} deep; a profile needs four levels at most")
+
+
+class _Composer:
+    """Builds nodes from events, so that a limit stops the parser early. An alias shares its anchor's node."""
+
+    def __init__(self, events: Iterator[Any], faults: list[Fault]) -> None:
+        self.events = events
+        self.faults = faults
+        self.anchors: dict[str, Node] = {}
+        self.count = 0
+
+    def node(self, event: Any, depth: int, path: str) -> Node:
+        place, before = _at(event.start_mark), self.count
+        if depth > limits.NESTING:
+            raise _too_deep(place)
+        is_alias = isinstance(event, yaml.AliasEvent)
+        if is_alias and event.anchor not in self.anchors:
+            raise invalid(place, f"alias *{event.anchor} is inside its own anchor or has none; define it earlier")
+        self.count += self.anchors[event.anchor].size if is_alias else 1
+        if self.count > limits.NODES:
+            raise _too_large(place)
+        if is_alias:
+            return self.anchors[event.anchor]
+        if event.tag and event.tag not in _STANDARD_TAGS:
+            tag = event.tag.replace("tag:yaml.org,2002:", "!!")
+            raise invalid(place, f"the tag {tag} is not allowed; a profile holds only plain values")
+        self.anchors.pop(event.anchor, None)
+        value = self._value(event, depth, path)
+        node = place._replace(value=value, size=self.count - before)
+        if event.anchor:
+            self.anchors[event.anchor] = node
+        return node
+
+    def _value(self, event: Any, depth: int, path: str) -> Any:
+        if isinstance(event, yaml.ScalarEvent):
+            is_null = event.tag.endswith(":null") if event.tag else not event.style and event.value in NULLS
+            return None if is_null else event.value
+        if isinstance(event, yaml.SequenceStartEvent):
+            return [self.node(item, depth + 1, path) for item in self._members()]
+        return self._mapping(depth + 1, path)
+
+    def _members(self) -> Iterator[Any]:
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            yield event
+
+    def _mapping(self, depth: int, path: str) -> dict[str, tuple[Node, Node]]:
+        own: dict[str, tuple[Node, Node]] = {}
+        for event in self._members():
+            key = self.node(event, depth, path)
+            if not isinstance(key.value, str):
+                raise invalid(key, "a key must be a name; put a value that starts with { or [ in quotes")
+            dotted = f"{path}.{key.value}" if path else key.value
+            value = self.node(next(self.events), depth, dotted)
+            if key.value in own:
+                first = own[key.value][0].line
+                self.faults.append(Fault(key, f"repeated key, first on line {first}; keep one of them", dotted))
+            else:
+                own[key.value] = key, value
+        if "<<" not in own:
+            return own
+        key, merged = own.pop("<<")
+        for source in merged.value if isinstance(merged.value, list) else [merged]:
+            if not isinstance(source.value, dict):
+                raise invalid(key, "<< merges mappings only; point it at an anchored mapping")
+            own = source.value | own
+        return own
+
+
+def from_python(root: object) -> Node:
+    count = 0
+
+    def convert(value: object, depth: int) -> Node:
+        nonlocal count
+        count += 1
+        if count > limits.NODES:
+            raise _too_large(Node(None))
+        if depth > limits.NESTING:
+            raise _too_deep(Node(None))
+        if isinstance(value, Mapping):
+            return Node({str(key): (Node(str(key)), convert(item, depth + 1)) for key, item in value.items()})
+        if isinstance(value, list | tuple | range):
+            return Node([convert(item, depth + 1) for item in value])
+        if isinstance(value, bool):
+            return Node(str(value).lower())
+        if isinstance(value, os.PathLike):
+            return Node(os.path.abspath(value).replace("$", "$$"))
+        if value is None or isinstance(value, str) or hasattr(value, "__float__"):
+            return Node(None if value is None else str(value))
+        raise invalid(Node(None), f"{quoted(repr(value))} is not text, a number, a list or a mapping; convert it")
+
+    return convert(root, 0)

@@ -1,0 +1,62 @@
+"""Where a profile's name is looked up. Never in parent folders, since a profile can load code."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+
+from .. import _start
+from .settings import BUILT_IN
+
+BUILT_IN_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "builtin")
+SUFFIXES = (".yaml", ".yml")
+
+
+def local_folder() -> str:
+    return os.path.join(_start.FOLDER, "profiles")
+
+
+def config_folders() -> list[str]:
+    """The user's, then the system's."""
+    import platformdirs
+
+    system = platformdirs.site_config_dir("tfconf", appauthor=False, multipath=True)
+    return [platformdirs.user_config_dir("tfconf", appauthor=False), *system.split(os.pathsep)]
+
+
+def folders(environ: Mapping[str, str], *, local: bool = True) -> Iterator[str]:
+    for folder in filter(None, environ.get("TFCONF_PATH", "").split(os.pathsep)):
+        yield os.path.normpath(os.path.join(_start.FOLDER, os.path.expanduser(folder)))
+    if local:
+        yield local_folder()
+    yield from config_folders()
+    yield BUILT_IN_FOLDER
+
+
+def files_named(name: str, folder: str) -> list[str]:
+    return [path for suffix in SUFFIXES if os.path.isfile(path := os.path.join(folder, name + suffix))]
+
+
+def available(environ: Mapping[str, str]) -> dict[str, str]:
+    """Each name on the search path, and the file that it means."""
+    found: dict[str, str] = {}
+    for folder in folders(environ):
+        try:
+            entries = sorted(os.listdir(folder))
+        except OSError:
+            continue
+        for name, suffix in map(os.path.splitext, entries):
+            if suffix in SUFFIXES and (files := files_named(name, folder)):
+                found.setdefault(name, files[0])
+    return found
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path.startswith(os.path.join(folder, ""))
+
+
+def label(path: str) -> str:
+    """A file's name in origins and messages."""
+    if os.path.dirname(path) == BUILT_IN_FOLDER:
+        return BUILT_IN + os.path.basename(path)
+    return os.path.relpath(path, _start.FOLDER) if is_within(path, _start.FOLDER) else path
