@@ -1,0 +1,1 @@
+"""Read-only facts about the machine. Standard library only; None means unknown."""

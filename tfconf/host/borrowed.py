@@ -1,0 +1,35 @@
+"""Single-file dependencies, loaded by path: an interpreter without tfconf must not get our site-packages."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from .._errors import TfconfError
+
+NAMES = ("pynvml", "threadpoolctl")
+
+
+def locate(handed_down: Mapping[str, str]) -> dict[str, str]:
+    beside_us = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    paths = {name: path for name, path in handed_down.items() if os.path.isfile(path)}
+    for name in set(NAMES) - paths.keys():
+        spec = importlib.machinery.PathFinder.find_spec(name, [beside_us, *sys.path])
+        if spec and spec.origin:
+            paths[name] = spec.origin
+    return paths
+
+
+def load(name: str, paths: Mapping[str, str]) -> Any:
+    private = f"_tfconf_{name}"
+    if private not in sys.modules:
+        spec = importlib.util.spec_from_file_location(private, paths[name]) if name in paths else None
+        if not spec or not spec.loader:
+            raise TfconfError(f"tfconf's dependency {name} is missing; install tfconf again")
+        sys.modules[private] = importlib.util.module_from_spec(spec)  # pynvml looks itself up while it loads
+        spec.loader.exec_module(sys.modules[private])
+    return sys.modules[private]

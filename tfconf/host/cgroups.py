@@ -1,0 +1,55 @@
+"""Limits from cgroups, v1 and v2. A parent's limit binds its children, so every level is read."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .files import read
+
+
+class Quota(NamedTuple):
+    cpus: float
+    file: str
+
+
+def cpu_quota(root: str) -> Quota | None:
+    quotas = []
+    for folder in _folders(root, "cpu"):
+        v1 = f"{read(root, f'{folder}/cpu.cfs_quota_us')} {read(root, f'{folder}/cpu.cfs_period_us')}"
+        for name, text in (("cpu.max", read(root, f"{folder}/cpu.max")), ("cpu.cfs_quota_us", v1)):
+            if match := re.fullmatch(r"([1-9][0-9]*) ([1-9][0-9]*)", text):  # "max" and -1 mean no quota
+                quotas.append(Quota(int(match[1]) / int(match[2]), f"{folder}/{name}"))
+    return min(quotas, default=None)
+
+
+def cpuset(root: str) -> str:
+    """The CPUs that this cgroup may use, as the kernel lists them; "" if no cpuset applies."""
+    names = ("cpuset.cpus.effective", "cpuset.effective_cpus")
+    return next(filter(None, (read(root, f"{at}/{name}") for at in _folders(root, "cpuset") for name in names)), "")
+
+
+def _folders(root: str, controller: str) -> Iterator[str]:
+    """This process's cgroup and its parents, as far up as they are mounted."""
+    own = {}
+    for line in read(root, "/proc/self/cgroup").splitlines():
+        if match := re.fullmatch(r"[0-9]+:([^:]*):(/.*)", line):
+            if not match[1]:
+                own["cgroup2"] = match[2]
+            elif controller in match[1].split(","):
+                own["cgroup"] = match[2]
+    for line in read(root, "/proc/self/mountinfo").splitlines():
+        match = re.fullmatch(r"\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S+ (\S+)", line)
+        if not match or match[3] not in own or (match[3] == "cgroup" and controller not in match[4].split(",")):
+            continue
+        top, mount = map(_unescaped, match.group(1, 2))
+        below = posixpath.relpath(own[match[3]], top).split("/")
+        parts = [] if below[0] in (".", "..") else below  # a container's mount is its own cgroup
+        for depth in range(len(parts), -1, -1):
+            yield posixpath.join(mount, *parts[:depth])
+
+
+def _unescaped(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)

@@ -1,0 +1,37 @@
+"""Short-lived child processes, for questions that would change or kill this one."""
+
+from __future__ import annotations
+
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+
+class Answer(NamedTuple):
+    output: str
+    errors: str
+    failure: str | None
+
+    @property
+    def last_words(self) -> str:
+        return self.errors.strip().rpartition("\n")[2][-600:]
+
+
+def ask(command: Sequence[str], environ: Mapping[str, str], seconds: float) -> Answer:
+    """tfconf's own variables are withheld, so that no hook runs in the child."""
+    plain = {name: value for name, value in environ.items() if not name.startswith(("TFCONF_", "_TFCONF_"))}
+    try:
+        done = subprocess.run(
+            command, env=plain, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=seconds
+        )
+    except subprocess.TimeoutExpired as error:
+        return Answer((error.stdout or b"").decode(errors="replace"), "", f"did not finish in {seconds:g}s")
+    except OSError as error:
+        return Answer("", "", f"could not start: {error.strerror}")
+    return Answer(done.stdout, done.stderr, ending(done.returncode) if done.returncode else None)
+
+
+def ending(code: int) -> str:
+    names = {-number: number.name for number in signal.Signals}
+    return f"was killed by {names[code]}" if code in names else f"ended with exit code {code}"

@@ -1,0 +1,56 @@
+"""CPUs, and how they are grouped."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Iterable
+
+from . import cgroups
+from .files import entries, read
+
+Core = list[int]
+Node = list[Core]
+
+
+def parse_list(text: str) -> list[int]:
+    """The kernel's form: 0-3,8."""
+    spans = re.findall(r"([0-9]+)(?:-([0-9]+))?", text)
+    return sorted({cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1)})
+
+
+def as_list(cpus: Iterable[int]) -> str:
+    runs = itertools.groupby(enumerate(sorted(cpus)), lambda pair: pair[1] - pair[0])
+    spans = [[cpu for _, cpu in run] for _, run in runs]
+    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
+
+
+def allowed() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def before_binding(root: str) -> list[int]:
+    """What a launcher had to hand out."""
+    return parse_list(cgroups.cpuset(root) or read(root, "/sys/devices/system/cpu/online"))
+
+
+def topology(root: str, cpus: list[int]) -> list[Node]:
+    """`cpus` by NUMA node and by physical core."""
+    node_of = {
+        cpu: name
+        for name in entries(os.path.join(root, "sys/devices/system/node"))
+        for cpu in parse_list(read(root, f"/sys/devices/system/node/{name}/cpulist"))
+    }
+    nodes: dict[str | None, dict[int, Core]] = {}
+    for cpu in cpus:
+        siblings = parse_list(read(root, f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))
+        nodes.setdefault(node_of.get(cpu), {}).setdefault(min(siblings, default=cpu), []).append(cpu)
+    return [list(cores.values()) for cores in nodes.values()]
+
+
+def instruction_sets(root: str) -> set[str]:
+    match = re.search(r"^(?:flags|Features)\s*:(.*)", read(root, "/proc/cpuinfo"), re.MULTILINE)
+    return set(match[1].split()) if match else set()

@@ -1,0 +1,58 @@
+"""What is wrong with a Linux library, from its headers alone. Loading a truncated one raises SIGBUS."""
+
+from __future__ import annotations
+
+import os
+import struct
+import sys
+
+_MACHINES = {3: "32-bit x86", 21: "PowerPC", 22: "s390", 40: "32-bit Arm", 62: "x86-64", 183: "AArch64", 243: "RISC-V"}
+_LOAD_SEGMENT = 1
+_HEADER_BYTES = 64
+
+
+def _header(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(_HEADER_BYTES)
+    except OSError:
+        return b""
+
+
+def _architecture(header: bytes) -> str:
+    machine = int.from_bytes(header[18:20], "little" if header[5] == 1 else "big")
+    return f"{_MACHINES.get(machine, f'machine type {machine}')} ({32 * header[4]}-bit ELF)"
+
+
+def _mismatch(header: bytes) -> str | None:
+    ours = _header(sys.executable)
+    if len(header) == _HEADER_BYTES and ours[:4] == header[:4] and _architecture(header) != _architecture(ours):
+        return f"it is for another architecture, {_architecture(header)}, and this is {_architecture(ours)}"
+    return None
+
+
+def is_for_another_use(path: str) -> bool:
+    """A linker script, or another architecture's copy: the system's loader would pass over it too."""
+    header = _header(path)
+    return header.startswith((b"/*", b"INPUT", b"GROUP")) or bool(_mismatch(header))
+
+
+def fault(path: str) -> str | None:
+    try:
+        with open(path, "rb") as file:
+            header, size = file.read(_HEADER_BYTES), os.fstat(file.fileno()).st_size
+            if not b"\x7fELF".startswith(header[:4]):
+                return "it is not a shared library (no ELF header)"
+            if size < _HEADER_BYTES:
+                return f"it is truncated, at {size} bytes"
+            if header[4] != 2 or _mismatch(header):
+                return _mismatch(header)
+            start, width, count = struct.unpack_from("=Q14xHH", header, 32)
+            needed = start + width * count
+            if needed <= size and width >= 40:
+                file.seek(start)
+                segments = [struct.unpack_from("=I4xQ16xQ", file.read(width)) for _ in range(count)]
+                needed = max((at + length for kind, at, length in segments if kind == _LOAD_SEGMENT), default=0)
+            return f"it is truncated, at {size} of at least {needed} bytes" if needed > size else None
+    except OSError as error:
+        return f"it cannot be read: {error.strerror}"

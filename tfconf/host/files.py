@@ -1,0 +1,21 @@
+"""The kernel's small text files, under a root that tests can move."""
+
+from __future__ import annotations
+
+import os
+
+
+def read(root: str, path: str) -> str:
+    """The text, or "" where there is no such file."""
+    try:
+        with open(os.path.join(root, path.lstrip("/")), "rb") as file:
+            return os.fsdecode(file.read()).strip()
+    except OSError:
+        return ""
+
+
+def entries(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []

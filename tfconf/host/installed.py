@@ -1,0 +1,81 @@
+"""The installed TensorFlow and its neighbours, read from their files without importing them."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import NamedTuple
+
+from .files import entries, read
+
+Version = tuple[int, ...]
+TENSORFLOW_PACKAGES = (
+    "tensorflow",
+    "tensorflow_cpu",
+    "tensorflow_gpu",
+    "tensorflow_intel",
+    "intel_tensorflow",
+    "tensorflow_macos",
+    "tensorflow_cpu_aws",
+    "tensorflow_rocm",
+    "tf_nightly",
+    "tf_nightly_cpu",
+)
+
+
+class Package(NamedTuple):
+    name: str
+    version: str
+    metadata_folder: str
+
+
+class TensorFlow(NamedTuple):
+    """`needs` is the least version of each NVIDIA package, such as "cudnn". `cuda` is None where the build is mute."""
+
+    folder: str
+    version: str | None
+    packages: list[Package]
+    cuda: bool | None
+    tensorrt: bool
+    needs: dict[str, Version]
+
+
+def version_in(text: str) -> Version:
+    match = re.search(r"[0-9]+(\.[0-9]+)*", text)
+    return tuple(map(int, match[0].split("."))) if match else ()
+
+
+def dotted(version: Version) -> str:
+    return ".".join(map(str, version))
+
+
+def packages(path: list[str]) -> list[Package]:
+    return [
+        Package(match[1].lower(), match[2], os.path.join(folder, entry))
+        for folder in dict.fromkeys(path)
+        for entry in entries(folder)
+        if (match := re.fullmatch(r"([^-]+)-([^-]+)\.dist-info", entry))
+    ]
+
+
+def tensorflow(path: list[str]) -> TensorFlow | None:
+    site = next((site for site in path if os.path.isfile(os.path.join(site, "tensorflow", "__init__.py"))), None)
+    if site is None:
+        return None
+    own = [package for package in packages([site]) if package.name in TENSORFLOW_PACKAGES]
+    text = read(site, "tensorflow/python/platform/build_info.py")
+    build = dict(re.findall(r"""['"](\w+)['"][,:] ['"]?([\w.]+)""", text))
+    # Conda's builds name only these two. PyPI's name all of them, in the and-cuda extra.
+    stated = {"cuda-runtime": build.get("cuda_version", ""), "cudnn": build.get("cudnn_version", "")}
+    for package in own:
+        pattern = r"^Requires-Dist: nvidia-([a-z-]+?)(?:-cu[0-9]+)?[ (<>=~](?:[^;]*?[>=~])??=\s*([0-9.]+).*and-cuda"
+        stated.update(re.findall(pattern, read(package.metadata_folder, "METADATA"), re.MULTILINE))
+    needs = {name: version_in(version.removeprefix("64_")) for name, version in stated.items() if version}
+    return TensorFlow(
+        folder=os.path.join(site, "tensorflow"),
+        version=own[0].version if own else None,
+        packages=own,
+        cuda={"True": True, "False": False}.get(build.get("is_cuda_build", "")),
+        tensorrt=build.get("is_tensorrt_build") == "True",
+        needs=needs,
+    )

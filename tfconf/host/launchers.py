@@ -1,0 +1,90 @@
+"""Which worker this process is. All four numbers come from one launcher."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from .._errors import TfconfError
+from .._text import quoted
+from . import slurm
+
+
+class Launcher(NamedTuple):
+    name: str
+    local_rank: str
+    local_size: str
+    rank: str
+    size: str
+
+
+class Worker(NamedTuple):
+    launcher: str
+    local_rank: int
+    local_size: int
+    rank: int
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.launcher} worker {self.local_rank} of {self.local_size} on this host"
+
+
+XDIST, OPEN_MPI, SLURM = "pytest-xdist", "Open MPI", "Slurm"
+
+
+def _mpi(name: str, prefix: str) -> Launcher:
+    return Launcher(name, f"{prefix}_LOCAL_RANK", f"{prefix}_LOCAL_SIZE", f"{prefix}_RANK", f"{prefix}_SIZE")
+
+
+# Innermost first: a launcher inherits the variables of the one around it.
+LAUNCHERS = [
+    Launcher(XDIST, *["PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT"] * 2),
+    _mpi("Horovod", "HOROVOD"),
+    Launcher("torchrun", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "RANK", "WORLD_SIZE"),
+    _mpi(OPEN_MPI, "OMPI_COMM_WORLD"),
+    _mpi("MVAPICH2", "MV2_COMM_WORLD"),
+    Launcher("MPICH", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "PMI_RANK", "PMI_SIZE"),
+    # Only srun sets the step's counts: a batch script is one process, whatever SLURM_NTASKS says.
+    Launcher(SLURM, "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+]
+
+
+def detect(environ: Mapping[str, str]) -> Worker | None:
+    """A launcher is present when it has set both local numbers. Raises if its numbers make no sense."""
+    for launcher in LAUNCHERS:
+        if environ.get(launcher.local_rank) and environ.get(launcher.local_size):
+            return _worker(launcher, environ)
+    return None
+
+
+def _worker(launcher: Launcher, environ: Mapping[str, str]) -> Worker:
+    names = [*dict.fromkeys(launcher[1:]), *(["SLURM_NODEID"] if launcher.name == SLURM else [])]
+
+    def nonsense(why: str) -> TfconfError:
+        found = ", ".join(f"{name}={quoted(environ[name])}" for name in names if name in environ)
+        return TfconfError(f"{launcher.name}'s variables make no sense: {why} ({found}); correct or unset them")
+
+    def number(name: str, default: int | None = None) -> int:
+        if not environ.get(name) and default is not None:
+            return default
+        if match := re.fullmatch(r"(?:gw)?([0-9]{1,9})", environ.get(name, "").strip()):
+            return int(match[1])
+        raise nonsense(f"{name} is not a whole number")
+
+    local_rank = number(launcher.local_rank)
+    if launcher.name == SLURM:
+        counts, node = slurm.task_counts(environ[launcher.local_size]) or [], number("SLURM_NODEID", 0)
+        if node >= len(counts):
+            raise nonsense(f"there is no task count for node {node}")
+        local_size = counts[node]
+    else:
+        local_size = number(launcher.local_size)
+    if launcher.name == XDIST and local_size:  # a crashed worker's replacement gets the next number
+        return Worker(XDIST, local_rank % local_size, local_size, local_rank % local_size, local_size)
+    rank, size = number(launcher.rank, local_rank), number(launcher.size, local_size)
+    if local_rank >= local_size:
+        raise nonsense(f"local rank {local_rank} is not below the local size {local_size}")
+    if rank >= size or local_size > size:
+        raise nonsense(f"rank {rank} and {local_size} local workers do not fit a world of {size}")
+    return Worker(launcher.name, local_rank, local_size, rank, size)

@@ -1,0 +1,148 @@
+"""Finding native libraries, on any platform. Nothing here loads one."""
+
+from __future__ import annotations
+
+import fnmatch
+import functools
+import glob
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from . import elf, installed
+from .files import entries, read
+from .installed import Version
+from .interpreter import Interpreter
+
+PROFILE, WHEEL, SYSTEM = "preload.paths", "pip wheel", "system"
+LOADER_PATH = {"linux": "LD_LIBRARY_PATH", "darwin": "DYLD_LIBRARY_PATH", "win32": "PATH"}
+
+
+class Place(NamedTuple):
+    """A folder or a file, and how it was found."""
+
+    path: str
+    how: str
+
+
+def file_patterns(name: str, version: str | None, platform: str) -> list[str]:
+    """The file names that a library may have, the usual one first."""
+    if re.search(r"\.(so(\.[0-9.]+)?|dylib|dll)$", name):
+        return [glob.escape(name) + (f".{version}" if version and name.endswith(".so") else "")]
+    name = glob.escape(name)
+    if platform == "win32":
+        if version:
+            return [f"{name}{form.format(version)}.dll" for form in ("64_{}", "{}", ".{}", "64_{}0_0", "_{}0_0")]
+        return [f"{name}.dll", f"lib{name}.dll", f"{name}64_[0-9]*.dll", f"{name}.[0-9]*.dll"]
+    exact, fuller = (f".{version}" if version else ""), (f".{version}.[0-9]*" if version else ".[0-9]*")
+    form = "{}{}.dylib" if platform == "darwin" else "{}.so{}"
+    stems = [name, f"lib{name}"] if name.startswith("lib") else [f"lib{name}"]
+    return [form.format(stem, suffix) for stem in stems for suffix in (exact, fuller)]
+
+
+def version_of(path: str) -> Version:
+    """From the file's real name, or from the wheel that holds it; () if neither tells more than the major version."""
+    version = installed.version_in(os.path.basename(os.path.realpath(path)).partition(".so.")[2])
+    if len(version) < 2 and (wheel := re.fullmatch(r"(.*)[/\\]nvidia[/\\](\w+)[/\\](?:lib|bin)[/\\][^/\\]+", path)):
+        for package in installed.packages([wheel[1]]):
+            if re.fullmatch(rf"nvidia_{wheel[2]}(_cu[0-9]+)?", package.name):
+                return installed.version_in(package.version)
+    return version if len(version) > 1 else ()
+
+
+class Search:
+    def __init__(
+        self, paths: Sequence[str], target: Interpreter, environ: Mapping[str, str], platform: str, root: str
+    ) -> None:
+        self._paths, self._target, self._environ, self._platform, self._root = paths, target, environ, platform, root
+        self._entries = functools.cache(entries)
+
+    @functools.cached_property
+    def folders(self) -> list[Place]:
+        return [place for place in dict.fromkeys(self._candidates()) if os.path.isdir(place.path)]
+
+    def copies(self, patterns: list[str], folders: list[Place] | None = None) -> list[Place]:
+        """The best match in each folder, in the order of the search."""
+        found: dict[str, Place] = {}
+        for folder in self.folders if folders is None else folders:
+            if path := next(self._matches(folder, patterns), None):
+                found.setdefault(os.path.realpath(path), Place(path, folder.how))
+        return list(found.values())
+
+    def _matches(self, folder: Place, patterns: list[str]) -> Iterator[str]:
+        for pattern in patterns:
+            for name in sorted(fnmatch.filter(self._entries(folder.path), pattern), key=_newest_first):
+                path = os.path.join(folder.path, name)
+                if os.path.isfile(path) and (folder.how == PROFILE or not elf.is_for_another_use(path)):
+                    yield path
+
+    def described(self) -> str:
+        """Where the search looks, for a message."""
+        named = [re.sub(r"(?<=[/\\]nvidia[/\\])\w+", "*", place.path) for place in self.folders if place.how != SYSTEM]
+        absent = [f"{path} (no such folder)" for path in self._paths if not os.path.isdir(path)]
+        return ", ".join([*absent, *dict.fromkeys(named), "the system's library folders"])
+
+    def toolkits(self) -> list[Place]:
+        """Folders that may hold nvvm/libdevice and bin/ptxas."""
+        places = [Place(folder, PROFILE) for path in self._paths for folder in (path, os.path.dirname(path))]
+        places += [Place(folder, WHEEL) for site in self._target.path for folder in _glob(site, "nvidia/*")]
+        for home in [Place(self._target.prefix, "the interpreter's prefix"), *self._homes()]:
+            places += [home, *(Place(os.path.join(home.path, sub), home.how) for sub in ("lib", "Library"))]
+        return [*places, Place(os.path.join(self._root, "usr/lib/cuda"), SYSTEM)]
+
+    def _homes(self) -> Iterator[Place]:
+        for name in ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"):
+            if self._environ.get(name):
+                yield Place(os.path.abspath(self._environ[name]), name)
+
+    def _candidates(self) -> Iterator[Place]:
+        windows = self._platform == "win32"
+        if windows:
+            yield from self._visual_c()
+        yield from (Place(path, PROFILE) for path in self._paths)
+        for site in self._target.path:
+            for pattern in ("nvidia/*/bin" if windows else "nvidia/*/lib", "tensorrt_libs"):
+                yield from (Place(folder, WHEEL) for folder in _glob(site, pattern))
+        for home in [Place(self._target.prefix, "the interpreter's prefix"), *self._homes()]:
+            for pattern in ("Library/bin", "bin", "bin/x64") if windows else ("lib", "lib64", "targets/*/lib"):
+                yield from (Place(folder, home.how) for folder in _glob(home.path, pattern))
+        yield from self.loader_folders()
+        for pattern in ("usr/local/cuda/lib64", "usr/local/cuda-*/lib64") if self._platform == "linux" else ():
+            yield from (Place(folder, "the CUDA toolkit") for folder in _glob(self._root, pattern))
+
+    def loader_folders(self) -> Iterator[Place]:
+        """Where the system's loader looks by itself."""
+        variable = LOADER_PATH.get(self._platform, "LD_LIBRARY_PATH")
+        for folder in filter(None, self._environ.get(variable, "").split(";" if self._platform == "win32" else ":")):
+            yield Place(os.path.abspath(folder), variable)
+        if self._platform != "win32":
+            usual = ["/opt/homebrew/lib", "/usr/local/lib"] if self._platform == "darwin" else ["/lib64", "/usr/lib64"]
+            for folder in [*self._configured("/etc/ld.so.conf", 0), *usual, "/lib", "/usr/lib"]:
+                yield Place(os.path.join(self._root, folder.lstrip("/")), SYSTEM)
+
+    def _configured(self, file: str, depth: int) -> Iterator[str]:
+        for line in read(self._root, file).splitlines():
+            words = line.partition("#")[0].split()
+            if words[:1] != ["include"]:
+                yield from words
+            elif depth < 4:
+                for included in _glob(self._root, os.path.join(os.path.dirname(file), words[-1]).lstrip("/")):
+                    yield from self._configured("/" + os.path.relpath(included, self._root), depth + 1)
+
+    def _visual_c(self) -> Iterator[Place]:
+        if home := self._environ.get("VCToolsRedistDir") or self._environ.get("VCTOOLSREDISTDIR"):
+            narrow = self._environ.get("PROCESSOR_ARCHITECTURE") == "x86" or sys.maxsize < 2**32
+            folder = os.path.join(home, "x86" if narrow else "x64")
+            for name in sorted(entries(folder), key=_newest_first):
+                if re.fullmatch(r"Microsoft\.VC[0-9]+\.(CRT|OpenMP)", name, re.IGNORECASE):
+                    yield Place(os.path.join(folder, name), "VCToolsRedistDir")
+
+
+def _glob(folder: str, pattern: str) -> list[str]:
+    return sorted(glob.glob(os.path.join(glob.escape(folder), pattern)))
+
+
+def _newest_first(name: str) -> list[int]:
+    return [-int(number) for number in re.findall(r"[0-9]+", name)]

@@ -1,0 +1,62 @@
+"""CUDA_VISIBLE_DEVICES, read as CUDA reads it."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from .nvml import Card
+
+VARIABLE = "CUDA_VISIBLE_DEVICES"
+
+
+class Gpu(NamedTuple):
+    """A card, and the word that selects it in a mask."""
+
+    word: str
+    card: Card
+
+
+def words(mask: str) -> list[str]:
+    """The entries up to the first that could name no GPU on any host."""
+    found = []
+    for word in mask.split(","):
+        if _index(word) is None and not word.startswith(("GPU-", "MIG-")):
+            break
+        found.append(word)
+    return found
+
+
+def has_indices(mask: str) -> bool:
+    return any(_index(word) is not None for word in words(mask))
+
+
+def _index(word: str) -> int | None:
+    match = re.match(r"\s*\+?([0-9]{1,18})", word)  # CUDA ignores what follows the digits
+    return int(match[1]) if match else None
+
+
+def named(prefix: str, cards: list[Card]) -> list[Card]:
+    """The cards whose UUID starts so."""
+    prefix = prefix.strip().lower()
+    return [card for card in cards if card.uuid.lower().startswith(prefix) or card.alias.lower() == prefix]
+
+
+def allowed(mask: str | None, cards: list[Card]) -> list[Gpu]:
+    """`cards` is in CUDA's order. The list ends at the first entry that names no card, and a repeat voids it."""
+    if mask is None:
+        return [Gpu(card.uuid, card) for card in cards]
+    numbers = list(dict.fromkeys(card.number for card in cards))
+    gpus: list[Gpu] = []
+    for word in words(mask):
+        index = _index(word)
+        if index is None:
+            matches = named(word, cards)
+        else:  # under MIG, an index gives the card's first instance
+            matches = [card for card in cards if card.number in numbers[index : index + 1]][:1]
+        if len(matches) != 1:
+            break
+        if matches[0] in [gpu.card for gpu in gpus]:
+            return []
+        gpus.append(Gpu(word, matches[0]))
+    return gpus
