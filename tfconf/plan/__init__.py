@@ -1,0 +1,1 @@
+"""Settings and facts -> steps, as plain data. Changes nothing, and needs only the standard library."""

@@ -1,0 +1,62 @@
+"""How many threads, and which cores, are this worker's."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeVar
+
+from .._text import counted
+from ..host.cpus import Node, as_list
+from ..host.facts import Host
+from .model import Cannot
+
+Item = TypeVar("Item")
+
+
+class Budget(NamedTuple):
+    threads: int
+    cpus: list[int]
+    reason: str
+
+
+def budget(host: Host, affinity: list[int] | str | None, outer_threads: int | None = None) -> Budget:
+    place, among = host.cpu_share
+    workers = host.worker.local_size if host.worker else 1
+    mask = host.allowed_cpus
+    if isinstance(affinity, list):
+        if outside := set(affinity) - set(mask):
+            message = f"CPU {as_list(outside)} is outside the allowed mask {as_list(mask)}; choose from it, or use auto"
+            raise Cannot(message, key="threads.affinity")
+        mask = affinity
+    cpus = own_cpus(host.topology, place, among) if affinity == "auto" else mask
+    threads = len(cpus) if affinity == "auto" else len(mask) // among
+    reason = f"{counted(len(mask), 'CPU')} in the affinity mask"
+    if host.worker and workers > 1:
+        name = host.worker.launcher
+        reason += f", among {among} local {name} workers" if among > 1 else f", which {name} made this worker's own"
+    divided = f", among {workers} local workers" if workers > 1 else ""
+    if host.quota and host.quota.cpus / workers < threads:
+        threads = int(host.quota.cpus / workers)
+        reason = f"a cgroup quota of {host.quota.cpus:g} CPUs ({host.quota.file}){divided}"
+    if outer_threads and outer_threads // workers < threads:
+        threads, reason = outer_threads // workers, f"the launching worker's budget of {outer_threads}{divided}"
+    return Budget(max(1, threads), cpus, reason + ("; never below 1" if threads < 1 else ""))
+
+
+def own_cpus(nodes: list[Node], place: int, among: int) -> list[int]:
+    """One worker's part: whole nodes if there are enough, else whole cores of one node, else single CPUs."""
+    if among < len(nodes):
+        return sorted(cpu for node in _part(nodes, place, among) for core in node for cpu in core)
+    sizes = [sum(map(len, node)) for node in nodes]
+    workers = [0] * len(nodes)
+    for _ in range(among):  # each goes where it gets the most
+        workers[max(range(len(nodes)), key=lambda node: sizes[node] / (workers[node] + 1))] += 1
+    home, place = [(node, seat) for node, seats in enumerate(workers) for seat in range(seats)][place]
+    cores, among = nodes[home], workers[home]
+    if among <= len(cores):
+        return sorted(cpu for core in _part(cores, place, among) for cpu in core)
+    cpus = [cpu for core in cores for cpu in core]
+    return sorted(_part(cpus, place, among)) if among <= len(cpus) else [cpus[place % len(cpus)]]
+
+
+def _part(items: list[Item], place: int, among: int) -> list[Item]:
+    return items[place * len(items) // among : (place + 1) * len(items) // among]

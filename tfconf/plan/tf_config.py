@@ -1,0 +1,40 @@
+"""Checks a TF_CONFIG. With a broken one, TensorFlow fails obscurely or waits for ever."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from .._text import counted, quoted
+
+VARIABLE = "TF_CONFIG"
+
+
+def fault(text: str) -> str | None:
+    try:
+        cause = _cause(json.loads(text))
+    except (ValueError, RecursionError) as error:
+        cause = f"it is not valid JSON ({error})"
+    return cause and f"the inherited {VARIABLE} is broken: {cause}; correct or unset it"
+
+
+def _cause(config: object) -> str | None:
+    if not isinstance(config, dict):
+        return "it is not a JSON object"
+    # Kubeflow gives elastic workers a sparseCluster, which names only some of the tasks.
+    cluster, task = config.get("cluster", config.get("sparseCluster", {})), config.get("task", {})
+    if not isinstance(cluster, dict) or not isinstance(task, dict):
+        return '"cluster" and "task" must be objects'
+    for role, members in cluster.items():
+        addresses = list(members.values()) if isinstance(members, dict) else members or []
+        if not isinstance(addresses, list) or not all(re.fullmatch(r"\S+:[0-9]+", str(one)) for one in addresses):
+            return f"the role {quoted(role)} must list addresses as host:port"
+    role, index = str(task.get("type")), str(task.get("index", 0))
+    if not task or not cluster or (role == "evaluator" and role not in cluster):
+        return None
+    if role not in cluster:
+        return f"the task's role {quoted(role)} is not in the cluster, which has {', '.join(cluster)}"
+    members = cluster[role] or []
+    if index not in (members if isinstance(members, dict) else map(str, range(len(members)))):
+        return f"the task's index is {index}, but the role {quoted(role)} has {counted(len(members), 'task')}"
+    return None
