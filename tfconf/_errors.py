@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import sys
 from typing import NamedTuple
 
 from ._text import printable
@@ -42,6 +43,10 @@ class TfconfWarning(UserWarning):
     """A setting is not in effect as it was written."""
 
     __module__ = "tfconf"
+
+
+def print_problem(problem: Problem) -> None:
+    print(problem.labelled(), file=sys.stderr, flush=True)
 
 
 def problems_of(error: TfconfError) -> list[Problem]:

@@ -31,7 +31,9 @@ def of_cpus(worker: Worker, environ: Mapping[str, str], cores: int, masks_on_hos
         if "pe=" in policy:
             return Share(0, 1)
         per_resource = re.match(r"ppr:([1-9][0-9]*):(?!node)", policy)
-        if per_resource or policy.startswith(("core", "slot", "hwthread", "node", "ppr")):  # each mask is filled in turn
+        if per_resource or policy.startswith(
+            ("core", "slot", "hwthread", "node", "ppr")
+        ):  # each mask is filled in turn
             room = min(int(per_resource[1]), cores) if per_resource else cores
             return Share(rank % room, min(room, size - rank // room * room))
         return Share(rank // masks_on_host, len(range(rank % masks_on_host, size, masks_on_host)))

@@ -42,6 +42,13 @@ class Context:
         self.lease = lease
         self.listed = listed
 
+    def replaced(self, *, lease: gpu_choice.Lease | None = None, listed: list[Card] | None = None) -> Context:
+        """With what has become known since."""
+        lease, listed = lease or self.lease, self.listed if listed is None else listed
+        return Context(
+            self.settings, self.host, inherited=self.inherited, within=self.within, lease=lease, listed=listed
+        )
+
     def value(self, key: str, default: Any = None) -> Any:
         return value_of(self.settings, key, default)
 

@@ -33,6 +33,10 @@ class Step(NamedTuple):
     optional: bool = False
 
     @property
+    def variable(self) -> str | None:
+        return self.args[0] if self.action in ("variable", "add") else None
+
+    @property
     def needs_python(self) -> bool:
         return self.action not in ("variable", "add", "affinity", "lease")
 

@@ -122,8 +122,13 @@ def _deadline(preset: str, entry: Entry) -> Deadline:
 
 
 def libdevice(context: Context) -> Place | None:
-    toolkits = [*context.search.toolkits(), Place(os.path.join(context.host.root, "usr/local/cuda"), "the CUDA toolkit")]
-    return next((at for at in toolkits if os.path.isfile(os.path.join(at.path, "nvvm/libdevice/libdevice.10.bc"))), None)
+    toolkits = [
+        *context.search.toolkits(),
+        Place(os.path.join(context.host.root, "usr/local/cuda"), "the CUDA toolkit"),
+    ]
+    return next(
+        (at for at in toolkits if os.path.isfile(os.path.join(at.path, "nvvm/libdevice/libdevice.10.bc"))), None
+    )
 
 
 def ptxas(context: Context) -> str | None:

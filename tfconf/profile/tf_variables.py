@@ -39,7 +39,11 @@ VARIABLES: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "TF_NUM_INTRAOP_THREADS": ("threads.intra_op", _count(10000), "a whole number"),
     "TF_NUM_INTEROP_THREADS": ("threads.inter_op", _count(10000), "a whole number"),
     "TF_FORCE_GPU_ALLOW_GROWTH": ("memory.growth", {"true": True, "false": False}.get, "true or false, in lower case"),
-    "TF_GPU_ALLOCATOR": ("memory.gpu_allocator", {name: name for name in ("bfc", "cuda_malloc_async")}.get, "cuda_malloc_async"),
+    "TF_GPU_ALLOCATOR": (
+        "memory.gpu_allocator",
+        {name: name for name in ("bfc", "cuda_malloc_async")}.get,
+        "cuda_malloc_async",
+    ),
     "TF_ENABLE_ONEDNN_OPTS": ("runtime.onednn", _switch, "0 or 1"),
 }
 # TensorFlow honours these, but a profile has no word for them.

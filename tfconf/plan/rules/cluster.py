@@ -44,7 +44,9 @@ def workers(value: list[str] | str, context: Context) -> Decision:
         fix = f"start {len(addresses)} with mpirun or srun, or list one address for each"
         raise Cannot(f"{counted(len(addresses), 'worker')} listed, but {started}; {fix}")
     text = json.dumps({"cluster": {"worker": addresses}, "task": {"type": "worker", "index": rank}})
-    return Decision(addresses, f"this is worker {rank} of {size}", [variable(tf_config.VARIABLE, text, Deadline.RUNTIME)])
+    return Decision(
+        addresses, f"this is worker {rank} of {size}", [variable(tf_config.VARIABLE, text, Deadline.RUNTIME)]
+    )
 
 
 def _from_slurm(context: Context) -> list[str]:

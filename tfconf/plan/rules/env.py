@@ -38,6 +38,8 @@ def _list(name: str, value: str) -> Decision:
         steps = [add(name, item, Deadline.NEVER) for item in items]
         return Decision(value, "", [*steps, Step("python_path", (items,), Deadline.NEVER, "add it to sys.path")])
     if name == "LD_PRELOAD":
-        return Decision(value, "", [add(name, item, Deadline.START) for item in items], trials=[("starts", name, items)])
+        return Decision(
+            value, "", [add(name, item, Deadline.START) for item in items], trials=[("starts", name, items)]
+        )
     steps = [add(name, item, Deadline.LISTING) for item in items]
     return Decision(value, "", steps, trials=[("xla_flags", name, value)] if items else [])

@@ -33,7 +33,9 @@ def visible(value: list[int | str] | str, context: Context) -> Decision:
 def _modifier(value: Any, context: Context, *modes: str) -> Decision:
     """A key that only steers `gpus.visible`."""
     if context.value("gpus.visible") not in modes:
-        return skipped(f"it counts only where gpus.visible is {' or '.join(modes)}", warn="gpus.visible" not in context.settings)
+        return skipped(
+            f"it counts only where gpus.visible is {' or '.join(modes)}", warn="gpus.visible" not in context.settings
+        )
     return skipped(context.gpus.reason) if context.host.gpus == [] else Decision(value, "see gpus.visible")
 
 

@@ -52,7 +52,9 @@ def limit(value: Size | list[Size], context: Context) -> Decision:
 
     def share(_: int, card: Card) -> list[Size]:
         if (mib := _total(card, "auto") // sharers - _CONTEXT_MIB) < 1:
-            raise Cannot(f"{sharers} workers leave each other nothing of the {card.total_mib} MiB on {card}; start fewer")
+            raise Cannot(
+                f"{sharers} workers leave each other nothing of the {card.total_mib} MiB on {card}; start fewer"
+            )
         return [mib]
 
     reason = f"the card's total, among {counted(sharers, 'worker')}, less {_CONTEXT_MIB} MiB each"
@@ -87,7 +89,11 @@ def _total(card: Card, size: Size) -> int:
 
 
 def _fitted(sizes: list[Size], card: Card) -> list[int]:
-    mibs = [size if isinstance(size, int) else max(1, _total(card, size) * Fraction(size[:-1]) // 100) for size in sizes]
+    mibs = [
+        size if isinstance(size, int) else max(1, _total(card, size) * Fraction(size[:-1]) // 100) for size in sizes
+    ]
     if card.total_mib and sum(mibs) > card.total_mib:
-        raise Cannot(f"{sum(mibs)} MiB is more than the {card.total_mib} MiB of {card}; ask for less, or give a percentage")
+        raise Cannot(
+            f"{sum(mibs)} MiB is more than the {card.total_mib} MiB of {card}; ask for less, or give a percentage"
+        )
     return mibs

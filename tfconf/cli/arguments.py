@@ -1,0 +1,67 @@
+"""Every command's flags. Abbreviations are off, since a released one would have to work for good."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+
+from .. import __version__
+
+_PROFILE = "a name or a path; by default TFCONF_PROFILE, else `default`"
+
+
+def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    about = "Configures TensorFlow from a YAML profile. A setting is in effect, or you are told why not."
+    parser = argparse.ArgumentParser(prog="tfconf", description=about, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"tfconf {__version__}")
+    parser.set_defaults(json=False)
+    commands = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
+
+    def command(name: str, job: str, usage: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=job, description=job, usage=usage, allow_abbrev=False)
+
+    usage = "%(prog)s [PROFILE] [--set KEY=VALUE]... [--dry-run] [--json] [-- COMMAND...]"
+    apply = command("apply", "Run COMMAND under a profile; with none, apply it here and print the report.", usage)
+    validate = command("validate", "Report every problem of every file. Reads no hardware and no overrides.")
+    show = command("show", "Print the merged profile, with each value's origin.")
+    command("list", "List the profiles on the search path.")
+    command("schema", "Print the JSON Schema of a profile.")
+    doctor = command("doctor", "Say why this machine will or will not run a profile.")
+    usage = (
+        "%(prog)s PROFILE --output FILE [--maximize REGEX | --minimize REGEX] [--budget DURATION] [--allow numerics]"
+    )
+    tune = command("tune", "Search for the fastest settings for COMMAND.", f"{usage} -- COMMAND...")
+
+    for each in (apply, show, doctor):
+        each.add_argument("profile", nargs="?", metavar="PROFILE", help=_PROFILE)
+    for each in (apply, show):
+        each.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override one setting")
+    apply.add_argument("--dry-run", action="store_true", help="print the plan, and change nothing")
+    validate.add_argument("files", nargs="+", metavar="FILE")
+    for each in (apply, validate, show, doctor):
+        each.add_argument("--json", action="store_true", help="print JSON, and nothing else, on stdout")
+
+    tune.add_argument("profile", metavar="PROFILE", help="the profile to improve on: a name or a path")
+    tune.add_argument("--output", required=True, metavar="FILE", help="where to write the tuned profile")
+    score = tune.add_mutually_exclusive_group()
+    score.add_argument("--maximize", metavar="REGEX", help="score by the first group of the last match, not by time")
+    score.add_argument("--minimize", metavar="REGEX", help="likewise, where lower is better")
+    tune.add_argument("--budget", default="10m", metavar="DURATION", help="how long to search (default: 10m)")
+    tune.add_argument("--allow", choices=["numerics"], help="also try lower precision")
+    return parser, commands.choices
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """What follows the first `--` of apply or tune is COMMAND, untouched."""
+    parser, commands = _parser()
+    argv = list(argv)
+    cut = argv.index("--") if argv[:1] in (["apply"], ["tune"]) and "--" in argv else len(argv)
+    arguments, unknown = parser.parse_known_args(argv[:cut])
+    arguments.command = argv[cut + 1 :]
+    usage_error = commands[arguments.name].error
+    if unknown:
+        hint = "; put -- before a command to run" if arguments.name in ("apply", "tune") else ""
+        usage_error(f"unrecognized arguments: {' '.join(map(ascii, unknown))}{hint}")
+    if not arguments.command and (cut < len(argv) or arguments.name == "tune"):
+        usage_error("give a command after --")
+    return arguments

@@ -1,0 +1,44 @@
+"""Results go to stdout, and messages to stderr."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator
+
+from .._errors import Problem, print_problem
+
+
+def print_json(data: object) -> None:
+    print(json.dumps(data, indent=2, default=str))
+
+
+def as_data(found: Iterable[Problem]) -> list[dict[str, object]]:
+    fields = ("severity", "file", "line", "column", "key", "message")
+    return [{field: getattr(problem, field) for field in fields} for problem in found]
+
+
+def problems(found: Iterable[Problem], *, as_json: bool = False) -> None:
+    if as_json:
+        print_json({"problems": as_data(found)})
+    else:
+        for problem in found:
+            print_problem(problem)
+
+
+@contextlib.contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """TensorFlow and preloaded libraries write some of their logs to stdout."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
+        os.dup2(stdout, 1)
+        os.close(stdout)

@@ -1,0 +1,21 @@
+"""The profile that a command line names."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from .._errors import Problem
+from ..executor import handoff
+from ..profile import loader
+from ..profile.settings import Settings
+
+
+def users_environ() -> dict[str, str]:
+    """Without what an outer tfconf wrote, which must not pass for the user's own variables."""
+    outer = handoff.decode(os.environ)
+    return handoff.undone(os.environ, outer.variables if outer else {})
+
+
+def load(profile: str | None, assignments: Sequence[str] = ()) -> tuple[Settings, list[Problem]]:
+    return loader.load(profile, assignments, users_environ())
