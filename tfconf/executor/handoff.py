@@ -1,4 +1,4 @@
-"""What crosses exec: the merged settings, and what was changed for them. Never a plan, since each process makes its own."""
+"""What crosses exec: the merged settings, and what was changed for them. Each process makes its own plan."""
 
 from __future__ import annotations
 

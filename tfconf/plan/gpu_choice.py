@@ -80,10 +80,7 @@ def _why_none(host: Host) -> str:
 
 
 def _named(word: int | str, gpus: list[Gpu], host: Host) -> Gpu:
-    if isinstance(word, int):
-        matches = gpus[word : word + 1]
-    else:
-        matches = [gpu for gpu in gpus if mask.named(word, [gpu.card])]
+    matches = gpus[word : word + 1] if isinstance(word, int) else [gpu for gpu in gpus if mask.named(word, [gpu.card])]
     if len(matches) == 1:
         return matches[0]
     listing = "; ".join(f"{index} is {gpu.card}" for index, gpu in enumerate(gpus))

@@ -39,7 +39,7 @@ def read(node: Node, body: Schema, paths: Paths) -> Any:
 def _mismatch(node: Node, body: Schema) -> str:
     expected = f"expected {schema.expectation(body)}"
     if not isinstance(node.value, str):
-        found = {list: "a list", dict: "a mapping"}.get(type(node.value), "nothing")
+        found = "nothing" if node.value is None else "a list" if isinstance(node.value, list) else "a mapping"
         return f"{expected}, not {found}"
     words = [word for option in body.get("anyOf", [body]) for word in option.get("enum", [])]
     if word := closest(node.value, words):

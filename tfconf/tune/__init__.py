@@ -1,0 +1,1 @@
+"""Finds the fastest settings for a user's own job, by running it."""

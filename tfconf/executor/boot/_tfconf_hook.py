@@ -1,4 +1,4 @@
-"""Waits for `import tensorflow`. It runs at the start of every Python under a profile, so it imports next to nothing."""
+"""Waits for `import tensorflow`. Every Python under a profile runs this at start, so it imports next to nothing."""
 
 from __future__ import annotations
 

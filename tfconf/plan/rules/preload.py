@@ -20,7 +20,7 @@ Library = str | dict[str, Any]
 
 
 def _fields(library: Library) -> tuple[str, str | None, bool]:
-    entry = {"name": library} if isinstance(library, str) else library
+    entry: dict[str, Any] = {"name": library} if isinstance(library, str) else library
     return entry["name"], entry.get("version"), entry.get("optional", False)
 
 
@@ -39,9 +39,12 @@ def _missing(library: Library, context: Context) -> str:
     return f"{file} was not found in {context.search.described()}; install it, or add its folder to preload.paths"
 
 
+def own_libraries(context: Context) -> list[Place]:
+    return [place for library in context.value("preload.libraries", []) if (place := _find(library, context))]
+
+
 def _presets(context: Context) -> Decision:
-    own = [place for library in context.value("preload.libraries", []) if (place := _find(library, context))]
-    return presets.decide(context.value("preload.presets", []), own, context)
+    return presets.decide(context.value("preload.presets", []), own_libraries(context), context)
 
 
 # Presets come first, since a user's own library may need theirs.

@@ -1,0 +1,76 @@
+"""Runs one small model for a few seconds, and prints its steps per second. It knows nothing of tfconf."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import layers
+
+_WARM_UP_STEPS = 5
+_SECONDS = 2
+
+
+def _conv_layers() -> list[Any]:
+    stack = [layer for n in (32, 64, 128) for layer in (layers.Conv2D(n, 3, activation="relu"), layers.MaxPooling2D())]
+    return [*stack, layers.Flatten()]
+
+
+# The batch's shape, and the layers before the ten outputs.
+MODELS: dict[str, tuple[tuple[int, ...], Callable[[], list[Any]]]] = {
+    "conv": ((64, 32, 32, 3), _conv_layers),
+    "mlp": ((512, 1024), lambda: [layers.Dense(2048, activation="relu") for _ in range(3)]),
+    "lstm": ((32, 50, 32), lambda: [layers.LSTM(128)]),
+    "inference": ((1, 32, 32, 3), _conv_layers),
+}
+
+
+def make_step(name: str) -> Callable[[], Any]:
+    shape, body = MODELS[name]
+    model = keras.Sequential([keras.Input(shape[1:]), *body(), layers.Dense(10, dtype="float32")])
+    batch, labels = tf.random.normal(shape), tf.random.uniform(shape[:1], maxval=10, dtype=tf.int32)
+    optimizer = keras.optimizers.SGD(1e-3)
+
+    def train(inputs: Any) -> Any:
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, model(inputs)))
+        optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
+        return loss
+
+    compiled = tf.function((lambda inputs: model(inputs)) if name == "inference" else train, autograph=False)
+    return lambda: compiled(batch).numpy()
+
+
+def meet(folder: str, workers: int) -> None:
+    """Workers must be timed over the same seconds."""
+    os.mkdir(os.path.join(folder, str(os.getpid())))
+    while len(os.listdir(folder)) < workers:
+        time.sleep(0.005)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", choices=MODELS)
+    parser.add_argument("--meet", metavar="FOLDER", help="wait there for a second worker")
+    arguments = parser.parse_args()
+
+    step = make_step(arguments.model)
+    for _ in range(_WARM_UP_STEPS):
+        step()
+    if arguments.meet:
+        meet(arguments.meet, 2)
+    steps, began = 0, time.perf_counter()
+    while (seconds := time.perf_counter() - began) < _SECONDS:
+        step()
+        steps += 1
+    print(f"steps/s: {steps / seconds:.3f}", flush=True)
+    os._exit(0)  # TensorFlow takes a second to shut down
+
+
+if __name__ == "__main__":
+    main()

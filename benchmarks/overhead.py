@@ -1,0 +1,81 @@
+"""What tfconf itself costs, in CPU time and memory."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from pairs import SCRIPTS, TFCONF, compare, environ, row, usage
+
+_ROOT = Path(__file__).parent.parent
+_PROFILE = str(_ROOT / "examples" / "shared-server.yaml")
+_JOB = [sys.executable, "-c", "import tensorflow as tf; tf.add(1, 2)"]
+
+
+def _cpu(command: Sequence[str]) -> Callable[[], float]:
+    return lambda: usage(command).cpu_seconds
+
+
+def start_up(folder: Path, pairs: int) -> None:
+    validate, schema = [TFCONF, "validate", _PROFILE], str(_ROOT / "schemas" / "profile.schema.json")
+    rival = [os.path.join(SCRIPTS, "check-jsonschema"), "--schemafile", schema, _PROFILE]
+    compare("`validate` on one file, over `check-jsonschema`", "at most 0.6", _cpu(validate), _cpu(rival), 3 * pairs)
+
+    apply = [TFCONF, "apply", "cpu"]
+    fast = [*apply, "--set", "runtime.fast_import=true"]
+    compare(
+        "One-op job under `apply cpu --`, over alone",
+        "at most 1.05",
+        _cpu([*apply, "--", *_JOB]),
+        _cpu(_JOB),
+        3 * pairs,
+    )
+    compare("The same with `fast_import`", "at most 0.9", _cpu([*fast, "--", *_JOB]), _cpu(_JOB), 2 * pairs)
+
+    count = "import sys; print(sum('tfconf' in name and 'editable' not in name for name in sys.modules))"
+    imported = subprocess.check_output([sys.executable, "-c", count], env=environ(), text=True)
+    row("Modules of ours in a Python with no profile", imported.strip(), "0")
+    row("Peak memory of `validate`", f"{usage(validate).peak_mb:.0f} MB", "under 50 MB")
+    row("Peak memory of the launcher", f"{usage([*apply, '--', 'true']).peak_mb:.0f} MB", "under 50 MB")
+
+    files = [shutil.copy(_PROFILE, str(folder / f"{number}.yaml")) for number in range(1000)]
+    many, few = [TFCONF, "validate", *files], [TFCONF, "validate", *files[:100]]
+    compare("`validate` on 1,000 files, over 100", "at most 10", _cpu(many), _cpu(few), pairs)
+
+
+def limits(folder: Path, pairs: int) -> None:
+    def saved(name: str, text: str) -> list[str]:
+        (folder / name).write_text(text)
+        return [TFCONF, "validate", str(folder / name)]
+
+    for level in range(30):
+        for side in "ab":
+            saved(f"{side}{level}.yaml", f"extends: [a{level + 1}, b{level + 1}]" if level < 29 else "")
+    bomb = "l0: &l0 [x]\n" + "".join(f"l{n}: &l{n} [{f'*l{n - 1}, ' * 9}]\n" for n in range(1, 9))
+    hostile = {
+        "a nine-line alias bomb": bomb,
+        "an alias to itself": "env: &a {A: *a}",
+        "50,000 brackets": "env: " + "[" * 50_000,
+        "a diamond of `extends` 30 deep": "extends: [a0, b0]",
+    }
+    commands = {label: saved(f"hostile{number}.yaml", text) for number, (label, text) in enumerate(hostile.items())}
+    commands["a 50 MB file"] = saved("large.yaml", "")
+    os.truncate(folder / "large.yaml", 50_000_000)  # a child's peak memory starts from ours, so it is not built here
+    for label, command in commands.items():
+        used = usage(command, exit_code=1)
+        row(f"Refusing {label}", f"{used.seconds:.2f} s, {used.peak_mb:.0f} MB", "1 s, 200 MB")
+
+    usual, tenfold, hundredfold = (
+        saved(f"{count}.yaml", "env:\n" + "".join(f"  NAME_{n}: value {n}\n" for n in range(count)))
+        for count in (40, 400, 4000)
+    )
+    for label, larger, smaller in (
+        ("400 keys, over 40", tenfold, usual),
+        ("4,000 keys, over 400", hundredfold, tenfold),
+    ):
+        compare(f"`validate` on {label}: time", "at most 10", _cpu(larger), _cpu(smaller), pairs)
+        row("The same: peak memory", f"{usage(larger).peak_mb / usage(smaller).peak_mb:.2f}", "at most 10")

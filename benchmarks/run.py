@@ -1,0 +1,40 @@
+"""Prints the figures of docs/performance.md. Run it on an otherwise idle machine; all parts take about an hour."""
+
+from __future__ import annotations
+
+import argparse
+import compileall
+import tempfile
+from pathlib import Path
+
+import overhead
+import throughput
+
+import tfconf
+
+PARTS = {
+    "start-up": overhead.start_up,
+    "limits": overhead.limits,
+    "cpu": throughput.built_in,
+    "workers": throughput.workers,
+    "tuned": throughput.tuned,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--pairs", type=int, default=7)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - PARTS.keys():
+        parser.error(f"no part named {', '.join(unknown)}")
+
+    compileall.compile_dir(tfconf.__path__[0], quiet=1)  # or an editable install would be timed compiling
+    print("| Measure | Figure | Target |\n|---|---|---|")
+    for part in arguments.parts or PARTS:
+        with tempfile.TemporaryDirectory() as folder:
+            PARTS[part](Path(folder), arguments.pairs)
+
+
+if __name__ == "__main__":
+    main()

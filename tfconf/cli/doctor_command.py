@@ -1,0 +1,77 @@
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Iterator
+
+from .._errors import TfconfError, problems_of
+from .._text import counted, quoted, table
+from ..doctor.examination import Data, examine
+from ..executor import command
+from ..host.launchers import Worker
+from . import output, profiles
+
+
+def run(arguments: argparse.Namespace) -> int:
+    try:
+        settings, problems = profiles.load(arguments.profile)
+    except TfconfError as error:  # the machine is still worth a look
+        settings, problems = {}, problems_of(error)
+    facts, found = examine(command.inheritance().context(settings))
+    facts = {"profile": arguments.profile or os.environ.get("TFCONF_PROFILE") or "default", **facts}
+    problems = sorted([*problems, *found], key=lambda problem: problem.severity)
+    failed = any(problem.severity == "error" for problem in problems)
+
+    if arguments.json:
+        output.print_json({"problems": output.as_data(problems), "facts": facts})
+    else:
+        verdict = "\n".join(f"{problem.severity}: {problem}" for problem in problems) or "No problem found."
+        parts = table(_overview(facts)), table(_libraries(facts)), verdict
+        print(*filter(None, parts), sep="\n\n")
+    return failed
+
+
+def _overview(facts: Data) -> Iterator[tuple[str, str]]:
+    python, cpu, driver = facts["python"], facts["cpu"], facts["driver"]
+    yield "tfconf", f"{facts['tfconf']}, on Python {python['version']} ({python['executable']}), {facts['platform']}"
+    yield "Profile", facts["profile"]
+    yield "Hook", "installed" if facts["hook_installed"] else "not installed"
+    yield "TensorFlow", _tensorflow(facts["tensorflow"])
+    if len(facts["tensorflow_packages"]) > 1:
+        yield "Packages", ", ".join(facts["tensorflow_packages"])
+    yield "Keras", (facts["keras"] or "not installed") + (f", tf-keras {facts['tf_keras']}" * bool(facts["tf_keras"]))
+    yield "CPU budget", f"{cpu['budget']}: {cpu['reason']}" if cpu["budget"] else "unknown"
+    yield "Instructions", " ".join(cpu["instruction_sets"]) or "unknown"
+    yield "Launcher", str(Worker(**facts["launcher"])) if facts["launcher"] else "none"
+    yield "Driver", f"{driver['version']}, for CUDA up to {driver['cuda']}" if driver["version"] else driver["trouble"]
+    for card in facts["cards"]:
+        memory = f", {card['used']} of {card['memory']} MiB in use" if card["memory"] else ""
+        yield f"Card {card['index']}", f"{card['card']}, {card['uuid']}{memory}{'' if card['visible'] else ', hidden'}"
+    yield "Mask", "CUDA_VISIBLE_DEVICES" + (" is unset" if facts["mask"] is None else f"={quoted(facts['mask'])}")
+    if facts["cards"]:
+        yield "XLA", f"libdevice: {facts['libdevice'] or 'not found'}; ptxas: {facts['ptxas'] or 'not found'}"
+
+
+def _tensorflow(about: Data | None) -> str:
+    if not about:
+        return "not installed"
+    build = about["cuda"] and f"for CUDA {about['cuda']} and cuDNN {about['cudnn']}"
+    state = f"registers {counted(about['gpus'], 'GPU')}" if about["imports"] else "fails to import"
+    return ", ".join(
+        filter(None, [about["version"], "CPU-only build" if about["cuda_build"] is False else build, state])
+    )
+
+
+def _libraries(facts: Data) -> list[tuple[str, ...]]:
+    """A host with no driver needs none of CUDA's."""
+    rows: list[tuple[str, ...]] = []
+    has_driver = facts["cards"] or "no NVIDIA driver" not in (facts["driver"]["trouble"] or "")
+    for library in facts["libraries"]:
+        if library["needed_by"] == "cuda" and not has_driver:
+            continue
+        if not library["copies"]:
+            rows.append((library["file"], "-", "missing" if library["required"] else "absent, optional", ""))
+        for copy in library["copies"]:
+            where = f"{copy['path']} ({copy['found_in']})" + (f": {copy['fault']}" if copy["fault"] else "")
+            rows.append((library["file"], copy["version"] or "?", "wins" if copy["wins"] else "not used", where))
+    return [("LIBRARY", "VERSION", "COPY", "WHERE"), *rows] if rows else []

@@ -1,0 +1,99 @@
+"""Problems of the machine, each with its fix. An error would stop or defeat the profile; the rest are warnings."""
+
+from __future__ import annotations
+
+import os
+import platform
+import site
+from collections.abc import Iterator
+
+from .._errors import Problem
+from .._text import counted, quoted
+from ..host import cpus, installed, mask
+from ..host.facts import Host
+from ..plan import catalogue
+from ..plan.context import Context
+from . import libraries
+from .rehearsal import Rehearsal
+
+# On some platforms `tensorflow` is an empty package that depends on one of these.
+_PLATFORM_BUILDS = ("tensorflow_intel", "tensorflow_macos", "tensorflow_cpu_aws")
+
+
+def tensorflow_packages(host: Host) -> list[installed.Package]:
+    return [one for one in installed.packages(host.interpreter.path) if one.name in installed.TENSORFLOW_PACKAGES]
+
+
+def version_of(package: str, host: Host) -> str | None:
+    return next((one.version for one in installed.packages(host.interpreter.path) if one.name == package), None)
+
+
+def has_hook() -> bool:
+    folders = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
+    return any(os.path.isfile(os.path.join(folder, "tfconf.pth")) for folder in folders)
+
+
+def of_installation(host: Host, seen: Rehearsal) -> Iterator[Problem]:
+    if not host.tensorflow:
+        yield Problem(f"TensorFlow is not installed for {host.interpreter.executable}; pip install tensorflow")
+    elif seen.failure:
+        fix = "pip install --force-reinstall tensorflow"
+        if (
+            "SIGILL" in seen.failure
+            and platform.machine() == "x86_64"
+            and "avx" not in cpus.instruction_sets(host.root)
+        ):
+            fix = "PyPI's build needs AVX, which this CPU lacks, so install one that was built without it"
+        cause = f": {seen.complaint}" if seen.complaint else ""
+        yield Problem(f"a process that imported TensorFlow {seen.failure}{cause}; {fix}")
+
+    rivals = [one for one in host.tensorflow.packages if one.name not in _PLATFORM_BUILDS] if host.tensorflow else []
+    if len(rivals) > 1:
+        found = " and ".join(f"{one.name} {one.version}" for one in rivals).replace("_", "-")
+        names = " ".join(dict.fromkeys(one.name.replace("_", "-") for one in rivals))
+        message = f"{found} overwrite each other's files; pip uninstall {names}, then install one of them"
+        yield Problem(message).as_warning()
+    if host.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True") and not version_of("tf_keras", host):
+        yield Problem("TF_USE_LEGACY_KERAS is set, but tf-keras is not installed; pip install tf-keras, or unset it")
+    if not has_hook():
+        fix = "install tfconf with pip into this environment, or use `tfconf apply PROFILE -- COMMAND`"
+        problem = Problem(f"the hook (tfconf.pth) is not installed, so TFCONF_PROFILE configures nothing; {fix}")
+        yield problem if host.environ.get("TFCONF_PROFILE") else problem.as_warning()
+
+
+def of_gpus(context: Context, found: list[libraries.Library], seen: Rehearsal) -> Iterator[Problem]:
+    host, build = context.host, context.host.tensorflow
+    if context.value("gpus.visible") == "none" or not build:
+        return
+    if host.driver.cards is None:
+        fix = (
+            "reinstall the driver, or reboot after an upgrade; in a container, add `utility` to its driver capabilities"
+        )
+        problem = Problem(f"{host.driver.trouble}; {fix}")
+        yield problem if seen.gpus == 0 and host.gpus is None and build.cuda is not False else problem.as_warning()
+    if host.driver.cards and not host.gpus:
+        hidden = f"{mask.VARIABLE}={quoted(host.environ[mask.VARIABLE])} hides every GPU"
+        yield Problem(f"{hidden}; to use one, unset the variable").as_warning()
+    if not host.gpus:
+        return
+
+    cards = counted(len(host.gpus), "GPU")
+    if build.cuda is False:
+        fix = f"uninstall it, and {catalogue.INSTALL['cuda']}"
+        problem = Problem(f"this host has {cards}, but this TensorFlow is a CPU-only build; {fix}")
+        wants_gpus = context.settings.keys() & {"gpus.visible", "memory.limit", "memory.split"}
+        yield problem if wants_gpus else problem.as_warning()
+        return
+
+    causes = list(libraries.problems(found, context))
+    needed, offered = build.needs.get("cuda-runtime", (0,))[0], (host.driver.cuda_version or 0) // 1000
+    if 0 < offered < needed:
+        message = f"driver {host.driver.version} runs CUDA {offered} at most, and this TensorFlow needs CUDA {needed}"
+        causes.append(Problem(f"{message}; upgrade the driver"))
+    yield from causes
+    lacks_library = any(library.required and not library.winner for library in found)
+    if seen.gpus == 0 and not causes and not lacks_library:
+        has_preset = "cuda" in context.value("preload.presets", [])
+        fix = "check that this user may open /dev/nvidia*" if has_preset or seen.complaint else libraries.ADD_PRESET
+        cause = f": {seen.complaint}" if seen.complaint else ""
+        yield Problem(f"the driver shows {cards}, but TensorFlow registered none{cause}; {fix}")
