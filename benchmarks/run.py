@@ -7,10 +7,10 @@ import compileall
 import tempfile
 from pathlib import Path
 
+import tfconf
+
 import overhead
 import throughput
-
-import tfconf
 
 PARTS = {
     "start-up": overhead.start_up,

@@ -11,8 +11,5 @@ model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(32, "relu"), ker
 model.compile(keras.optimizers.Adam(0.02), "binary_crossentropy", metrics=["accuracy"])
 history = model.fit(points, is_outer, batch_size=64, epochs=5, verbose=0).history
 
-threading = tf.config.threading
-print(
-    f"threads: {threading.get_intra_op_parallelism_threads()} intra-op, {threading.get_inter_op_parallelism_threads()} inter-op"
-)
+print(f"intra-op threads: {tf.config.threading.get_intra_op_parallelism_threads()}")
 print(f"accuracy: {history['accuracy'][-1]:.2f}")

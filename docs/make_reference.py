@@ -1,0 +1,47 @@
+"""Prints docs/reference.md, from the schema and the built-in profiles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tfconf._text import shown
+from tfconf.profile import loader, schema, search
+
+_HEAD = """\
+# Profile reference
+
+<!-- Made by: python docs/make_reference.py > docs/reference.md -->
+
+This is format version 1. An unset key leaves TensorFlow alone, and `null` unsets one that a weaker layer has set.
+Each key is also a variable (`threads.intra_op` is `TFCONF_THREADS_INTRA_OP`) and a flag (`--set threads.intra_op=4`).
+[Layers and precedence](layers.md) says how they merge, and how sizes, durations and paths are read."""
+_TABLE = "\n| Key | Takes | Meaning |\n|---|---|---|"
+
+
+def _row(key: str, body: schema.Schema) -> str:
+    return f"| `{key}` | {schema.expectation(body)} | {body['description']} |"
+
+
+def lines() -> Iterator[str]:
+    top = schema.root()["properties"]
+    yield _HEAD
+    yield _TABLE
+    yield from (_row(name, body) for name, body in top.items() if "anyOf" in body)
+    for section, body in top.items():
+        if "anyOf" not in body:
+            yield f"\n## {section}\n\n{body['description']}"
+        if "properties" in body:
+            yield _TABLE
+            yield from (_row(f"{section}.{name}", key) for name, key in body["properties"].items())
+
+    yield "\n## Built-in profiles\n\n| Name | For | Sets |\n|---|---|---|"
+    for name, path in search.available({"TFCONF_PATH": search.BUILT_IN_FOLDER}).items():
+        if search.is_within(path, search.BUILT_IN_FOLDER):
+            settings, _ = loader.load(path, None, {})
+            description = settings.pop("description").value
+            keys = ", ".join(f"`{key}: {shown(setting.value)}`" for key, setting in settings.items())
+            yield f"| `{name}` | {description} | {keys} |"
+
+
+if __name__ == "__main__":
+    print(*lines(), sep="\n")

@@ -1,0 +1,20 @@
+"""`nox` runs the suite on each supported TensorFlow, and on the oldest and the newest Python."""
+
+import nox
+
+nox.options.default_venv_backend = "uv|virtualenv"
+
+
+@nox.session
+@nox.parametrize(
+    ("python", "tensorflow"),
+    [
+        nox.param("3.10", "tensorflow==2.16.*", id="2.16"),
+        nox.param("3.12", "tensorflow==2.19.*", id="2.19"),
+        nox.param("3.13", "tensorflow==2.22.*", id="2.22"),
+        nox.param("3.11", "tensorflow-cpu<2.23", id="cpu"),
+    ],
+)
+def tests(session: nox.Session, tensorflow: str) -> None:
+    session.install(tensorflow, "-e", ".[test]", env={"UV_COMPILE_BYTECODE": "1"})
+    session.run("pytest", "-n", "2", *session.posargs)

@@ -1,0 +1,71 @@
+import shutil
+import sys
+
+import pytest
+
+from tfconf.host import installed
+
+from support.shell import worker
+from support.toolkits import cudnn, driver_and_wheels
+
+
+def messages(report, severity="error"):
+    return [problem["message"] for problem in report["problems"] if problem["severity"] == severity]
+
+
+@pytest.mark.tensorflow
+def test_a_host_with_no_gpu_is_healthy_and_no_other_variable_shows(sh):
+    text = sh.tfconf(
+        "doctor", "gpu-dev", env={"API_TOKEN": "hunter2", "CUDA_VISIBLE_DEVICES": "-1", **worker(1, 2)}
+    ).out
+    topics = ["TensorFlow", "Keras", "CPU budget", "Instructions", "Driver", "torchrun worker 1 of 2", '="-1"']
+    assert all(topic in text for topic in [*topics, "Hook          installed", "No problem found."])
+    assert "hunter2" not in text
+    assert len(text.splitlines()) < 40
+
+
+def test_a_tensorflow_that_crashes_conflicting_packages_and_a_bad_profile(sh):
+    sh.write("site/tensorflow/__init__.py", "import os; os.write(2, b'its last words'); os.abort()")
+    for package in ("tensorflow-2.19.0", "tensorflow_cpu-2.16.2"):
+        sh.write(f"site/{package}.dist-info/METADATA", "")
+    report = sh.tfconf("doctor", "absent", "--json", env={"PYTHONPATH": "site"}, code=1).json
+    profile, crash = messages(report)
+    assert 'no profile named "absent"' in profile
+    assert "killed by SIGABRT: its last words" in crash
+    assert "pip uninstall tensorflow tensorflow-cpu" in messages(report, "warning")[0]
+    assert report["facts"]["tensorflow"]["imports"] is False
+
+
+@pytest.mark.gpu
+def test_case_15_libraries_out_of_reach_then_missing(sh, simgpu):
+    wheels = driver_and_wheels(sh, simgpu)
+    [unreached] = messages(sh.tfconf("doctor", "--json", code=1).json)
+    assert "TensorFlow does not look where libcudart.so.12" in unreached
+    assert "preload: {presets: [cuda]}" in unreached
+
+    healthy = sh.tfconf("doctor", "gpu-prod").out
+    assert "registers 2 GPUs" in healthy
+    assert f"{wheels}/cufft/lib/libcufft.so.11 (pip wheel)" in healthy
+
+    shutil.rmtree(wheels / "cufft")
+    assert f"libcufft.so.11, not found in {wheels}/*/lib" in sh.tfconf("doctor", "gpu-prod", code=1).out
+    sh.tfconf("doctor", "cpu")
+
+
+@pytest.mark.gpu
+def test_case_16_an_old_cudnn_first_on_the_path(sh):
+    sh.gpus("12288")
+    major = installed.tensorflow(sys.path).needs["cudnn"][0]
+    old, new = cudnn(sh.folder / "old", major, 0), cudnn(sh.folder / "new", major, 99)
+    sh.env["LD_LIBRARY_PATH"] = f"{old.parent}:{new.parent}:{sh.env['LD_LIBRARY_PATH']}"
+
+    def copies(report):
+        [library] = [one for one in report["facts"]["libraries"] if one["file"] == old.name]
+        return [(copy["path"], copy["version"], copy["wins"]) for copy in library["copies"]][:2]
+
+    report = sh.tfconf("doctor", "--json", code=1).json
+    assert copies(report) == [(str(old), f"{major}.0.0", True), (str(new), f"{major}.99.0", False)]
+    [problem] = messages(report)
+    assert f"{old} ({major}.0.0) wins, but it is too old" in problem
+    assert f"to get {new}, take {old.parent} out of LD_LIBRARY_PATH, or add" in problem
+    assert copies(sh.tfconf("doctor", "gpu-dev", "--json").json)[0] == (str(new), f"{major}.99.0", True)

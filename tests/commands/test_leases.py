@@ -1,0 +1,73 @@
+import os
+import select
+import stat
+import sys
+
+import pytest
+
+from support.shell import uuid
+
+FREE = ["tfconf", "apply", "--set", "gpus.visible=free"]
+HOLD = ["--", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES; exec sleep 600"]
+SHOW = ["--", "printenv", "CUDA_VISIBLE_DEVICES"]
+
+
+def test_case_10_five_jobs_and_four_idle_gpus(sh):
+    sh.gpus("1024,1024,1024,1024")
+    waiting = {job.stdout: job for job in [sh.start(*FREE, "--set", "gpus.wait=5m", *HOLD) for _ in range(5)]}
+    holders = {}
+    for _ in range(4):
+        job = waiting.pop(select.select(list(waiting), [], [], 120)[0][0])
+        holders[job.stdout.readline().strip()] = job
+    assert sorted(holders) == [uuid(card) for card in range(4)]
+
+    [fifth] = waiting.values()
+    assert "waiting up to 300s for 1 free GPU (card 0 is leased" in fifth.stderr.readline()
+    holders[uuid(2)].kill()
+    assert fifth.stdout.readline().strip() == uuid(2)
+
+
+def test_busy_cards_are_passed_over_and_it_is_all_or_none(sh):
+    sh.gpus("8192:7000,8192,8192")
+    assert sh.run(*FREE, "--set", "gpus.count=2", *SHOW).out == f"{uuid(1)},{uuid(2)}\n"
+    message = sh.run(*FREE, "--set", "gpus.count=3", *SHOW, code=1).err
+    assert "did not get 3 free GPUs (card 0 has 7000 of 8192 MiB in use" in message
+
+
+def test_only_the_inherited_mask_is_leased_and_what_runs_under_it_shares(sh):
+    sh.gpus("1024,1024")
+    assert sh.run(*FREE, "--", *FREE, *SHOW, env={"CUDA_VISIBLE_DEVICES": "1"}).out == "1\n"
+
+
+@pytest.mark.root
+def test_leases_bind_between_users(sh):
+    sh.gpus("1024,1024")
+    assert sh.start(*FREE, *HOLD, umask=0o077).stdout.readline().strip() == uuid(0)
+    assert stat.S_IMODE(os.stat(sh.folder / "leases").st_mode) == 0o1777
+    # That user may not be able to read this interpreter or reach this folder, so it starts as root.
+    script = sh.script(f"""
+        import fcntl
+        from tfconf.executor import leases
+        from tfconf.host.nvml import Card
+        os.chdir("leases")
+        os.setuid(65534)
+        tell(got=leases.take(lambda: [Card(n, name, "", 1024) for n, name in enumerate({[uuid(0), uuid(1)]})], 1, 0, "."))
+        input()
+    """)
+    assert uuid(1) in sh.start(sys.executable, script).stdout.readline()
+    assert "card 1 is leased by another job" in sh.run(*FREE, *SHOW, code=1).err
+
+
+def test_nothing_planted_in_the_folder_is_followed_or_waited_for(sh):
+    sh.gpus("1024,1024,1024,1024")
+    (folder := sh.folder / "leases").mkdir()
+    (folder / uuid(0)).symlink_to(sh.folder / "made")
+    os.mkfifo(folder / uuid(1))
+    os.link(precious := sh.write("precious", "kept"), folder / uuid(2))
+    before = os.stat(precious)
+    assert sh.run(*FREE, *SHOW).out == f"{uuid(2)}\n"
+    assert not (sh.folder / "made").exists()
+    assert (os.stat(precious).st_mode, os.stat(precious).st_mtime_ns) == (before.st_mode, before.st_mtime_ns)
+
+    (sh.folder / "link").symlink_to(folder)
+    assert "symbolic link" in sh.run(*FREE, *SHOW, env={"TFCONF_LEASE_DIR": "link"}, code=1).err

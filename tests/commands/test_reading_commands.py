@@ -1,0 +1,104 @@
+"""validate, show, list and schema."""
+
+import json
+import os
+
+import pytest
+
+import tfconf
+
+from support.shell import ROOT
+
+
+def test_validate_reports_every_file(sh):
+    sh.write("good.yaml", "extends: cpu")
+    sh.write("bad.yaml", "threads:\n  intraop: 2")
+    assert sh.tfconf("validate", "good.yaml", env={"TFCONF_NONSENSE": "1"}).out == "1 profile valid\n"
+    result = sh.tfconf("validate", "bad.yaml", "good.yaml", "absent.yaml", code=1)
+    assert result.err.startswith('bad.yaml:2:3: threads.intraop: unknown key; did you mean "intra_op"?\nabsent.yaml: ')
+    [problem] = sh.tfconf("validate", "bad.yaml", "--json", code=1).json["problems"]
+    assert problem.pop("message").startswith("unknown key")
+    assert problem == {"severity": "error", "file": "bad.yaml", "line": 2, "column": 3, "key": "threads.intraop"}
+
+
+def test_validate_warns_of_a_parent_that_others_may_lack(sh):
+    sh.write("outside.yaml", "")
+    sh.write("repo/p.yaml", "extends: ../outside.yaml")
+    assert "lies outside this folder" in sh.tfconf("validate", "p.yaml", cwd=sh.folder / "repo").err
+
+
+def test_show(sh):
+    sh.write("p.yaml", "version: 1\nmemory:\n  limit: 2GiB")
+    arguments = ["show", "p.yaml", "--set", "gpus.wait=2m"]
+    assert sh.tfconf(*arguments).out == "gpus:\n  wait: 120  # --set\nmemory:\n  limit: 2048MiB  # p.yaml:3\n"
+    assert sh.tfconf(*arguments, "--json").json == {
+        "settings": {
+            "gpus.wait": {"value": 120, "origin": "--set"},
+            "memory.limit": {"value": 2048, "origin": "p.yaml:3"},
+        }
+    }
+    assert sh.tfconf("show", "absent", "--json", code=1).json["problems"][0]["severity"] == "error"
+
+
+def test_list_schema_and_version(sh):
+    sh.write("profiles/mine.yaml", "description: My own.")
+    lines = sh.tfconf("list").out.splitlines()[1:]
+    assert {line.split()[0] for line in lines} == {
+        "mine",
+        "cpu",
+        "debug",
+        "default",
+        "deterministic",
+        "gpu-dev",
+        "gpu-prod",
+    }
+    assert lines[0].endswith("My own.")
+    assert sh.tfconf("schema").json == json.loads((ROOT / "schemas/profile.schema.json").read_text())
+    assert sh.tfconf("--version").out == f"tfconf {tfconf.__version__}\n"
+
+
+@pytest.mark.parametrize("arguments", [[], ["apply", "--"], ["apply", "cpu", "python"], ["validate"], ["tune", "cpu"]])
+def test_wrong_usage(sh, arguments):
+    assert "usage: " in sh.tfconf(*arguments, code=2).err
+
+
+@pytest.mark.parametrize("arguments", [["validate", "cpu"], ["show"], ["list"], ["schema"], ["apply", "--", "true"]])
+def test_nothing_heavy_is_imported(sh, arguments):
+    log = sh.tfconf(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}).err
+    imported = {line.split("|")[-1].strip() for line in log.splitlines()}
+    assert "tfconf.cli.main" in imported
+    assert not imported & {"tensorflow", "numpy", "rich", "jsonschema"}
+
+
+def test_escape_codes_never_reach_the_terminal(sh):
+    sh.write("profiles/a\x1b[31m.yaml", r'description: "\e[2J[bold]x\ny"' + "\n" + r'env: {A: "\e]0;t\a"}')
+    sh.write("bad.yaml", r'"\e[31m": 1')
+    outputs = [
+        sh.tfconf("list").out,
+        sh.tfconf("show", "a\x1b[31m").out,
+        sh.tfconf("apply", "a\x1b[31m", "--dry-run").out,
+        sh.tfconf("validate", "bad.yaml", code=1).err,
+        sh.tfconf("apply", "--", "\x1b[31m", code=127).err,
+    ]
+    assert all("\x1b" not in text and "\\x1b" in text for text in outputs)
+    assert "[bold]x" in outputs[0]
+
+
+def test_nothing_is_written_at_home_or_in_the_working_folder(sh):
+    (empty := sh.folder / "empty").mkdir(0o555)
+    for arguments in (["show"], ["list"], ["validate", "cpu"], ["apply", "cpu", "--", "true"]):
+        sh.tfconf(*arguments, cwd=empty, env=dict.fromkeys(["HOME", "XDG_CONFIG_HOME", "TMPDIR"], str(empty)))
+    assert os.listdir(empty) == []
+
+
+def test_load_from_python(sh):
+    seen = sh.python("""
+        import sys, tfconf
+        profile = tfconf.load("cpu", {"threads": {"blas": 2}})
+        again = tfconf.load(profile, {"threads.blas": 3}).to_dict()["settings"]
+        tell(text=str(profile), again=again, bad=error_of(tfconf.load, 3), light="tensorflow" not in sys.modules)
+    """).seen
+    assert "blas: 2  # overrides" in seen["text"]
+    assert (seen["again"]["threads.blas"]["value"], seen["again"]["gpus.visible"]["value"]) == (3, "none")
+    assert "not int" in seen["bad"]
+    assert seen["light"]

@@ -1,0 +1,90 @@
+"""The command, on jobs whose score follows from their variables."""
+
+import os
+import signal
+
+import pytest
+
+pytestmark = pytest.mark.two_cpus
+SCORED = ["--maximize", r"rate: (\S+)", "--budget", "5m"]
+FASTER_ALONE = 'echo rate: 1; [ "$TF_NUM_INTEROP_THREADS" = 1 ] && echo rate: 20 || echo rate: 10'
+
+
+def tune(job, *flags, profile="default", output="out.yaml"):
+    return ["tune", profile, "--output", output, *(flags or SCORED), "--", "sh", "-c", job]
+
+
+def tuned(sh, file="out.yaml"):
+    settings = sh.tfconf("show", file, "--json").json["settings"]
+    return {key: entry["value"] for key, entry in settings.items() if entry["origin"].startswith(file)}
+
+
+def test_it_writes_the_winner_and_outlives_the_losers(sh):
+    sh.write("in/my $base.yaml", "threads: {blas: 3}")
+    sh.write("to/out.yaml", "old")
+    losers = '[ "$TF_ENABLE_ONEDNN_OPTS" ] && exit 3; [ "$TF_XLA_FLAGS" ] && echo rate: nan && exit;'
+    losers += '[ "$TF_NUM_INTRAOP_THREADS" = 1 ] && sleep 600;'
+    result = sh.tfconf(*tune(losers + FASTER_ALONE, profile="in/my $base.yaml", output="to/out.yaml"))
+    assert tuned(sh, "to/out.yaml") == {"threads.inter_op": 1}
+    assert "blas: 3" in sh.tfconf("show", "to/out.yaml").out
+    assert result.out.splitlines()[1].split()[:3] == ["1", "threads.inter_op=1", "20"]
+    assert all(words in result.out for words in ("SPREAD", "2.00 times", "exit code 3", '"nan"', "did not finish"))
+    assert "screening" in result.err
+    assert "precision" not in result.out
+
+
+def test_nothing_beating_the_profile_is_an_answer_and_fixed_keys_are_named(sh):
+    result = sh.tfconf(*tune(FASTER_ALONE), env={"TF_NUM_INTEROP_THREADS": "2"})
+    assert "threads.inter_op is not searched: TF_NUM_INTEROP_THREADS fixes it" in result.out
+    assert "Nothing beat your profile." in result.out
+    assert tuned(sh) == {}
+
+
+@pytest.mark.allocators
+def test_a_deterministic_profile_has_only_its_allocator_searched(sh):
+    job = "case $LD_PRELOAD in *jemalloc*) echo ms: 5;; *) echo ms: 9;; esac"
+    result = sh.tfconf(*tune(job, "--minimize", r"ms: (\d)", "--allow", "numerics", profile="deterministic"))
+    assert tuned(sh) == {"preload.allocator": "jemalloc"}
+    assert "=true" not in result.out
+    assert "threads.intra_op=" not in result.out
+    assert all("needs `tfconf apply" in text for text in (result.out, (sh.folder / "out.yaml").read_text()))
+
+
+def test_precision_is_tried_when_allowed_and_the_score_can_be_time(sh):
+    sh.gpus("1024")
+    result = sh.tfconf(*tune("true", "--allow", "numerics", "--budget", "2m"))
+    assert "runtime.precision=mixed_float16" in result.out
+    assert "SECONDS" in result.out
+
+
+def test_ctrl_c_ends_the_children_and_keeps_the_best_confirmed(sh):
+    both = '[ "$TF_NUM_INTEROP_THREADS" = 1 ] && [ "$TF_XLA_FLAGS" ] && { sleep 600 & echo $! > fifo; wait; };'
+    os.mkfifo(sh.folder / "fifo")
+    job = sh.start("tfconf", *tune(f'{both} [ "$TF_XLA_FLAGS" ] && echo rate: 15 && exit; {FASTER_ALONE}'))
+    child = (sh.folder / "fifo").read_text().strip()
+    job.send_signal(signal.SIGINT)
+    assert "interrupted" in sh.finish(job, 130).out
+    assert tuned(sh) == {"threads.inter_op": 1}
+    assert sh.run("cut", "-d", " ", "-f3", f"/proc/{child}/stat", code=None).out in ("", "Z\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (tune("echo [bold]oh; exit 4"), "exit code 4, so make it work first; its last output: [bold]oh"),
+        (tune("echo other"), "printed nothing that matches"),
+        (tune("true", "--maximize", "rate"), "has no group"),
+        (tune("true", "--maximize", "("), "not a regular expression"),
+        (tune("sleep 1", "--budget", "2s"), "a budget of 2s is too small"),
+        (tune("true", "--budget", "soon"), "--budget takes a duration"),
+        (tune("true", output="absent/out.yaml"), "cannot write absent/out.yaml"),
+        (tune("true", profile="out.yaml"), "is the profile to tune"),
+        (tune("true", profile="child.yaml"), "one that it extends"),
+    ],
+)
+def test_bad_input_is_reported_and_nothing_is_lost(sh, arguments, cause):
+    sh.write("out.yaml", "# kept")
+    sh.write("child.yaml", "extends: out")
+    assert cause in sh.tfconf(*arguments, code=1).err
+    assert (sh.folder / "out.yaml").read_text() == "# kept"
+    assert sorted(os.listdir(sh.folder)) == ["child.yaml", "out.yaml", "watch.py"]

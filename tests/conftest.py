@@ -1,0 +1,103 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+
+import hypothesis
+import pytest
+
+from tfconf import _start
+from tfconf.host import installed
+from tfconf.host.facts import Host
+
+from support.shell import SUPPORT, Shell, compile_c
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("seeded")
+
+BUILD = installed.tensorflow(sys.path)
+# Each marker, what it needs, and whether that is here.
+NEEDS = {
+    "tensorflow": ("TensorFlow", BUILD),
+    "gpu": ("a CUDA build of TensorFlow, and gcc", BUILD and BUILD.cuda and shutil.which("gcc")),
+    "two_cpus": ("two CPUs", len(os.sched_getaffinity(0)) > 1),
+    "compiler": ("gcc and g++", shutil.which("gcc") and shutil.which("g++")),
+    "allocators": (
+        "Debian's tcmalloc, jemalloc and mimalloc",
+        all(Host({}).search([]).copies([f"lib{name}.so.*"]) for name in ("tcmalloc_minimal", "jemalloc", "mimalloc")),
+    ),
+    "mpi": ("Open MPI", shutil.which("mpirun")),
+    "root": ("root", os.geteuid() == 0),
+    "slurm": ("Slurm, and root", os.geteuid() == 0 and all(map(shutil.which, ["slurmctld", "slurmd", "srun", "ip"]))),
+    "installs": ("git, and a package index", shutil.which("git")),
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--forbid-skips", action="store_true", help="fail a test that this machine cannot run")
+
+
+def pytest_configure(config):
+    for marker, (what, _) in NEEDS.items():
+        config.addinivalue_line("markers", f"{marker}: needs {what}")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for marker, (what, is_here) in NEEDS.items():
+            if item.get_closest_marker(marker) and not is_here:
+                item.add_marker(pytest.mark.skip(f"needs {what}"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--forbid-skips"):
+        report.outcome, report.longrepr = "failed", f"{report.longrepr[2]}, and skips are forbidden"
+    return report
+
+
+@pytest.fixture(scope="session")
+def simgpu(tmp_path_factory):
+    if not shutil.which("gcc"):
+        pytest.skip("needs gcc")
+    folder = tmp_path_factory.mktemp("simgpu")
+    subprocess.run(["sh", SUPPORT / "simgpu" / "build.sh", folder], check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def loopback(tmp_path_factory):
+    """Variables that keep a server, a client or mpirun on loopback."""
+    library = compile_c(tmp_path_factory.mktemp("loopback") / "loopback.so", (SUPPORT / "loopback.c").read_text())
+    return {"LD_PRELOAD": str(library), "HWLOC_COMPONENTS": "-gl"}
+
+
+@pytest.fixture
+def sh(tmp_path, request):
+    shell = Shell(tmp_path, lambda: request.getfixturevalue("simgpu"))
+    yield shell
+    shell.close()
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """This process, as if it had started in an empty folder, for a user with no profiles."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(_start, "FOLDER", str(tmp_path))
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "user"))
+    monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path / "system"))
+    return tmp_path
+
+
+@pytest.fixture
+def free_port():
+    def find():
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            return listener.getsockname()[1]
+
+    return find

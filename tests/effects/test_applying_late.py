@@ -1,0 +1,77 @@
+import pytest
+
+pytestmark = pytest.mark.tensorflow
+
+
+def test_case_1_after_an_op(sh):
+    result = sh.python("""
+        import tensorflow as tf, tfconf
+        tf.config.threading.set_inter_op_parallelism_threads(3)
+        tf.add(1, 2)
+        before = dict(os.environ)
+        profile = {"threads": {"inter_op": 1}, "runtime": {"tf32": False}, "env": {"A": "b"}}
+        tell(error=error_of(tfconf.apply, profile), unchanged=dict(os.environ) == before)
+        tell(tf32=tf.config.experimental.tensor_float_32_execution_enabled())
+        tell(same=error_of(tfconf.apply, {"threads": {"inter_op": 3}}))
+        report = tfconf.apply(profile, on_late="warn").to_dict()["settings"]
+        tell(late=report["threads.inter_op"], rest=[os.environ["A"], report["runtime.tf32"]["actual"]])
+    """)
+    seen = result.seen
+    assert seen["error"].startswith("threads.inter_op: too late: it is 3, and 1 must be set before the first op; apply")
+    assert (seen["unchanged"], seen["tf32"], seen["same"]) == (True, True, None)
+    assert (seen["late"]["status"], seen["late"]["actual"], seen["rest"]) == ("failed", 3, ["b", False])
+    assert len(result.warnings) == 1
+
+
+def test_after_the_import_and_twice(sh):
+    seen = sh.python("""
+        import tensorflow, tfconf, threadpoolctl
+        tell(level=error_of(tfconf.apply, {"logging": {"level": "fatal"}}))
+        tfconf.apply("cpu", {"threads.intra_op": 40, "threads.blas": 1})
+        report = tfconf.apply({"threads": {"inter_op": 20}})
+        tell(before=report.to_dict()["settings"]["threads.intra_op"]["status"], threads=threads_started())
+        tell(after=report.to_dict()["settings"]["threads.intra_op"]["status"])
+        tell(blas=max(pool["num_threads"] for pool in threadpoolctl.threadpool_info()))
+    """).seen
+    assert "before TensorFlow is imported" in seen["level"]
+    assert seen["threads"] in range(60, 72)
+    assert (seen["before"], seen["after"], seen["blas"]) == ("pending", "observed", 1)
+
+
+@pytest.mark.gpu
+def test_case_3_the_same_again_and_then_another_limit(sh):
+    sh.gpus("12288")
+    script = """
+        touch_gpus()
+        tell(repeat=error_of(tfconf.apply, "p.yaml"), change=error_of(tfconf.apply, "p.yaml", {"memory.limit": "4GiB"}))
+    """
+    result = sh.under("memory: {growth: true, limit: 2GiB}", script, "python")
+    assert (result.seen["repeat"], result.warnings) == (None, [])
+    assert result.seen["change"].startswith("memory.limit: too late: it is 2048, and 4096 must be set")
+
+
+@pytest.mark.gpu
+def test_case_4_after_a_listing(sh):
+    sh.gpus("12288,12288")
+    seen = sh.python("""
+        import tensorflow as tf, tfconf
+        tf.config.list_physical_devices("GPU")
+        tell(error=error_of(tfconf.apply, {"gpus": {"visible": [1]}}), mask=os.environ.get("CUDA_VISIBLE_DEVICES"))
+        tfconf.apply({"memory": {"limit": 1024}})
+        touch_gpus()
+    """).seen
+    assert "gpus.visible: too late" in seen["error"]
+    assert seen["mask"] is None
+    assert sh.driver_log("alloc") == [(0, 1024), (1, 1024)]
+
+
+def test_a_tensorflow_without_the_private_names_still_gets_its_settings(sh):
+    seen = sh.python("""
+        import tensorflow as tf, tfconf
+        from tfconf.executor import internals
+        internals.LISTING = "renamed_in_a_later_version"
+        report = tfconf.apply({"runtime": {"cpu_devices": 3}})
+        tell(cpus=len(tf.config.list_logical_devices("CPU")), **report.to_dict()["settings"]["runtime.cpu_devices"])
+    """).seen
+    assert (seen["cpus"], seen["status"]) == (3, "observed")
+    assert "do not fork" in seen["reason"]

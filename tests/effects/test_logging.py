@@ -1,0 +1,34 @@
+import pytest
+
+pytestmark = pytest.mark.tensorflow
+LOG_AT_EVERY_LEVEL = """
+import tensorflow as tf, absl.logging
+for level in ("info", "warning", "error"):
+    getattr(tf.get_logger(), level)(f"python-{level}")
+    getattr(absl.logging, level)(f"absl-{level}")
+"""
+
+
+def test_the_level_holds_in_both_python_loggers(sh):
+    log = sh.under("logging: {level: error}", LOG_AT_EVERY_LEVEL).err
+    assert all(word in log for word in ("python-error", "absl-error"))
+    assert not any(word in log for word in ("-info", "-warning"))
+
+
+def test_verbose_logs_and_placement_really_appear(sh):
+    script = LOG_AT_EVERY_LEVEL + "tf.add(1, 2)"
+    by_file = sh.under("extends: debug\nlogging: {vmodule: {process_util: 1, local_device: 1, execute: 2}}", script)
+    assert "python-info" in by_file.err
+    assert "Executing op AddV2 in device" in by_file.out + by_file.err
+    everywhere = sh.under("extends: default\nlogging: {verbosity: 1}", script)
+    assert "execute.cc" in by_file.err
+    assert len(everywhere.err.splitlines()) > 10 * len(by_file.err.splitlines())
+
+
+def test_case_14_noise_is_dropped_and_real_errors_are_not(sh):
+    profile = "logging: {level: error, filter_noise: true}"
+    assert sh.under(profile, "import tensorflow").err == ""
+
+    # A module that TensorFlow imports complains, and the process dies in the middle of the import.
+    sh.write("absl.py", "import os; os.write(2, b'E0000 x.cc:1] a real error\\n'); os.abort()")
+    assert sh.under(profile, "import tensorflow", code=-6).err == "E0000 x.cc:1] a real error\n"

@@ -1,0 +1,87 @@
+import shutil
+import sys
+
+import pytest
+
+from tfconf.host import installed
+
+from support.shell import compile_c
+from support.toolkits import driver_and_wheels
+
+pytestmark = pytest.mark.tensorflow
+
+
+@pytest.mark.gpu
+def test_case_15_the_preset_makes_the_gpus_appear(sh, simgpu):
+    wheels = driver_and_wheels(sh, simgpu)
+    script = "tell(gpus=touch_gpus(), cufft=mapped('libcufft'))"
+    alone = sh.under("extends: default", script)
+    assert alone.seen["gpus"] == 0
+    assert alone.warnings == ["the driver shows 2 GPUs, but TensorFlow registered none; `tfconf doctor` says why"]
+    assert "registered no GPU" in sh.under("gpus: {required: true}", script, code=1).err
+
+    seen = sh.under("preload: {presets: [cuda]}", script).seen
+    assert seen == {"gpus": 2, "cufft": [f"{wheels}/cufft/lib/libcufft.so.11"]}
+
+    shutil.rmtree(wheels / "cufft")
+    message = sh.under("preload: {presets: [cuda]}", script, "variable", code=1).err
+    assert f"cuda needs libcufft.so.11, not found in {wheels}/*/lib" in message
+
+
+@pytest.mark.allocators
+@pytest.mark.parametrize("name", ["tcmalloc", "jemalloc", "mimalloc"])
+def test_case_18_the_allocator_serves_malloc(sh, name):
+    script = f"""
+        import ctypes
+        def malloc_of(library):
+            return ctypes.cast(ctypes.CDLL(library).malloc, ctypes.c_void_p).value
+        threads_started()
+        [library] = mapped("lib{name}")
+        tell(serves=malloc_of(None) == malloc_of(library) != malloc_of("libc.so.6"))
+    """
+    result = sh.under(f"preload: {{allocator: {name}}}", script)
+    assert (result.seen, result.warnings) == ({"serves": True}, [])
+
+
+@pytest.mark.allocators
+def test_case_18_only_the_command_line_can_set_an_allocator(sh):
+    sh.write("p.yaml", "preload: {allocator: tcmalloc}")
+    assert sh.tfconf("apply", "p.yaml", "--json").json["settings"]["preload.allocator"]["status"] == "observed"
+    assert (
+        "tfconf apply PROFILE -- python"
+        in sh.python("import tfconf; tell(e=error_of(tfconf.apply, 'p.yaml'))").seen["e"]
+    )
+
+
+# The C API compiles in a moment, where the C++ headers take a minute.
+OP = r"""
+#include "tensorflow/c/kernels.h"
+#include "tensorflow/c/ops.h"
+static void compute(void *kernel, TF_OpKernelContext *context) {
+  TF_Tensor *answer = TF_AllocateOutput(context, 0, TF_INT32, 0, 0, 4, TF_NewStatus());
+  *(int *)TF_TensorData(answer) = 42;
+}
+__attribute__((constructor)) static void add(void) {
+  TF_OpDefinitionBuilder *op = TF_NewOpDefinitionBuilder("Answer");
+  TF_OpDefinitionBuilderAddOutput(op, "answer: int32");
+  TF_RegisterOpDefinition(op, TF_NewStatus());
+  TF_RegisterKernelBuilder("Answer", TF_NewKernelBuilder("Answer", "CPU", 0, compute, 0), TF_NewStatus());
+}
+"""
+
+
+@pytest.mark.compiler
+def test_a_custom_op_runs(sh):
+    folder = installed.tensorflow(sys.path).folder
+    libraries = [f"-L{folder}", "-l:libtensorflow_framework.so.2", "-l:libtensorflow_cc.so.2"]
+    library = compile_c(sh.folder / "answer.so", OP, f"-I{folder}/include", *libraries)
+    script = f"""
+        import tensorflow as tf
+        with tf.Graph().as_default() as graph:  # as a saved model does: by name, with no loading of its own
+            answer = graph.create_op("Answer", [], [tf.int32]).outputs[0]
+        tell(by_name=int(tf.compat.v1.Session(graph=graph).run(answer)), wrapped=int(tf.load_op_library("{library}").answer()))
+    """
+    assert sh.under("preload: {ops: answer.so}", script).seen == {"by_name": 42, "wrapped": 42}
+
+    library.write_bytes(library.read_bytes()[:5000])
+    assert f"{library}: it is truncated" in sh.under("preload: {ops: answer.so}", script, "variable", code=1).err

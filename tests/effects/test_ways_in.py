@@ -1,0 +1,217 @@
+import os
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from tfconf.host import installed
+
+from support.shell import compile_c, uuid
+
+pytestmark = pytest.mark.tensorflow
+WAYS = ["command", "variable", "python"]
+HOOKED = WAYS[:2]
+POOLS = "threads: {intra_op: 40, inter_op: 20}\n"
+BOTH_POOLS = range(60, 72)
+
+
+@pytest.fixture
+def without_tfconf(sh):
+    """An interpreter that has TensorFlow, and none of tfconf or its dependencies."""
+    sh.run(sys.executable, "-m", "venv", "--without-pip", "other")
+    [site] = sh.folder.glob("other/lib/*/site-packages")
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if not any(name in entry.name for name in ("tfconf", "yaml", "jsonschema", "pynvml", "threadpoolctl")):
+            (site / entry.name).symlink_to(entry)
+    return sh.folder / "other/bin/python"
+
+
+@pytest.mark.compiler
+@pytest.mark.parametrize("way", WAYS)
+def test_settings_are_in_effect(sh, way):
+    compile_c(sh.folder / "lib/libfirst.so.2", "int first = 1;")
+    compile_c(sh.folder / "second.so", "extern int first; int second() { return first + 1; }")
+    profile = """
+        threads: {intra_op: 40, inter_op: 20, blas: 1}
+        logging: {level: fatal, filter_noise: true}
+        preload: {libraries: [{name: first, version: 2}, ./second.so], paths: lib}
+        env: {GREETING: 010}
+    """
+    script = """
+        import ctypes, numpy, threadpoolctl
+        import tensorflow as tf
+        tell(threads=threads_started(), second=ctypes.CDLL(None).second(), env=os.environ["GREETING"])
+        tell(blas=[pool["num_threads"] for pool in threadpoolctl.threadpool_info()], first=mapped("libfirst"))
+        tf.get_logger().error("hidden")
+    """
+    result = sh.under(profile, script, way)
+    assert result.seen["threads"] in BOTH_POOLS
+    assert (result.seen["second"], result.seen["env"], set(result.seen["blas"])) == (2, "010", {1})
+    assert result.seen["first"] == [f"{sh.folder}/lib/libfirst.so.2"]
+    assert result.err == ""
+
+
+@pytest.mark.gpu
+def test_the_bare_form_reports_settings_and_devices(sh):
+    sh.gpus("12288,8192")
+    sh.write("p.yaml", "extends: debug\ngpus: {visible: [1, 0]}\nmemory: {limit: 25%}\nenv: {A: b}")
+    report = sh.tfconf("apply", "p.yaml", "--json").json
+    limit = report["settings"]["memory.limit"]
+    assert limit == {"value": "25%", "origin": "p.yaml:3", "actual": [2048, 3072], "status": "observed", "reason": ""}
+    assert report["settings"]["env.A"]["status"] == "set"
+    assert {entry["status"] for entry in report["settings"].values()} == {"observed", "set"}
+    devices = [(device["type"], device["uuid"], device["memory"]) for device in report["devices"]]
+    assert devices == [("CPU", None, None), ("GPU", uuid(1), 2048), ("GPU", uuid(0), 3072)]
+    assert sh.driver_log("context") == [(1, 0), (0, 0)]
+
+
+@pytest.mark.parametrize("way", HOOKED)
+def test_case_2_a_module_that_makes_a_tensor_at_import(sh, way):
+    sh.write("eager.py", "import keras, watch\nstarted = watch.threads_started()")
+    script = "import importlib.util; importlib.util.find_spec('tensorflow'); import eager; tell(threads=eager.started)"
+    assert sh.under(POOLS, script, way).seen["threads"] in BOTH_POOLS
+
+
+@pytest.mark.gpu
+def test_an_interpreter_without_tfconf_and_its_subprocess(sh, without_tfconf):
+    sh.gpus("12288,12288")
+    child = sh.script("tell(threads=threads_started(), gpus=touch_gpus())")
+    script = f"""
+        import importlib.util, subprocess, sys
+        import tensorflow
+        tell(leaked=[name for name in ("tfconf", "yaml", "pynvml") if importlib.util.find_spec(name)])
+        subprocess.run([sys.executable, {child!r}], check=True)
+    """
+    profile = "threads: {intra_op: 40, inter_op: 20, blas: 1}\ngpus: {visible: 1}\nmemory: {limit: 25%}"
+    result = sh.under(profile, script, python=without_tfconf)
+    assert (result.seen["leaked"], result.warnings) == ([], [])
+    assert result.seen["threads"] in BOTH_POOLS
+    assert sh.driver_log("alloc") == [(1, 3072)]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("way", WAYS)
+def test_a_fork_after_the_import_is_safe(sh, way):
+    sh.gpus("12288,12288")
+    script = """
+        import tensorflow
+        tell(started_cuda=os.path.exists("driver.log"))
+        if not os.fork():
+            os._exit(touch_gpus())
+        tell(gpus=os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    profile = "extends: gpu-prod\ngpus: {visible: 1}\nmemory: {limit: 1024, growth: false}\nlogging: {report: true}"
+    assert sh.under(profile, script, way).seen == {"started_cuda": False, "gpus": 1}
+    assert sh.driver_log("alloc") == [(1, 1024)]
+
+
+def test_apply_hands_down_to_children_and_takes_the_place_of_the_hook(sh):
+    child = sh.script("tell(threads=threads_started(), seed=__import__('random').random())")
+    script = f"""
+        import random, subprocess, sys, tfconf
+        tfconf.apply(overrides={{"threads.inter_op": 20, "runtime.seed": 5}})
+        tell(expected=random.Random(5).random())
+        subprocess.run([sys.executable, {child!r}], check=True)
+    """
+    result = sh.under("threads: {intra_op: 40, inter_op: 1}", script)
+    assert result.seen["threads"] in BOTH_POOLS
+    assert result.seen["seed"] == result.seen["expected"]
+    assert result.warnings == []
+
+
+def test_the_hook_waits_for_its_variable_and_for_tensorflow(sh):
+    script = "import sys; tell(ours=[name for name in sys.modules if name.lstrip('_').startswith('tfconf')])"
+    assert sh.python(script).seen == {"ours": []}
+    assert not any("profile" in name for name in sh.python(script, env={"TFCONF_PROFILE": "absent"}).seen["ours"])
+
+
+@pytest.mark.parametrize("start", ["attempt()", "import threading; threading.Thread(target=attempt).start()"])
+def test_an_error_stops_a_script_that_catches_everything(sh, start):
+    script = f"""
+        def attempt():
+            try:
+                import tensorflow
+            except BaseException:
+                pass
+            print("ran on")
+        {start}
+    """
+    result = sh.under("threads: {intraop: 1}", script, "variable", code=1)
+    assert (result.out, result.err) == (
+        "",
+        'tfconf: error: p.yaml:1:11: threads.intraop: unknown key; did you mean "intra_op"?\n',
+    )
+
+
+def test_an_error_shows_under_pytests_capture(sh):
+    sh.write("test_it.py", "def test_it():\n    import tensorflow")
+    assert 'no profile named "absent"' in sh.run("pytest", env={"TFCONF_PROFILE": "absent"}, code=1).err
+
+
+def test_an_interactive_interpreter_gets_an_exception_each_time(sh):
+    result = sh.run(
+        "python", "-i", stdin="import tensorflow\n" * 2 + "print('alive')\n", env={"TFCONF_PROFILE": "absent"}
+    )
+    assert (result.err.count("tfconf.TfconfError: no profile"), result.out) == (2, "alive\n")
+
+
+def test_a_real_jupyter_kernel(sh):
+    cells = [
+        "import tensorflow",
+        "import tfconf; report = tfconf.apply('default', {'threads.intra_op': 40, 'threads.inter_op': 20})",
+        "import watch; watch.threads_started()",
+        "report",
+        "tfconf.apply(overrides={'threads.inter_op': 1})",
+    ]
+    script = f"""
+        from jupyter_client.manager import KernelManager
+        manager, outputs = KernelManager(transport="ipc", ip="kernel"), []
+        def keep(message):
+            if message["msg_type"] in ("error", "execute_result"):
+                outputs.append(message["content"].get("evalue") or message["content"]["data"]["text/plain"])
+        manager.start_kernel()
+        try:
+            client = manager.client()
+            client.wait_for_ready(120)
+            for cell in {cells!r}:
+                client.execute_interactive(cell, output_hook=keep, timeout=300)
+        finally:
+            manager.shutdown_kernel(now=True)
+        tell(outputs=outputs)
+    """
+    home = dict.fromkeys(["IPYTHONDIR", "JUPYTER_DATA_DIR"], str(sh.folder))
+    refused, threads, report, late = sh.python(script, env={"TFCONF_PROFILE": "absent", **home}).seen["outputs"]
+    assert 'no profile named "absent"' in refused
+    assert int(threads) in BOTH_POOLS
+    assert ["threads.intra_op", "40", "40", "observed", "overrides"] in [line.split() for line in report.splitlines()]
+    assert "after a restart" in late
+
+
+C_PROGRAM = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include "tensorflow/c/eager/c_api.h"
+int main(void) {
+  TF_Status *status = TF_NewStatus();
+  TFE_NewContext(TFE_NewContextOptions(), status);
+  return TF_GetCode(status) || system("ls /proc/$PPID/task | wc -l");
+}
+"""
+
+
+@pytest.mark.gpu
+def test_a_c_program_gets_the_environment_routes(sh):
+    sh.gpus("12288,12288,12288")
+    folder = installed.tensorflow(sys.path).folder
+    libraries = ["-l:libtensorflow_cc.so.2", "-l:libtensorflow_framework.so.2", "-Wl,--allow-shlib-undefined"]
+    source = sh.write("main.c", C_PROGRAM)
+    sh.run("gcc", source, "-o", "main", f"-I{folder}/include", f"-L{folder}", f"-Wl,-rpath,{folder}", *libraries)
+    sh.env["LD_LIBRARY_PATH"] += os.pathsep + os.pathsep.join(map(str, Path(folder).parent.glob("tensorflow*.libs")))
+
+    sh.write("p.yaml", POOLS + "gpus: {visible: [2, 0]}\nlogging: {level: error}")
+    quiet = sh.tfconf("apply", "p.yaml", "--", "./main")
+    assert int(quiet.out) in BOTH_POOLS
+    assert sh.driver_log("context") == [(2, 0), (0, 0)]
+    assert "Created device" not in quiet.err
+    assert "Created device" in sh.tfconf("apply", "p.yaml", "--set", "logging.level=info", "--", "./main").err

@@ -1,0 +1,114 @@
+import pytest
+
+from tfconf.profile import loader
+
+from support.plans import read, refusal, save, values
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def warnings_of(source, **environ):
+    return list(map(str, loader.load(source, None, environ)[1]))
+
+
+def test_each_layer_beats_those_before_it_and_names_its_origin():
+    save(".", {"base.yaml": "threads:\n  intra_op: 1", "p.yaml": "extends: base\nthreads:\n  intra_op: 2"})
+    theirs, ours = {"TF_NUM_INTRAOP_THREADS": "3"}, {"TFCONF_THREADS_INTRA_OP": "4"}
+    found = [
+        loader.load(source, overrides, environ)[0]["threads.intra_op"]
+        for source, overrides, environ in [
+            ({"extends": "./base.yaml"}, None, {}),
+            ("p.yaml", None, {}),
+            ("p.yaml", None, theirs),
+            ("p.yaml", None, theirs | ours),
+            ("p.yaml", ["threads.intra_op=5"], theirs | ours),
+            ("p.yaml", {"threads": {"intra_op": 6}}, theirs | ours),
+        ]
+    ]
+    origins = ["base.yaml:2", "p.yaml:3", *theirs, *ours, "--set", "overrides"]
+    assert [(setting.value, setting.origin) for setting in found] == list(enumerate(origins, 1))
+
+
+def test_mappings_merge_lists_replace_and_null_unsets():
+    save(".", {"base.yaml": "env: {A: a, B: b}\ngpus: {visible: [0, 1]}\nthreads: {blas: 2}\nmemory: {growth: true}"})
+    merged = read("extends: base\nenv: {B: ~, C: c}\ngpus: {visible: [2]}\nthreads: {blas: null}\nmemory:")
+    assert merged == {"gpus.visible": [2], "memory.growth": True, "env.A": "a", "env.C": "c"}
+
+
+def test_case_21_variables():
+    assert "did you mean TFCONF_THREADS_INTRA_OP?" in refusal(values, {}, TFCONF_THREAD_INTRA_OP="2")
+    assert values({}, TFCONF_GPUS_VISIBLE="0,1") == {"gpus.visible": [0, 1]}
+    assert values({}, TFCONF_MEMORY_GROWTH="False") == {"memory.growth": False}
+    assert values({}, TFCONF_MEMORY_GROWTH="", OMP_NUM_THREADS="1") == {}
+
+
+def test_tensorflows_variable_warns_unless_it_replaces_the_default():
+    assert warnings_of("cpu", TF_CPP_MIN_LOG_LEVEL="1") == []
+    [warning] = warnings_of({"threads": {"intra_op": 2}}, TF_NUM_INTRAOP_THREADS="3")
+    assert "TF_NUM_INTRAOP_THREADS=3 replaces 2" in warning
+    [warning] = warnings_of({}, TF_CPP_MIN_LOG_LEVEL="ERROR")
+    assert "would ignore" in warning
+
+
+@pytest.mark.parametrize(
+    ("profile", "overrides", "other"),
+    [
+        ({"memory.limit": 1024}, {"memory.split": [512]}, "memory.limit"),
+        ({"memory.limit": 1024}, {"memory.gpu_allocator": "cuda_malloc_async"}, "memory.gpu_allocator"),
+        ("gpu-prod", {"gpus.visible": "none"}, "gpus.visible"),
+        ({"logging.level": "error"}, {"logging.verbosity": 1}, "logging.level"),
+        ({"env.OMP_NUM_THREADS": 1}, {"threads.blas": 2}, "threads.blas"),
+    ],
+)
+def test_conflicts_are_found_after_merging(profile, overrides, other):
+    assert values(profile)
+    assert values({}, overrides)
+    assert f"conflicts with {other}" in refusal(values, profile, overrides)
+
+
+def test_a_built_in_level_gives_way_to_verbose_logs():
+    assert values("default", {"logging.verbosity": 1})["logging.level"] == "info"
+
+
+def test_paths_are_relative_to_their_file_and_expand(here):
+    save(".", {"sub/p.yaml": "preload: {paths: [lib, ~/x, '${WHERE}/y', $$z]}\nenv: {A: '${WHERE}'}"})
+    assert values("sub/p.yaml", WHERE="/opt") == {
+        "preload.paths": [f"{here}/sub/lib", f"{here}/home/x", "/opt/y", f"{here}/sub/$z"],
+        "env.A": "${WHERE}",
+    }
+    assert "${WHERE} is not set" in refusal(values, "sub/p.yaml")
+    assert loader.validate("sub/p.yaml", {}) == []
+
+
+def test_a_name_is_looked_up_in_order(here):
+    folders = ["path", "profiles", "user/tfconf", "system/tfconf"]
+    save(".", {f"{folder}/cpu.yml": f"description: {folder}" for folder in folders})
+    for folder in folders:
+        assert values("cpu", TFCONF_PATH="path") == {"description": folder}
+        assert bool(warnings_of("cpu", TFCONF_PATH="path")) == (folder == "profiles")
+        (here / folder / "cpu.yml").unlink()
+    assert values("cpu")["gpus.visible"] == "none"
+
+
+def test_the_working_folder_never_supplies_the_unnamed_profile():
+    save(".", {"profiles/default.yaml": "threads: {blas: 1}"})
+    assert "threads.blas" not in values(None)
+    assert values(None, TFCONF_PROFILE="default") == {"threads.blas": 1}
+
+
+def test_a_later_chdir_does_not_change_what_a_name_means(monkeypatch):
+    save(".", {"sub/profiles/other.yaml": ""})
+    monkeypatch.chdir("sub")
+    assert 'no profile named "other"' in refusal(values, "other")
+
+
+def test_a_file_may_extend_its_namesake_but_not_itself():
+    save(".", {"cpu.yaml": "extends: cpu", "a.yaml": "extends: b", "b.yaml": "extends: a"})
+    assert values("cpu.yaml")["gpus.visible"] == "none"
+    assert "a.yaml -> b.yaml -> a.yaml" in refusal(values, "a.yaml")
+
+
+def test_a_missing_profile_names_the_cause():
+    assert 'did you mean "gpu-prod"?' in refusal(values, "gpu-prd")
+    assert "No such file" in refusal(values, "absent.yaml")
+    assert "Is a directory" in refusal(values, "./")

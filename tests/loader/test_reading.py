@@ -1,0 +1,122 @@
+"""Files as people save and type them."""
+
+import codecs
+import json
+import re
+
+import pytest
+import yaml
+
+from support.plans import read, refusal, save, values
+from support.shell import ROOT
+
+pytestmark = pytest.mark.usefixtures("here")
+EXAMPLES = sorted((ROOT / "examples").glob("*.yaml"))
+
+
+def respelled(pattern, replacement):
+    return lambda text: re.sub(pattern, replacement, text, flags=re.MULTILINE)
+
+
+def through_merge_keys(text):
+    return "".join(
+        f"{name}:\n  <<: &{name} {json.dumps(body)}\n" if isinstance(body, dict) else f"{name}: {json.dumps(body)}\n"
+        for name, body in yaml.safe_load(text).items()
+    )
+
+
+FORMS = {
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16-le": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
+    "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "crlf": respelled("\n", "\r\n"),
+    "markers": lambda text: f"%YAML 1.1\n---\n{text}...\n",
+    "closing-marker": lambda text: f"---\n{text}---\n",
+    "blank-lines": lambda text: f"\n\n{text}\n  \n\n",
+    "no-last-newline": str.rstrip,
+    "comments": respelled("\n", " # é: [\n"),
+    "merge-keys": through_merge_keys,
+    "upper-case": respelled(r"^(  \w+: )(\S+)", lambda match: match[1] + match[2].upper()),
+    "quoted": respelled(r"^(  \w+: )([\w%]+)", r'\1"\2"'),
+    "spaced-units": respelled(r"(?<=\d)(GiB|%|m)(?= |$)", r" \1"),
+    "yes-and-no": lambda text: text.replace(": true", ": yes").replace(": false", ": off"),
+    "empty-sections": lambda text: f"{text}env:\npreload: {{}}\n",
+    "four-spaces": respelled("^  ", "    "),
+    "json": lambda text: json.dumps(yaml.safe_load(text)),
+    "json-with-tabs": lambda text: json.dumps(yaml.safe_load(text), indent="\t"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_example_means_the_same_in_another_form(form):
+    assert EXAMPLES
+    for example in EXAMPLES:
+        assert read(FORMS[form](example.read_text())) == values(str(example)), example.name
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("memory: {growth: no}", False),  # case 20
+        ("logging: {level: ERROR}", "error"),  # case 20
+        ("threads: {intra_op: '4'}", 4),
+        ("threads: {intra_op: 4.0}", 4),
+        ("threads: {affinity: '0-2, 8'}", [0, 1, 2, 8]),
+        ("memory: {limit: 4 gib}", 4096),
+        ("memory: {limit: 1.5G}", 1536),
+        ("memory: {limit: 64MiB}", 64),
+        ("memory: {limit: [4Gi, 50 %]}", [4096, "50%"]),
+        ("gpus: {visible: -1}", "none"),
+        ("gpus: {visible: ' 2,0'}", [2, 0]),
+        ("gpus: {wait: 1h30m}", 5400),
+        ("preload: {presets: cuda}", ["cuda"]),
+        ("preload: {libraries: {name: z, version: 1.10}}", [{"name": "z", "version": "1.10"}]),
+        ("env: {A: 010}", "010"),
+        ("env: {A: no}", "no"),
+    ],
+)
+def test_what_people_type(text, value):
+    assert list(read(text).values()) == [value]
+
+
+def test_an_anchor_is_shared():
+    assert read("threads: {intra_op: &n 3, blas: *n}") == {"threads.intra_op": 3, "threads.blas": 3}
+
+
+@pytest.mark.parametrize("text", ["", "# nothing\n", "---\n", "{}", "threads:\n"])
+def test_an_empty_profile_sets_nothing(text):
+    assert read(text) == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "place", "cause"),
+    [
+        ("threads:\n  intra_op: 010", "2:13", "octal"),  # case 20
+        ("threads:\n  blas: 1\n  blas: 2", "3:3", "repeated key, first on line 2"),  # case 20
+        ("threads:\n\tblas: 1", "2:1", "a tab"),  # case 20
+        ("gpus:\n  wait: 1:30", "2:9", "base 60"),
+        ("threads:\n  blas: true", "2:9", "a whole number"),
+        ("memory:\n  limit: 0.5", "2:10", "did you mean 0.5GiB or 50%"),
+        ("memory:\n  limit: 8", "2:10", "did you mean 8GiB"),
+        ("gpus:\n  wait: .nan", "2:9", "a duration"),
+        ("threads: {blas: 1}\n---\nthreads: {blas: 2}", "2:1", "a second YAML document"),
+        ("- threads", "1:1", "found a list"),
+        (b"# a\ndescription: caf\xe9\n", "2:17", "not UTF-8"),
+        ("description: !!python/object/apply:os.getcwd []", "1:14", "tag"),
+        ("threads:\n  intraop: 2", "2:3", 'threads.intraop: unknown key; did you mean "intra_op"?'),
+        ("gpus:\n  growth: true", "2:3", 'did you mean "memory.growth"?'),
+        ("version: 2\nfuture: 1", "1:10", "needs a newer tfconf"),
+        ("gpus: {visible: [0, 0]}", "1:17", "twice"),
+        ("env: {CUDA_VISIBLE_DEVICES: 0}", "1:7", "gpus.visible"),
+    ],
+)
+def test_what_is_ambiguous_is_refused_with_its_place(text, place, cause):
+    message = refusal(read, text)
+    assert message.startswith(f"p.yaml:{place}: ")
+    assert cause in message
+
+
+def test_all_problems_of_all_files_come_in_one_run():
+    save(".", {"base.yaml": "thread: {}"})
+    lines = refusal(read, "extends: base\nthreads: {blas: x, intraop: 1}\nmemory: {limit: 2}").splitlines()
+    assert [line.split(": ")[0] for line in lines] == ["base.yaml:1:1", "p.yaml:2:17", "p.yaml:2:20", "p.yaml:3:17"]

@@ -1,0 +1,90 @@
+import json
+
+import pytest
+
+from tfconf.host.launchers import detect
+
+from support.plans import plan, refusal
+from support.shell import worker
+
+
+def four(prefix):
+    return dict(zip([f"{prefix}{name}" for name in ("LOCAL_RANK", "LOCAL_SIZE", "RANK", "SIZE")], "1256", strict=True))
+
+
+SLURM = {"SLURM_LOCALID": "1", "SLURM_STEP_TASKS_PER_NODE": "1(x4),2", "SLURM_NODEID": "4", "SLURM_PROCID": "5"}
+SLURM |= {"SLURM_STEP_NUM_TASKS": "6", "SLURM_STEP_NODELIST": "a[08-10],b,c1"}
+# Outermost first.
+LAUNCHERS = {
+    "Slurm": SLURM,
+    "MPICH": {"MPI_LOCALRANKID": "1", "MPI_LOCALNRANKS": "2", "PMI_RANK": "5", "PMI_SIZE": "6"},
+    "MVAPICH2": four("MV2_COMM_WORLD_"),
+    "Open MPI": four("OMPI_COMM_WORLD_"),
+    "torchrun": worker(1, 2) | {"RANK": "5", "WORLD_SIZE": "6"},
+    "Horovod": four("HOROVOD_"),
+}
+
+
+def test_each_launcher_is_read_and_the_innermost_wins():
+    environ = {}
+    for name, variables in LAUNCHERS.items():
+        environ |= variables
+        assert detect(variables) == detect(environ) == (name, 1, 2, 5, 6)
+    replacement = {"PYTEST_XDIST_WORKER": "gw4", "PYTEST_XDIST_WORKER_COUNT": "3"}
+    assert detect(environ | replacement) == ("pytest-xdist", 1, 3, 1, 3)
+
+
+def test_a_batch_script_is_not_a_worker():
+    assert detect({"SLURM_LOCALID": "0", "SLURM_PROCID": "0", "SLURM_NTASKS": "4"}) is None
+
+
+@pytest.mark.parametrize(
+    ("environ", "named"),
+    [
+        (worker(4, 2), "local rank 4 is not below the local size 2"),
+        (worker("x", 2), 'LOCAL_RANK="x"'),
+        (worker(0, 0), "local size 0"),
+        (worker(0, 4) | {"WORLD_SIZE": "2"}, "a world of 2"),
+        (SLURM | {"SLURM_NODEID": "9"}, "node 9"),
+    ],
+)
+def test_nonsense_stops_only_a_profile_that_needs_a_rank(environ, named):
+    assert named in refusal(plan, "cpu", environ)
+    assert plan("default", environ).variables["TF_CPP_MIN_LOG_LEVEL"] == "2"
+
+
+def test_tf_config_from_slurm():
+    config = json.loads(plan({"cluster.workers": "slurm"}, SLURM).variables["TF_CONFIG"])
+    addresses = config["cluster"]["worker"]
+    assert [address.split(":")[0] for address in addresses] == ["a08", "a09", "a10", "b", "c1", "c1"]
+    assert len(set(addresses)) == 6
+    assert config["task"] == {"type": "worker", "index": 5}
+
+
+def test_a_list_of_workers_must_fit_the_world():
+    assert "2 workers listed, but torchrun started 3" in refusal(
+        plan, {"cluster.workers": ["a:1", "b:1"]}, worker(0, 3)
+    )
+
+
+def tf_config(role, index, name="cluster", members=("a:1", "b:1")):
+    return json.dumps({name: {"worker": members}, "task": {"type": role, "index": index}})
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("{'cluster': 1}", "not valid JSON"),
+        (tf_config("chief", 0), '"chief" is not in the cluster, which has worker'),
+        (tf_config("worker", 2), 'index is 2, but the role "worker" has 2 tasks'),
+    ],
+)
+def test_case_19_a_broken_tf_config_is_named(text, named):
+    assert named in refusal(plan, {"cluster.workers": "slurm"}, {"TF_CONFIG": text})
+    assert named in str(plan("default", {"TF_CONFIG": text}).warnings[0])
+
+
+@pytest.mark.parametrize("text", [tf_config("evaluator", 0), tf_config("worker", 7, "sparseCluster", {"7": "a:1"})])
+def test_case_19_kubeflows_forms_are_kept(text):
+    planned = plan({"cluster.workers": "slurm"}, {"TF_CONFIG": text})
+    assert (planned.variables, planned.warnings) == ({}, [])

@@ -1,0 +1,132 @@
+"""Runs tfconf as a user would: in child processes, from an empty folder, with a clean environment."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+from typing import NamedTuple
+
+SUPPORT = Path(__file__).parent
+ROOT = SUPPORT.parent.parent
+_STEERING = (
+    r"_?TFCONF_|TF_|CUDA|XLA_|LD_|OMP|MKL_|SLURM|PYTEST_|PYTHON(?!DONT)|KERAS_|CONDA_|GIT_|LOCAL_|.*_NUM_THREADS"
+)
+
+
+def uuid(card):
+    return f"GPU-{card:02x}0000aa-0000-0000-0000-000000000000"
+
+
+def worker(rank, size):
+    return {"LOCAL_RANK": str(rank), "LOCAL_WORLD_SIZE": str(size)}
+
+
+def compile_c(path, source, *flags):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    command = ["gcc", "-shared", "-fPIC", f"-Wl,-soname,{path.name}", "-o", path, "-x", "c", "-", "-x", "none", *flags]
+    subprocess.run(command, input=source, text=True, check=True)
+    return path
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def each_seen(self):
+        return [json.loads(found) for found in re.findall(r"seen: (\{.*\})$", self.out, re.MULTILINE)]
+
+    @property
+    def seen(self):
+        """All that the script passed to watch.tell()."""
+        return {name: value for told in self.each_seen for name, value in told.items()}
+
+    @property
+    def warnings(self):
+        return re.findall(r"(?:^tfconf: warning|TfconfWarning): (.*)", self.err, re.MULTILINE)
+
+
+class Shell:
+    def __init__(self, folder, find_simgpu):
+        self.folder, self._find_simgpu, self._started, self._scripts = folder, find_simgpu, [], 0
+        self.env = {name: value for name, value in os.environ.items() if not re.match(_STEERING, name)} | {
+            "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],
+            "XDG_CONFIG_HOME": str(folder / "user"),
+            "XDG_CONFIG_DIRS": str(folder / "system"),
+            "KERAS_HOME": str(folder / "keras-home"),
+            "TFCONF_LEASE_DIR": str(folder / "leases"),
+        }
+        shutil.copy(SUPPORT / "watch.py", folder)
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        return str(path)
+
+    def script(self, code):
+        self._scripts += 1
+        return self.write(f"script{self._scripts}.py", "from watch import *\n" + textwrap.dedent(code))
+
+    def gpus(self, devices):
+        """From now on, the simulated driver with these cards."""
+        log = str(self.folder / "driver.log")
+        self.env |= {"LD_LIBRARY_PATH": str(self._find_simgpu()), "SIMGPU_DEVICES": devices, "SIMGPU_LOG": log}
+
+    def driver_log(self, event):
+        """The card and the MiB of each such event."""
+        log = self.folder / "driver.log"
+        lines = [line.split() for line in log.read_text().splitlines()] if log.exists() else []
+        return [(int(card), int(size) >> 20) for name, card, size in lines if name == event]
+
+    def start(self, *command, env=None, **options):
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        options = {"cwd": self.folder, "text": True, "errors": "replace", "start_new_session": True} | pipes | options
+        self._started.append(subprocess.Popen(list(map(str, command)), env=self.env | (env or {}), **options))
+        return self._started[-1]
+
+    def finish(self, process, code=0, stdin=None):
+        out, err = process.communicate(stdin, timeout=600)
+        assert code is None or process.returncode == code, f"{process.args}\n{out}\n{err}"
+        assert not re.search(r'File ".*/tfconf/(cli|executor)/', err) or "TfconfError" in err, err
+        return Result(process.returncode, out, err)
+
+    def run(self, *command, code=0, stdin=None, **options):
+        return self.finish(self.start(*command, **options), code, stdin)
+
+    def tfconf(self, *arguments, **options):
+        result = self.run("tfconf", *arguments, **options)
+        assert "Traceback" not in result.err
+        return result
+
+    def python(self, source, **options):
+        return self.run("python", self.script(source), **options)
+
+    def under(self, profile, source, way="command", python="python", env=None, **options):
+        """Runs a script under a profile's text, by one of the ways in."""
+        path = self.write("p.yaml", profile)
+        if way == "command":
+            return self.run("tfconf", "apply", path, "--", python, self.script(source), env=env, **options)
+        if way == "variable":
+            return self.run(python, self.script(source), env={"TFCONF_PROFILE": path, **(env or {})}, **options)
+        source = f"import tfconf; report = tfconf.apply({path!r})\n" + textwrap.dedent(source)
+        return self.run(python, self.script(source), env=env, **options)
+
+    def close(self):
+        for process in self._started:
+            if process.poll() is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            with process:
+                pass

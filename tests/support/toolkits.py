@@ -1,0 +1,29 @@
+"""Hosts where the driver and CUDA's libraries lie apart."""
+
+import shutil
+import subprocess
+
+DRIVER = ("libcuda.so.1", "libnvidia-ml.so.1")
+
+
+def driver_and_wheels(sh, simgpu):
+    """Only the driver is on the loader's path. The rest lies as pip lays it, in the folder that this returns."""
+    sh.gpus("12288,12288")
+    (driver := sh.folder / "driver").mkdir()
+    for library in simgpu.iterdir():
+        folder = (
+            driver if library.name in DRIVER else sh.folder / "site/nvidia" / library.name[3:].split(".")[0] / "lib"
+        )
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(library, folder)
+    sh.env |= {"LD_LIBRARY_PATH": str(driver), "PYTHONPATH": str(sh.folder / "site")}
+    return sh.folder / "site/nvidia"
+
+
+def cudnn(folder, major, minor):
+    folder.mkdir()
+    name = f"libcudnn.so.{major}"
+    command = ["gcc", "-shared", f"-Wl,-soname,{name}", "-o", folder / f"{name}.{minor}.0", "-x", "c", "/dev/null"]
+    subprocess.run(command, check=True)
+    (folder / name).symlink_to(f"{name}.{minor}.0")
+    return folder / name

@@ -1,0 +1,57 @@
+"""For scripts under test: looks at effects, since TensorFlow's getters only echo requests."""
+
+import json
+import os
+
+
+def tell(**facts):
+    os.write(1, f"seen: {json.dumps(facts)}\n".encode())
+
+
+def threads_started():
+    """By the first op: both pools, and a few more."""
+    import tensorflow as tf
+
+    before = len(os.listdir("/proc/self/task"))
+    tf.add(1, 2)
+    return len(os.listdir("/proc/self/task")) - before
+
+
+def affinities():
+    return sorted({tuple(sorted(os.sched_getaffinity(int(thread)))) for thread in os.listdir("/proc/self/task")})
+
+
+def mapped(word):
+    with open("/proc/self/maps") as maps:
+        return sorted({line[line.index("/") :].strip() for line in maps if "/" in line and word in line})
+
+
+def touch_gpus():
+    """Puts a small tensor on each GPU in turn, so that the driver's log shows their order."""
+    import tensorflow as tf
+
+    devices = tf.config.list_logical_devices("GPU")
+    for device in devices:
+        with tf.device(device.name):
+            tf.identity([1.0])
+    return len(devices)
+
+
+def fits(mib, device="GPU:0"):
+    import tensorflow as tf
+
+    try:
+        with tf.device(device):
+            tf.raw_ops.Empty(shape=[mib, 1 << 18], dtype=tf.float32)
+    except tf.errors.ResourceExhaustedError:
+        return False
+    return True
+
+
+def error_of(function, *arguments, **options):
+    import tfconf
+
+    try:
+        function(*arguments, **options)
+    except tfconf.TfconfError as error:
+        return str(error)
