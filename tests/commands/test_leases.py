@@ -51,7 +51,8 @@ def test_leases_bind_between_users(sh):
         from tfconf.host.nvml import Card
         os.chdir("leases")
         os.setuid(65534)
-        tell(got=leases.take(lambda: [Card(n, name, "", 1024) for n, name in enumerate({[uuid(0), uuid(1)]})], 1, 0, "."))
+        cards = [Card(number, name, "", 1024) for number, name in enumerate({[uuid(0), uuid(1)]})]
+        tell(got=leases.take(lambda: cards, 1, 0, "."))
         input()
     """)
     assert uuid(1) in sh.start(sys.executable, script).stdout.readline()

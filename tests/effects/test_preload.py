@@ -79,7 +79,8 @@ def test_a_custom_op_runs(sh):
         import tensorflow as tf
         with tf.Graph().as_default() as graph:  # as a saved model does: by name, with no loading of its own
             answer = graph.create_op("Answer", [], [tf.int32]).outputs[0]
-        tell(by_name=int(tf.compat.v1.Session(graph=graph).run(answer)), wrapped=int(tf.load_op_library("{library}").answer()))
+        tell(by_name=int(tf.compat.v1.Session(graph=graph).run(answer)))
+        tell(wrapped=int(tf.load_op_library("{library}").answer()))
     """
     assert sh.under("preload: {ops: answer.so}", script).seen == {"by_name": 42, "wrapped": 42}
 

@@ -10,7 +10,8 @@ from support.shell import ROOT
 pytestmark = pytest.mark.tensorflow
 WATCH_ALL = """
     import gc, threading, keras, tensorflow as tf
-    tell(frozen=gc.get_freeze_count() > 100_000, collecting=gc.isenabled(), cpus=len(tf.config.list_logical_devices("CPU")))
+    tell(frozen=gc.get_freeze_count() > 100_000, collecting=gc.isenabled())
+    tell(cpus=len(tf.config.list_logical_devices("CPU")))
     try:
         with tf.device("GPU:7"):
             tf.ones(2) + 1
@@ -26,7 +27,8 @@ WATCH_ALL = """
     keras.backend.clear_session()
     thread = threading.Thread(target=lambda: tell(in_thread=keras.layers.ReLU()(tf.ones(1)).dtype.name))
     thread.start(); thread.join()
-    tell(dtype=keras.layers.ReLU()(tf.ones(1)).dtype.name, tf32=tf.config.experimental.tensor_float_32_execution_enabled())
+    tell(dtype=keras.layers.ReLU()(tf.ones(1)).dtype.name)
+    tell(tf32=tf.config.experimental.tensor_float_32_execution_enabled())
 
     from tensorflow.python.eager import context
     with context.collect_graphs() as graphs:
@@ -51,7 +53,9 @@ def test_each_switch_on(sh):
 
 
 def test_each_switch_off(sh):
-    profile = "runtime: {deterministic: false, precision: float32, tf32: true, onednn: true, xla: false, soft_placement: true}"
+    profile = """
+        runtime: {deterministic: false, precision: float32, tf32: true, onednn: true, xla: false, soft_placement: true}
+    """
     assert sh.under(profile, WATCH_ALL).seen == {
         **{"frozen": False, "collecting": True, "cpus": 1, "moved": True, "needs_seed": False, "tf32": True},
         **{"in_thread": "float32", "dtype": "float32", "compiled": False, "onednn": True},

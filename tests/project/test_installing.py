@@ -47,7 +47,10 @@ def test_all_four_ways_work_once_installed(sh, repository, source):
     assert sh.tfconf("schema").json["title"] == "tfconf profile"
     sh.write("p.yaml", "extends: deterministic")
     assert sh.tfconf("apply", "p.yaml", "--json").json["settings"]["runtime.seed"]["status"] == "observed"
-    script = "import random, sys, tensorflow; tell(seeded=random.random() == random.Random(0).random(), ours=sys.modules['tfconf'].__file__)"
+    script = """
+        import random, sys, tensorflow
+        tell(seeded=random.random() == random.Random(0).random(), ours=sys.modules["tfconf"].__file__)
+    """
     for way in ("command", "variable", "python"):
         assert sh.under("extends: deterministic", script, way).seen == {
             "seeded": True,
