@@ -35,6 +35,7 @@ FORMS = {
     "blank-lines": lambda text: f"\n\n{text}\n  \n\n",
     "no-last-newline": str.rstrip,
     "comments": respelled("\n", " # é: [\n"),
+    "tabs-at-line-ends": respelled("\n", "\t# a\n\t\n"),
     "merge-keys": through_merge_keys,
     "upper-case": respelled(r"^(  \w+: )(\S+)", lambda match: match[1] + match[2].upper()),
     "quoted": respelled(r"^(  \w+: )([\w%]+)", r'\1"\2"'),
@@ -73,6 +74,7 @@ def test_every_example_means_the_same_in_another_form(form):
         ("preload: {libraries: {name: z, version: 1.10}}", [{"name": "z", "version": "1.10"}]),
         ("env: {A: 010}", "010"),
         ("env: {A: no}", "no"),
+        (json.dumps({"env": {"A": "\N{ROCKET}"}}), "\N{ROCKET}"),
     ],
 )
 def test_what_people_type(text, value):

@@ -39,10 +39,23 @@ def invalid(node: Node, message: str) -> Invalid:
     return Invalid(Fault(node, message))
 
 
+class _Parser(yaml.SafeLoader):
+    def scan_to_next_token(self: Any) -> None:
+        """PyYAML refuses every tab. Inside brackets, as in JSON, and at a line's end, one cannot be indentation."""
+        while True:
+            yaml.SafeLoader.scan_to_next_token(self)  # type: ignore[no-untyped-call]
+            blanks = 0
+            while self.peek(blanks) in " \t":
+                blanks += 1
+            if not blanks or not (self.flow_level or self.peek(blanks) in "#\r\n\0"):
+                return
+            self.forward(blanks)
+
+
 def parse(text: bytes | str, faults: list[Fault]) -> Node:
     """The text's one document. Faults that leave the rest readable are added to `faults`; others raise."""
     try:
-        events = yaml.parse(text, Loader=yaml.SafeLoader)
+        events = yaml.parse(text, Loader=_Parser)
         composer = _Composer(events, faults)
         found = Node(None)
         for event in events:
@@ -122,7 +135,9 @@ class _Composer:
     def _value(self, event: Any, depth: int, path: str) -> Any:
         if isinstance(event, yaml.ScalarEvent):
             is_null = event.tag.endswith(":null") if event.tag else not event.style and event.value in NULLS
-            return None if is_null else event.value
+            # JSON spells a character beyond U+FFFF as two escapes, which PyYAML leaves apart.
+            text = event.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+            return None if is_null else text
         if isinstance(event, yaml.SequenceStartEvent):
             return [self.node(item, depth + 1, path) for item in self._members()]
         return self._mapping(depth + 1, path)
