@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -38,8 +39,8 @@ def test_an_inherited_variable_wins_and_lists_are_added_to(sh):
 
 
 def test_another_sitecustomize_still_runs(sh):
-    sh.write("site/sitecustomize.py", "print('theirs ran')")
-    assert sh.under("", "", env={"PYTHONPATH": "site"}).out == "theirs ran\n"
+    sh.write("site/sitecustomize.py", "import sys; sys.theirs_ran = True")
+    assert sh.under("", "import sys; print(sys.theirs_ran)", env={"PYTHONPATH": "site"}).out == "True\n"
 
 
 def test_dry_run_shows_each_step_and_changes_nothing(sh):
@@ -86,6 +87,18 @@ def test_a_worker_is_not_narrowed_twice(sh):
     sh.gpus("1024,1024,1024,1024")
     apply = ["tfconf", "apply", "--set", "gpus.visible=rank", "--"]
     assert sh.run(*apply, *apply, "printenv", MASK, env=worker(1, 2)).out == f"{uuid(2)},{uuid(3)}\n"
+
+
+def test_without_nvml_cuda_says_where_the_inherited_mask_ends(sh, simgpu):
+    sh.gpus("1024,1024,1024")
+    (driver := sh.folder / "driver").mkdir()
+    shutil.copy(simgpu / "libcuda.so.1", driver)
+    (driver / "libnvidia-ml.so.1").touch()
+    sh.env["LD_LIBRARY_PATH"] = str(driver)
+    second = ["apply", "--set", "gpus.visible=1", "--", "printenv", MASK]
+    assert sh.tfconf(*second, env={MASK: "2,0"}).out == "0\n"
+    assert "there is no GPU 1" in sh.tfconf(*second, env={MASK: "2,7,0"}, code=1).err
+    assert sh.tfconf(*second, env={MASK: "0,0"}).out == "0,0\n"
 
 
 def test_a_damaged_hand_off_is_an_error(sh):

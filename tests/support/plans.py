@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tfconf import TfconfError
+from tfconf.host import mask
 from tfconf.host.facts import Host
 from tfconf.host.interpreter import Interpreter
 from tfconf.host.nvml import Card, Driver
@@ -43,11 +44,13 @@ def cards(count, mib=12288):
 
 
 def host(environ=None, *, gpus=0, cpus=8, root=os.devnull, **options):
+    """With `gpus=None` there are four cards, and no NVML to show them."""
     described = Host(
         environ or {}, allowed_cpus=list(range(cpus)) if isinstance(cpus, int) else cpus, root=str(root), **options
     )
     found = cards(gpus) if isinstance(gpus, int) else gpus
     described.driver = Driver(found, "" if found else "no card here")
+    described.cuda_count = len(mask.allowed(described.environ.get(mask.VARIABLE), cards(4)))
     described.interpreter = Interpreter("python", f"{root}/venv", [f"{root}/venv/site"])
     return described
 

@@ -67,10 +67,14 @@ class Host:
             return [] if inherited is not None and not mask.words(inherited) else None
         by_speed = self.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID" and len({card.name for card in cards}) > 1
         if inherited and by_speed and mask.has_indices(inherited):  # only CUDA knows which it takes for the fastest
-            unmasked = {name: value for name, value in self.environ.items() if name != mask.VARIABLE}
-            order = children.ask([sys.executable, "-I", "-S", cuda_order.__file__], unmasked, 60).output.split()
+            order = _ask_cuda({name: value for name, value in self.environ.items() if name != mask.VARIABLE})
             cards = sorted(cards, key=lambda card: order.index(card.bus) if card.bus in order else len(order))
         return mask.allowed(inherited, cards)
+
+    @cached_property
+    def cuda_count(self) -> int:
+        """How many GPUs CUDA itself shows under the inherited mask. For where NVML cannot say."""
+        return len(_ask_cuda(self.environ))
 
     @cached_property
     def gpus_bound_to(self) -> int | None:
@@ -89,3 +93,8 @@ class Host:
 
     def search(self, paths: Sequence[str]) -> Search:
         return Search(paths, self.interpreter, self.environ, self.platform, self.root)
+
+
+def _ask_cuda(environ: Mapping[str, str]) -> list[str]:
+    """In a child, since starting CUDA makes a fork unsafe."""
+    return children.ask([sys.executable, "-I", "-S", cuda_order.__file__], environ, 60).output.split()

@@ -96,7 +96,9 @@ def _without_nvml(wanted: list[int | str] | str, host: Host) -> Choice:
         raise Cannot(f"{wanted} needs the list of cards, but {host.driver.trouble}; repair the driver", key=KEY)
     if mask.VARIABLE not in host.environ:
         return Choice(None, ",".join(map(str, wanted)), reason)
-    words = mask.words(host.environ[mask.VARIABLE])
+    words = mask.words(host.environ[mask.VARIABLE])[: host.cuda_count]  # an entry that CUDA refused must stay void
+    if not words:
+        return Choice([], None, f"CUDA shows no GPU {_scope(host)}, and {host.driver.trouble}")
     for word in wanted:
         if word not in words and word not in range(len(words)):
             raise Cannot(f"there is no GPU {word} {_scope(host)}; give an index below {len(words)}", key=KEY)

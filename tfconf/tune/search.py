@@ -161,7 +161,7 @@ class Search:
     def _duel(self, nominee: Candidate) -> None:
         holder, challenger = self.best, nominee
         if holder is not self.baseline:
-            nominee.verdict = "promising alone"
+            nominee.verdict = "retried with the best"
             if holder.change | nominee.change == holder.change:
                 return
             challenger = Candidate(holder.change | nominee.change, holder)
