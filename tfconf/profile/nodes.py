@@ -43,7 +43,7 @@ class _Parser(yaml.SafeLoader):
     def scan_to_next_token(self: Any) -> None:
         """PyYAML refuses every tab. Inside brackets, as in JSON, and at a line's end, one cannot be indentation."""
         while True:
-            yaml.SafeLoader.scan_to_next_token(self)  # type: ignore[no-untyped-call]
+            yaml.SafeLoader.scan_to_next_token(self)
             blanks = 0
             while self.peek(blanks) in " \t":
                 blanks += 1
