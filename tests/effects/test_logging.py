@@ -17,12 +17,12 @@ def test_the_level_holds_in_both_python_loggers(sh):
 
 def test_verbose_logs_and_placement_really_appear(sh):
     script = LOG_AT_EVERY_LEVEL + "tf.add(1, 2)"
-    by_file = sh.under("extends: debug\nlogging: {vmodule: {process_util: 1, local_device: 1, execute: 2}}", script)
-    assert "python-info" in by_file.err
-    assert "Executing op AddV2 in device" in by_file.out + by_file.err
-    everywhere = sh.under("extends: default\nlogging: {verbosity: 1}", script)
-    assert "execute.cc" in by_file.err
-    assert len(everywhere.err.splitlines()) > 10 * len(by_file.err.splitlines())
+    one_file = sh.under("extends: debug\nlogging: {vmodule: {local_device: 1}}", script)
+    assert "python-info" in one_file.err
+    assert "Executing op AddV2 in device" in one_file.out + one_file.err
+    assert ("local_device.cc" in one_file.err, "op_kernel.cc" in one_file.err) == (True, False)
+    every_file = sh.under("extends: default\nlogging: {verbosity: 1}", script).err
+    assert ("local_device.cc" in every_file, "op_kernel.cc" in every_file) == (True, True)
 
 
 def test_case_14_noise_is_dropped_and_real_errors_are_not(sh):

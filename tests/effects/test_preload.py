@@ -74,7 +74,7 @@ __attribute__((constructor)) static void add(void) {
 def test_a_custom_op_runs(sh):
     folder = installed.tensorflow(sys.path).folder
     libraries = [f"-L{folder}", "-l:libtensorflow_framework.so.2", "-l:libtensorflow_cc.so.2"]
-    library = compile_c(sh.folder / "answer.so", OP, f"-I{folder}/include", *libraries)
+    library = compile_c(sh.folder / "answer.so", OP, f"-I{folder}/include", *libraries, language="c++")
     script = f"""
         import tensorflow as tf
         with tf.Graph().as_default() as graph:  # as a saved model does: by name, with no loading of its own

@@ -33,9 +33,10 @@ WATCH_ALL = """
     from tensorflow.python.eager import context
     with context.collect_graphs() as graphs:
         tf.function(lambda x: tf.tanh(tf.exp(x @ x) * x + 1) - tf.sin(x))(tf.ones((64, 64)))
-    ops = {node.op for graph in graphs for node in graph.node}
-    tell(compiled="_XlaRun" in ops, onednn=any(op.startswith("_Mkl") for op in ops))
+    tell(compiled="_XlaRun" in {node.op for graph in graphs for node in graph.node})
+    tf.nn.conv2d(tf.ones((4, 4, 4, 4)), tf.ones((4, 4, 4, 4)), 1, "SAME")
 """
+LOG_ONEDNN, ONEDNN_KERNEL = {"ONEDNN_VERBOSE": "1"}, "exec,cpu,convolution"
 
 
 def test_each_switch_on(sh):
@@ -43,11 +44,12 @@ def test_each_switch_on(sh):
         runtime: {cpu_devices: 3, deterministic: true, precision: mixed_bfloat16, tf32: false, onednn: false,
                   xla: true, xla_cache: my cache, soft_placement: false, fast_import: true}
     """
-    result = sh.under(profile, WATCH_ALL, "variable")
+    result = sh.under(profile, WATCH_ALL, "variable", env=LOG_ONEDNN)
     assert result.seen == {
         **{"frozen": True, "collecting": True, "cpus": 3, "moved": False, "needs_seed": True, "tf32": False},
-        **{"in_thread": "bfloat16", "dtype": "bfloat16", "compiled": True, "onednn": False},
+        **{"in_thread": "bfloat16", "dtype": "bfloat16", "compiled": True},
     }
+    assert ONEDNN_KERNEL not in result.out
     assert os.listdir(sh.folder / "my cache")
     assert result.warnings == []
 
@@ -56,9 +58,11 @@ def test_each_switch_off(sh):
     profile = """
         runtime: {deterministic: false, precision: float32, tf32: true, onednn: true, xla: false, soft_placement: true}
     """
-    assert sh.under(profile, WATCH_ALL).seen == {
+    result = sh.under(profile, WATCH_ALL, env=LOG_ONEDNN)
+    assert ONEDNN_KERNEL in result.out
+    assert result.seen == {
         **{"frozen": False, "collecting": True, "cpus": 1, "moved": True, "needs_seed": False, "tf32": True},
-        **{"in_thread": "float32", "dtype": "float32", "compiled": False, "onednn": True},
+        **{"in_thread": "float32", "dtype": "float32", "compiled": False},
     }
 
 

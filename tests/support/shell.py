@@ -27,9 +27,10 @@ def worker(rank, size):
     return {"LOCAL_RANK": str(rank), "LOCAL_WORLD_SIZE": str(size)}
 
 
-def compile_c(path, source, *flags):
+def compile_c(path, source, *flags, language="c"):
     path.parent.mkdir(parents=True, exist_ok=True)
-    command = ["gcc", "-shared", "-fPIC", f"-Wl,-soname,{path.name}", "-o", path, "-x", "c", "-", "-x", "none", *flags]
+    from_stdin = ["-x", language, "-", "-x", "none"]
+    command = ["gcc", "-shared", "-fPIC", f"-Wl,-soname,{path.name}", "-o", path, *from_stdin, *flags]
     subprocess.run(command, input=source, text=True, check=True)
     return path
 
