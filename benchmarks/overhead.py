@@ -27,14 +27,10 @@ def start_up(folder: Path, pairs: int) -> None:
 
     apply = [TFCONF, "apply", "cpu"]
     fast = [*apply, "--set", "runtime.fast_import=true"]
-    compare(
-        "One-op job under `apply cpu --`, over alone",
-        "at most 1.05",
-        _cpu([*apply, "--", *_JOB]),
-        _cpu(_JOB),
-        3 * pairs,
-    )
-    compare("The same with `fast_import`", "at most 0.9", _cpu([*fast, "--", *_JOB]), _cpu(_JOB), 2 * pairs)
+    alone, under = _cpu(_JOB), _cpu([*apply, "--", *_JOB])
+    # The cost is far below one run's noise, so it takes many pairs.
+    compare("One-op job under `apply cpu --`, over alone", "at most 1.05", under, alone, 9 * pairs)
+    compare("The same with `fast_import`", "at most 0.9", _cpu([*fast, "--", *_JOB]), alone, 2 * pairs)
 
     count = "import sys; print(sum('tfconf' in name and 'editable' not in name for name in sys.modules))"
     imported = subprocess.check_output([sys.executable, "-c", count], env=environ(), text=True)
