@@ -72,6 +72,7 @@ def test_a_worker_keeps_to_one_node_and_whole_cores(tmp_path):
 
 OPEN_MPI = {"OMPI_COMM_WORLD_LOCAL_RANK": "1", "OMPI_COMM_WORLD_LOCAL_SIZE": "2"}
 SLURM = {"SLURM_LOCALID": "1", "SLURM_STEP_TASKS_PER_NODE": "2"}
+MPICH = {"MPI_LOCALRANKID": "1", "MPI_LOCALNRANKS": "2"}
 BOUND = {"OMPI_MCA_orte_bound_at_launch": "1"}
 
 
@@ -81,6 +82,8 @@ BOUND = {"OMPI_MCA_orte_bound_at_launch": "1"}
         (OPEN_MPI, [6, 7]),
         (OPEN_MPI | BOUND, [4, 5, 6, 7]),
         (OPEN_MPI | BOUND | {"OMPI_COMM_WORLD_LOCAL_SIZE": "4"}, [4, 5]),  # two on each socket
+        (MPICH, [6, 7]),
+        (MPICH | {"HYDRA_USER_PROVIDED_BINDING": "1"}, [4, 5, 6, 7]),
         (SLURM | {"SLURM_CPU_BIND_TYPE": "none"}, [6, 7]),
         (SLURM | {"SLURM_CPU_BIND_TYPE": "mask_cpu:", "SLURM_CPU_BIND_LIST": "0x0F,0xF0"}, [4, 5, 6, 7]),
         (SLURM | {"SLURM_CPU_BIND_TYPE": "mask_cpu:", "SLURM_CPU_BIND_LIST": "0xF0,0xF0"}, [6, 7]),
@@ -91,6 +94,19 @@ def test_a_mask_that_the_launcher_made_private_is_not_divided(tmp_path, environ,
     save(system, {"cpu/online": "0-7"})
     if environ == OPEN_MPI | BOUND:  # bound to one core of four threads
         save(system, {f"cpu/cpu{cpu}/topology/thread_siblings_list": "4-7" for cpu in range(4, 8)})
+    assert plan(AUTO, environ, cpus=[4, 5, 6, 7], root=tmp_path).affinity == cpus
+
+
+@pytest.mark.parametrize(
+    ("daemons_mask", "rank", "size", "cpus"),
+    [("0-7", 1, 2, [4, 5, 6, 7]), ("0-7", 2, 4, [4, 5]), ("0-7", 2, 3, [4, 5, 6, 7]), ("4-7", 1, 2, [6, 7])],
+)
+def test_open_mpi_5_has_bound_a_worker_whose_mask_is_not_its_daemons(tmp_path, daemons_mask, rank, size, cpus):
+    save(tmp_path, {"sys/devices/system/cpu/online": "0-7"})
+    family = {"self": ("python", 20, "4-7"), 20: ("sh", 10, "4-7"), 10: ("prterun", 1, daemons_mask)}
+    for process, status in family.items():
+        save(tmp_path, {f"proc/{process}/status": "Name:\t{}\nPPid:\t{}\nCpus_allowed_list:\t{}\n".format(*status)})
+    environ = {"OMPI_COMM_WORLD_LOCAL_RANK": str(rank), "OMPI_COMM_WORLD_LOCAL_SIZE": str(size)}
     assert plan(AUTO, environ, cpus=[4, 5, 6, 7], root=tmp_path).affinity == cpus
 
 

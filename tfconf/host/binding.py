@@ -7,7 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .launchers import OPEN_MPI, SLURM, Worker
+from . import cpus
+from .launchers import MPICH, OPEN_MPI, SLURM, Worker
 
 
 class Share(NamedTuple):
@@ -17,8 +18,7 @@ class Share(NamedTuple):
     among: int
 
 
-def of_cpus(worker: Worker, environ: Mapping[str, str], cores: int, masks_on_host: int) -> Share:
-    """`cores` is the physical cores in the mask; `masks_on_host`, how many masks of that size the host holds."""
+def of_cpus(worker: Worker, environ: Mapping[str, str], mask: list[int], root: str) -> Share:
     rank, size = worker.local_rank, worker.local_size
     if worker.launcher == SLURM and environ.get("SLURM_CPU_BIND_TYPE", "none") not in ("none", ""):
         listed = environ.get("SLURM_CPU_BIND_LIST", "").split(",")
@@ -26,18 +26,38 @@ def of_cpus(worker: Worker, environ: Mapping[str, str], cores: int, masks_on_hos
             return Share(0, 1)
         masks = [listed[task % len(listed)] for task in range(size)]  # Slurm reuses a short list
         return Share(masks[:rank].count(masks[rank]), masks.count(masks[rank]))
-    if worker.launcher == OPEN_MPI and environ.get("OMPI_MCA_orte_bound_at_launch") == "1" and masks_on_host > 1:
-        policy = environ.get("OMPI_MCA_rmaps_base_mapping_policy", "core" if worker.size <= 2 else "socket").lower()
-        if "pe=" in policy:
-            return Share(0, 1)
-        per_resource = re.match(r"ppr:([1-9][0-9]*):(?!node)", policy)
-        if per_resource or policy.startswith(
-            ("core", "slot", "hwthread", "node", "ppr")
-        ):  # each mask is filled in turn
-            room = min(int(per_resource[1]), cores) if per_resource else cores
-            return Share(rank % room, min(room, size - rank // room * room))
-        return Share(rank // masks_on_host, len(range(rank % masks_on_host, size, masks_on_host)))
+    masks_on_host = len(cpus.before_binding(root)) // len(mask)
+    if masks_on_host < 2:
+        return Share(rank, size)
+    if worker.launcher == MPICH and environ.get("HYDRA_USER_PROVIDED_BINDING") == "1":
+        return _dealt(worker, masks_on_host)
+    if worker.launcher == OPEN_MPI and environ.get("OMPI_MCA_orte_bound_at_launch") == "1":
+        return _by_open_mpi_4(worker, environ, sum(map(len, cpus.topology(root, mask))), masks_on_host)
+    # Open MPI 5 binds by default, and leaves no variable to say so. Its own daemon keeps the whole mask.
+    if worker.launcher == OPEN_MPI and cpus.of_ancestor(root, ("prterun", "prted")) not in (None, mask):
+        return _filled(worker, math.ceil(size / masks_on_host))
     return Share(rank, size)
+
+
+def _by_open_mpi_4(worker: Worker, environ: Mapping[str, str], cores: int, masks_on_host: int) -> Share:
+    policy = environ.get("OMPI_MCA_rmaps_base_mapping_policy", "core" if worker.size <= 2 else "socket").lower()
+    if "pe=" in policy:
+        return Share(0, 1)
+    if per_resource := re.match(r"ppr:([1-9][0-9]*):(?!node)", policy):
+        return _filled(worker, min(int(per_resource[1]), cores))
+    if policy.startswith(("core", "slot", "hwthread", "node", "ppr")):
+        return _filled(worker, cores)
+    return _dealt(worker, masks_on_host)
+
+
+def _filled(worker: Worker, room: int) -> Share:
+    """Each mask takes `room` workers before the next one takes any."""
+    return Share(worker.local_rank % room, min(room, worker.local_size - worker.local_rank // room * room))
+
+
+def _dealt(worker: Worker, masks: int) -> Share:
+    """Each worker goes to the next mask, round and round."""
+    return Share(worker.local_rank // masks, len(range(worker.local_rank % masks, worker.local_size, masks)))
 
 
 def gpu_sharers(worker: Worker, environ: Mapping[str, str], visible: int) -> int | None:

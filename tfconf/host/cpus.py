@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from . import cgroups
 from .files import entries, read
@@ -35,6 +35,16 @@ def allowed() -> list[int]:
 def before_binding(root: str) -> list[int]:
     """What a launcher had to hand out."""
     return parse_list(cgroups.cpuset(root) or read(root, "/sys/devices/system/cpu/online"))
+
+
+def of_ancestor(root: str, names: Collection[str]) -> list[int] | None:
+    """The mask of the nearest ancestor process that has one of these names."""
+    process = "self"
+    while status := dict(re.findall(r"^(\w+):\s*(.*)", read(root, f"/proc/{process}/status"), re.MULTILINE)):
+        if status.get("Name") in names:
+            return parse_list(status.get("Cpus_allowed_list", "")) or None
+        process = status.get("PPid", "0")
+    return None
 
 
 def topology(root: str, cpus: list[int]) -> list[Node]:

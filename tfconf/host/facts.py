@@ -52,8 +52,7 @@ class Host:
     def cpu_share(self) -> binding.Share:
         if not self.worker or self._own_cpus:
             return binding.Share(0, 1)
-        masks = len(cpus.before_binding(self.root)) // len(self.allowed_cpus)
-        return binding.of_cpus(self.worker, self.environ, sum(map(len, self.topology)), masks)
+        return binding.of_cpus(self.worker, self.environ, self.allowed_cpus, self.root)
 
     @cached_property
     def driver(self) -> nvml.Driver:

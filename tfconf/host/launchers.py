@@ -30,7 +30,7 @@ class Worker(NamedTuple):
         return f"{self.launcher} worker {self.local_rank} of {self.local_size} on this host"
 
 
-XDIST, OPEN_MPI, SLURM = "pytest-xdist", "Open MPI", "Slurm"
+XDIST, OPEN_MPI, MPICH, SLURM = "pytest-xdist", "Open MPI", "MPICH", "Slurm"
 
 
 def _mpi(name: str, prefix: str) -> Launcher:
@@ -44,7 +44,7 @@ LAUNCHERS = [
     Launcher("torchrun", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "RANK", "WORLD_SIZE"),
     _mpi(OPEN_MPI, "OMPI_COMM_WORLD"),
     _mpi("MVAPICH2", "MV2_COMM_WORLD"),
-    Launcher("MPICH", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "PMI_RANK", "PMI_SIZE"),
+    Launcher(MPICH, "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "PMI_RANK", "PMI_SIZE"),
     # Only srun sets the step's counts: a batch script is one process, whatever SLURM_NTASKS says.
     Launcher(SLURM, "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 ]
