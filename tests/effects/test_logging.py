@@ -15,6 +15,16 @@ def test_the_level_holds_in_both_python_loggers(sh):
     assert not any(word in log for word in ("-info", "-warning"))
 
 
+def test_cpp_lines_that_ignore_the_level_are_owned_up_to(sh):
+    script = """
+        import tensorflow as tf
+        tf.function(tf.exp, jit_compile=True)(tf.ones(1))
+        tell(reason=report.to_dict()["settings"]["logging.level"]["reason"])
+    """
+    result = sh.under("logging: {level: fatal, filter_noise: true}", script, "python")
+    assert result.err == "" or "at any level" in result.seen["reason"]
+
+
 def test_verbose_logs_and_placement_really_appear(sh):
     script = LOG_AT_EVERY_LEVEL + "tf.add(1, 2)"
     one_file = sh.under("extends: debug\nlogging: {vmodule: {local_device: 1}}", script)

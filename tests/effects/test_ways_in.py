@@ -213,5 +213,5 @@ def test_a_c_program_gets_the_environment_routes(sh):
     quiet = sh.tfconf("apply", "p.yaml", "--", "./main")
     assert int(quiet.out) in BOTH_POOLS
     assert sh.driver_log("context") == [(2, 0), (0, 0)]
-    assert "Created device" not in quiet.err
-    assert "Created device" in sh.tfconf("apply", "p.yaml", "--set", "logging.level=info", "--", "./main").err
+    loud = sh.tfconf("apply", "p.yaml", "--set", "logging.level=info", "--", "./main")
+    assert ("cpu_feature_guard.cc" in quiet.err, "cpu_feature_guard.cc" in loud.err) == (False, True)

@@ -9,6 +9,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from ..host.installed import version_in
+
 _CONTEXT = "tensorflow.python.eager.context"
 LISTING, RUNTIME = "_initialize_physical_devices", "ensure_initialized"
 
@@ -153,6 +155,8 @@ def _keras_state() -> Any:
 
 def what_is_lost(action: str) -> str | None:
     """For the report: what a step lacks on this version."""
+    if action == "log_level" and is_imported() and version_in(sys.modules["tensorflow"].__version__) < (2, 22):
+        return "this TensorFlow may print a few C++ lines, about devices and XLA, at any level"
     if action == "precision" and "keras" in sys.modules and not hasattr(_keras_state(), "get_global_attribute"):
         return "with this Keras it holds in one thread only, and until clear_session()"
     if action in ("limits", "growth", "cpu_devices", "hide_gpus", "report") and is_imported() and not can_wait():
