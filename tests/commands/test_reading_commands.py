@@ -21,6 +21,13 @@ def test_validate_reports_every_file(sh):
     assert problem == {"severity": "error", "file": "bad.yaml", "line": 2, "column": 3, "key": "threads.intraop"}
 
 
+def test_an_ascii_locale_refuses_only_what_it_cannot_carry(sh):
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    shown = sh.tfconf("show", sh.write("a.yaml", "description: café"), "--json", env=ascii_only).json
+    assert shown["settings"]["description"]["value"] == "café"
+    assert "use a UTF-8 locale" in sh.tfconf("show", sh.write("b.yaml", "env: {A: café}"), env=ascii_only, code=1).err
+
+
 def test_validate_warns_of_a_parent_that_others_may_lack(sh):
     sh.write("outside.yaml", "")
     sh.write("repo/p.yaml", "extends: ../outside.yaml")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 from collections.abc import Mapping
@@ -34,6 +35,9 @@ class Files:
                     if folder == search.local_folder() and not namesakes and folder != beside:
                         self._warn_if_shadowing(name, path)
                     return path
+        if name != name.lower():
+            with contextlib.suppress(TfconfError):
+                return self.find(name.lower(), local=local, beside=beside)
         looked = ", ".join(folder for folder in search.folders(self._environ) if folder != search.BUILT_IN_FOLDER)
         hint = suggestion(name, [known for known in search.available(self._environ) if known != name])
         if not beside and (nearby := search.files_named(name, os.curdir)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,11 @@ from . import limits
 
 _STANDARD_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
 NULLS = ("", "~", "null", "Null", "NULL")
+# What copying from a web page leaves behind, for which PyYAML blames another place or cause.
+_PASTED = {
+    r"^(```)": "a Markdown code fence; remove the lines with ```",
+    r"^[ -]*(?:\w+:)?(\xa0)": "a no-break space; YAML takes only plain spaces here, so replace it",
+}
 
 
 class Node(NamedTuple):
@@ -89,6 +95,11 @@ def _malformed(error: yaml.MarkedYAMLError) -> Invalid:
     place = _at(error.problem_mark)
     if "'\\t'" in (error.problem or ""):
         return invalid(place, "a tab; YAML takes only spaces here, so replace it")
+    text = getattr(error.problem_mark, "buffer", None) or ""
+    for pattern, complaint in _PASTED.items():
+        if found := re.search(pattern, text, re.MULTILINE):
+            lines = text[: found.start(1)].split("\n")
+            return invalid(Node(None, len(lines), len(lines[-1]) + 1), complaint)
     context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
     return invalid(place, f"not valid YAML: {error.problem}{context}; check the indentation, colons and quotes")
 

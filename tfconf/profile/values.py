@@ -126,16 +126,22 @@ def _record(node: Node, entries: dict[str, tuple[Node, Node]], body: Schema, pat
 def _text(node: Node) -> str:
     if not isinstance(node.value, str):
         raise Mismatch
+    if re.search("[\0\ud800-\udc7f\udd00-\udfff]", node.value):  # the other surrogates stand for a path's raw bytes
+        raise Refused("holds a NUL or half a character, which no variable or path can carry; remove it")
+    return node.value
+
+
+def _system_text(node: Node) -> str:
+    """For a variable or a path."""
     try:
-        if b"\0" not in os.fsencode(node.value):
-            return node.value
-    except UnicodeEncodeError:
-        pass
-    raise Refused("holds a NUL or half a character, which no variable or path can carry; remove it")
+        os.fsencode(_text(node))
+    except UnicodeEncodeError as error:
+        raise Refused(f"this locale's {error.encoding} cannot carry it; use a UTF-8 locale") from None
+    return _text(node)
 
 
 def _name(node: Node) -> str:
-    if not (text := _text(node)):
+    if not (text := _system_text(node)):
         raise Mismatch
     return text
 
@@ -185,7 +191,7 @@ def _vmodule(node: Node, paths: Paths) -> dict[str, Any]:
 def _library_path(node: Node, paths: Paths) -> str:
     if not re.search(schema.root()["$defs"]["library_path"]["pattern"], _text(node)):
         raise Mismatch
-    return paths.absolute(_text(node))
+    return paths.absolute(_name(node))
 
 
 def _name_or_path(is_path: Callable[[str], bool]) -> Callable[[Node, Paths], str]:
@@ -193,7 +199,8 @@ def _name_or_path(is_path: Callable[[str], bool]) -> Callable[[Node, Paths], str
 
 
 _OTHER_KINDS: dict[str, Callable[[Node, Paths], Any]] = {
-    "text": lambda node, _: _text(node),
+    "prose": lambda node, _: _text(node),
+    "text": lambda node, _: _system_text(node),
     "path": lambda node, paths: paths.absolute(_name(node)),
     "library_path": _library_path,
     "library_name": _name_or_path(looks_like_path),
