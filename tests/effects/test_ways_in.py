@@ -73,6 +73,23 @@ def test_case_2_a_module_that_makes_a_tensor_at_import(sh, way):
     assert sh.under(POOLS, script, way).seen["threads"] in BOTH_POOLS
 
 
+@pytest.mark.parametrize("way", HOOKED)
+def test_a_variable_that_the_script_sets_wins_with_one_warning(sh, way):
+    script = """
+        os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_NUM_INTRAOP_THREADS="40")
+        import tensorflow
+        os.environ.update(TF_NUM_INTEROP_THREADS="20")
+        tell(threads=threads_started())
+    """
+    result = sh.under("threads: {intra_op: 1, inter_op: 2}\nlogging: {level: warning}", script, way)
+    assert result.seen["threads"] in BOTH_POOLS
+    assert sorted(warning.partition(": ")[2] for warning in result.warnings) == [
+        "logging.level: the script set TF_CPP_MIN_LOG_LEVEL=3 (fatal), which wins over warning",
+        "threads.inter_op: the script set TF_NUM_INTEROP_THREADS=20, which wins over 2",
+        "threads.intra_op: the script set TF_NUM_INTRAOP_THREADS=40, which wins over 1",
+    ]
+
+
 @pytest.mark.gpu
 def test_an_interpreter_without_tfconf_and_its_subprocess(sh, without_tfconf):
     sh.gpus("12288,12288")

@@ -31,7 +31,9 @@ def import_tensorflow(watcher: Watcher, execute: Callable[[], None]) -> None:
             # TensorFlow's variables as they were at the start: what the script has set since outranks every layer.
             at_start = {name: watcher.start_environ.get(name) for name in tf_variables.VARIABLES}
             settings, warnings = Inheritance(handoff.overlaid(os.environ, at_start), cpus.allowed()).settings()
-            running.configure(running.follow_script(settings, Deadline.IMPORT), warnings)
+            settings, overridden = running.follow_script(settings, Deadline.IMPORT)
+            running.configure(settings, warnings)
+            running.setbacks |= overridden
     logger = logging.getLogger("tensorflow")
     scripts_level = logger.level
     with running.importing():

@@ -107,12 +107,9 @@ class Session:
         self.pending.sort(key=lambda item: ACTIONS[item[1].action][0])
         self._advance()
 
-    def follow_script(self, settings: Settings, coming: Deadline) -> Settings:
-        """`settings` with what the script's own variables have changed in them."""
-        changed = script.changed_variables(self._last_environ, os.environ, coming)
-        settings, overridden = script.prevail(settings, changed, os.environ)
-        self.setbacks |= overridden
-        return settings
+    def follow_script(self, settings: Settings, coming: Deadline) -> tuple[Settings, dict[str, Setback]]:
+        """`settings` with what the script's own variables have changed in them, and those that they replaced."""
+        return script.prevail(settings, script.changed_variables(self._last_environ, os.environ, coming), os.environ)
 
     def yield_limit(self, options: str) -> None:
         for key in ("memory.limit", "memory.split"):
@@ -170,8 +167,10 @@ class Session:
         ]
         touched = any(os.environ.get(name) != self._last_environ.get(name) for name in watched)
         if touched or script.changed_variables(self._last_environ, os.environ, coming):
-            start, settings = self.inheritance(), self.follow_script(self.plan.context.settings, coming)
+            start = self.inheritance()
+            settings, overridden = self.follow_script(self.plan.context.settings, coming)
             self._commit(start, self._make_plan(start, settings), [])
+            self.setbacks |= overridden
 
     def _after_listing(self) -> None:
         assert self.plan
