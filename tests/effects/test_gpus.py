@@ -44,6 +44,35 @@ def test_the_async_allocator(sh):
     assert sh.driver_log("pool_alloc")
 
 
+@pytest.mark.parametrize(
+    ("allocator", "before"),
+    [
+        ("cuda_malloc_async", ""),
+        ("cuda_malloc_async", "import tensorflow as tf; tf.config.list_physical_devices()"),
+        ("cuda_malloc", "import tensorflow"),
+    ],
+)
+def test_a_script_whose_allocator_voids_the_limit_is_told(sh, allocator, before):
+    sh.gpus("12288")
+    script = f"{before}\nos.environ['TF_GPU_ALLOCATOR'] = {allocator!r}\ntouch_gpus(); tell(fits=fits(2048))"
+    result = sh.under("memory: {limit: 1GiB}", script)
+    assert result.seen == {"fits": True}
+    [warning] = result.warnings
+    assert f"memory.limit: TF_GPU_ALLOCATOR={allocator} enforces no limit" in warning
+
+
+def test_a_subprocess_whose_allocator_voids_the_limit_is_told(sh):
+    sh.gpus("12288")
+    script = """
+        import subprocess, sys
+        child = [sys.executable, "-c", "import tensorflow as tf; tf.zeros(1)"]
+        subprocess.run(child, env={**os.environ, "TF_GPU_ALLOCATOR": "cuda_malloc_async"}, check=True)
+    """
+    [warning] = sh.under("memory: {limit: 1GiB}", script).warnings
+    assert sh.driver_log("pool_alloc")
+    assert "memory.limit: TF_GPU_ALLOCATOR=cuda_malloc_async enforces no limit" in warning
+
+
 def test_case_22_a_pasted_snippet_works_beside_the_limit(sh):
     sh.gpus("12288,12288")
     result = sh.under("memory: {limit: 1GiB}", SNIPPET + "touch_gpus(); tell(fits=fits(2048))")

@@ -10,6 +10,7 @@ from ..context import Context, rule
 from ..model import Cannot, Deadline, Decision, Step, skipped, variable
 
 GROWTH_VARIABLE = "TF_FORCE_GPU_ALLOW_GROWTH"
+_ALLOCATOR_VARIABLE = "TF_GPU_ALLOCATOR"
 _CONTEXT_MIB = 512  # what CUDA takes on a card for each process, beside TensorFlow's allocator
 
 Size = int | str
@@ -32,7 +33,7 @@ def growth(value: bool, context: Context) -> Decision:
 
 @rule("memory.gpu_allocator")
 def gpu_allocator(value: str, context: Context) -> Decision:
-    export = variable("TF_GPU_ALLOCATOR", None if value == "bfc" else value, Deadline.RUNTIME)
+    export = variable(_ALLOCATOR_VARIABLE, None if value == "bfc" else value, Deadline.RUNTIME)
     if context.why_no_gpu:
         return skipped(context.why_no_gpu, export)
     return Decision(value, "", [export], ("gpu_allocator",))
@@ -58,7 +59,8 @@ def limit(value: Size | list[Size], context: Context) -> Decision:
         return [mib]
 
     reason = f"the card's total, among {counted(sharers, 'worker')}, less {_CONTEXT_MIB} MiB each"
-    return _logical_gpus(value, context, share)._replace(reason=reason)
+    decision = _logical_gpus(value, context, share)
+    return decision._replace(reason=decision.reason or reason)
 
 
 @rule("memory.split")
@@ -79,7 +81,13 @@ def _logical_gpus(
     per_card = [_fitted(sizes_for(at, card), card) for at, card in enumerate(context.cards)]
     result = compact([sizes if is_split else sizes[0] for sizes in per_card])
     text = f"{'split each GPU into' if is_split else 'limit each GPU to'} {shown(result)} MiB"
-    return Decision(result, "", [_GUARD, Step("limits", (per_card,), Deadline.RUNTIME, text)], ("limits", is_split))
+    steps = [_GUARD, Step("limits", (per_card,), Deadline.RUNTIME, text)]
+    # The loader refuses this pair, but a script or a parent process can set the variable after it has run.
+    allocator = context.value("memory.gpu_allocator") or context.inherited.get(_ALLOCATOR_VARIABLE)
+    if allocator in ("cuda_malloc_async", "cuda_malloc"):
+        reason = f"{_ALLOCATOR_VARIABLE}={allocator} enforces no limit, and wins over {shown(value)}"
+        return Decision(None, reason, steps, status="overridden", warnings=[f"{reason}; unset it to keep the limit"])
+    return Decision(result, "", steps, ("limits", is_split))
 
 
 def _total(card: Card, size: Size) -> int:
