@@ -15,7 +15,7 @@ from typing import Any
 from ..host import borrowed, cpus
 from ..plan import lists
 from ..plan.model import Deadline, Decision
-from ..plan.rules.memory import GROWTH_VARIABLE, compact
+from ..plan.rules.memory import ALLOCATOR_VARIABLE, GROWTH_VARIABLE, compact
 from ..profile.tf_variables import CPP_LEVELS, VARIABLES
 from . import internals
 from .live import Live, is_loaded
@@ -102,7 +102,7 @@ def growth(live: Live) -> Any:
 
 @probe(Deadline.RUNTIME)
 def gpu_allocator(live: Live) -> Any:
-    return live.variable("TF_GPU_ALLOCATOR", Deadline.RUNTIME) or "bfc"
+    return live.variable(ALLOCATOR_VARIABLE, Deadline.RUNTIME) or "bfc"
 
 
 @probe(Deadline.RUNTIME)

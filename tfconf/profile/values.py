@@ -133,11 +133,12 @@ def _text(node: Node) -> str:
 
 def _system_text(node: Node) -> str:
     """For a variable or a path."""
+    text = _text(node)
     try:
-        os.fsencode(_text(node))
+        os.fsencode(text)
     except UnicodeEncodeError as error:
         raise Refused(f"this locale's {error.encoding} cannot carry it; use a UTF-8 locale") from None
-    return _text(node)
+    return text
 
 
 def _name(node: Node) -> str:

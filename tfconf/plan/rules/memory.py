@@ -10,7 +10,7 @@ from ..context import Context, rule
 from ..model import Cannot, Deadline, Decision, Step, skipped, variable
 
 GROWTH_VARIABLE = "TF_FORCE_GPU_ALLOW_GROWTH"
-_ALLOCATOR_VARIABLE = "TF_GPU_ALLOCATOR"
+ALLOCATOR_VARIABLE = "TF_GPU_ALLOCATOR"
 _CONTEXT_MIB = 512  # what CUDA takes on a card for each process, beside TensorFlow's allocator
 
 Size = int | str
@@ -33,7 +33,7 @@ def growth(value: bool, context: Context) -> Decision:
 
 @rule("memory.gpu_allocator")
 def gpu_allocator(value: str, context: Context) -> Decision:
-    export = variable(_ALLOCATOR_VARIABLE, None if value == "bfc" else value, Deadline.RUNTIME)
+    export = variable(ALLOCATOR_VARIABLE, None if value == "bfc" else value, Deadline.RUNTIME)
     if context.why_no_gpu:
         return skipped(context.why_no_gpu, export)
     return Decision(value, "", [export], ("gpu_allocator",))
@@ -83,9 +83,9 @@ def _logical_gpus(
     text = f"{'split each GPU into' if is_split else 'limit each GPU to'} {shown(result)} MiB"
     steps = [_GUARD, Step("limits", (per_card,), Deadline.RUNTIME, text)]
     # The loader refuses this pair, but a script or a parent process can set the variable after it has run.
-    allocator = context.value("memory.gpu_allocator") or context.inherited.get(_ALLOCATOR_VARIABLE)
+    allocator = context.value("memory.gpu_allocator") or context.inherited.get(ALLOCATOR_VARIABLE)
     if allocator in ("cuda_malloc_async", "cuda_malloc"):
-        reason = f"{_ALLOCATOR_VARIABLE}={allocator} enforces no limit, and wins over {shown(value)}"
+        reason = f"{ALLOCATOR_VARIABLE}={allocator} enforces no limit, and wins over {shown(value)}"
         return Decision(None, reason, steps, status="overridden", warnings=[f"{reason}; unset it to keep the limit"])
     return Decision(result, "", steps, ("limits", is_split))
 
