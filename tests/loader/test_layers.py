@@ -35,7 +35,7 @@ def test_mappings_merge_lists_replace_and_null_unsets():
     assert merged == {"gpus.visible": [2], "memory.growth": True, "env.A": "a", "env.C": "c"}
 
 
-def test_case_21_variables():
+def test_variables_are_read_as_keys_and_a_misspelt_one_is_refused():
     assert "did you mean TFCONF_THREADS_INTRA_OP?" in refusal(values, {}, TFCONF_THREAD_INTRA_OP="2")
     assert values({}, TFCONF_GPUS_VISIBLE="0,1") == {"gpus.visible": [0, 1]}
     assert values({}, TFCONF_MEMORY_GROWTH="False") == {"memory.growth": False}

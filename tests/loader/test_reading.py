@@ -7,6 +7,8 @@ import re
 import pytest
 import yaml
 
+import tfconf
+
 from support.plans import read, refusal, save, values
 from support.shell import ROOT
 
@@ -58,8 +60,8 @@ def test_every_example_means_the_same_in_another_form(form):
 @pytest.mark.parametrize(
     ("text", "value"),
     [
-        ("memory: {growth: no}", False),  # case 20
-        ("logging: {level: ERROR}", "error"),  # case 20
+        ("memory: {growth: no}", False),
+        ("logging: {level: ERROR}", "error"),
         ("threads: {intra_op: '4'}", 4),
         ("threads: {intra_op: 4.0}", 4),
         ("threads: {affinity: '0-2, 8'}", [0, 1, 2, 8]),
@@ -81,6 +83,13 @@ def test_what_people_type(text, value):
     assert list(read(text).values()) == [value]
 
 
+def test_a_library_may_have_a_path_and_a_scope(here):
+    save(".", {"sub/p.yaml": "preload: {libraries: [{path: lib$$x.so, scope: LOCAL}, {name: z, scope: global}]}"})
+    expected = [{"path": f"{here}/sub/lib$x.so", "scope": "local"}, {"name": "z", "scope": "global"}]
+    assert values("sub/p.yaml") == {"preload.libraries": expected}
+    assert read(repr(tfconf.load("sub/p.yaml")))["preload.libraries"] == expected
+
+
 def test_an_anchor_is_shared():
     assert read("threads: {intra_op: &n 3, blas: *n}") == {"threads.intra_op": 3, "threads.blas": 3}
 
@@ -93,9 +102,9 @@ def test_an_empty_profile_sets_nothing(text):
 @pytest.mark.parametrize(
     ("text", "place", "cause"),
     [
-        ("threads:\n  intra_op: 010", "2:13", "octal"),  # case 20
-        ("threads:\n  blas: 1\n  blas: 2", "3:3", "repeated key, first on line 2"),  # case 20
-        ("threads:\n\tblas: 1", "2:1", "a tab"),  # case 20
+        ("threads:\n  intra_op: 010", "2:13", "octal"),
+        ("threads:\n  blas: 1\n  blas: 2", "3:3", "repeated key, first on line 2"),
+        ("threads:\n\tblas: 1", "2:1", "a tab"),
         ("gpus:\n  wait: 1:30", "2:9", "base 60"),
         ("threads:\n  blas: true", "2:9", "a whole number"),
         ("memory:\n  limit: 0.5", "2:10", "did you mean 0.5GiB or 50%"),
@@ -112,6 +121,10 @@ def test_an_empty_profile_sets_nothing(text):
         ("version: 2\nfuture: 1", "1:10", "needs a newer tfconf"),
         ("gpus: {visible: [0, 0]}", "1:17", "twice"),
         ("env: {CUDA_VISIBLE_DEVICES: 0}", "1:7", "gpus.visible"),
+        ("preload:\n  libraries: {name: z, path: z.so}", "2:14", 'both "name" and "path"'),
+        ("preload:\n  libraries: {scope: local}", "2:14", '"name" or "path" is missing'),
+        ("preload:\n  libraries: {path: z.so, version: 1}", "2:27", "takes no version"),
+        ("preload:\n  libraries: {name: z, scope: locale}", "2:31", 'did you mean "local"?'),
     ],
 )
 def test_what_is_ambiguous_is_refused_with_its_place(text, place, cause):

@@ -195,6 +195,19 @@ def _library_path(node: Node, paths: Paths) -> str:
     return paths.absolute(_name(node))
 
 
+def _library(node: Node, paths: Paths) -> Any:
+    """A mapping's keys say which form is meant, so that a fault is explained by that form."""
+    if not isinstance(node.value, dict):
+        return _read(node, {"$ref": "#/$defs/library_name"}, paths)
+    if "path" in node.value and "name" in node.value:
+        raise Refused('has both "name" and "path"; keep the name to search for it, or the path to load that file')
+    if "path" in node.value and "version" in node.value:
+        raise invalid(node.value["version"][0], "a path names one file, so it takes no version; remove it")
+    if not node.value.keys() & {"name", "path"}:
+        raise Refused('"name" or "path" is missing; add one of them')
+    return _read(node, {"$ref": "#/$defs/library_file" if "path" in node.value else "#/$defs/named_library"}, paths)
+
+
 def _name_or_path(is_path: Callable[[str], bool]) -> Callable[[Node, Paths], str]:
     return lambda node, paths: paths.absolute(_name(node)) if is_path(_name(node)) else _name(node)
 
@@ -203,6 +216,7 @@ _OTHER_KINDS: dict[str, Callable[[Node, Paths], Any]] = {
     "prose": lambda node, _: _text(node),
     "text": lambda node, _: _system_text(node),
     "path": lambda node, paths: paths.absolute(_name(node)),
+    "library": _library,
     "library_path": _library_path,
     "library_name": _name_or_path(looks_like_path),
     "profile": _name_or_path(is_profile_path),
