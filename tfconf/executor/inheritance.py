@@ -30,7 +30,7 @@ def inputs_in(environ: Mapping[str, str]) -> dict[str, str]:
 class Inheritance:
     def __init__(self, environ: Mapping[str, str], cpus: list[int]) -> None:
         self.outer = handoff.decode(environ)
-        self._environ, self.cpus = environ, cpus
+        self.environ, self.cpus = environ, cpus
         self._changed = self.outer.variables if self.outer else {}
         self.users_environ = handoff.undone(environ, self._changed)
 
@@ -62,7 +62,7 @@ class Inheritance:
         """The outer profile's masks are undone only to make the same choice again. Any other is made inside them."""
         outer = self.outer
         within, again_gpus, again_cpus = self._placement(outer, settings) if outer else (Allotment(), False, False)
-        inherited = handoff.undone(self._environ, self._changed, keep=() if again_gpus else [mask.VARIABLE])
+        inherited = handoff.undone(self.environ, self._changed, keep=() if again_gpus else [mask.VARIABLE])
         inherited.pop(handoff.VARIABLE, None)
         from_profile = {key[4:]: setting.value for key, setting in settings.items() if key.startswith("env.")}
         host = Host(
@@ -87,7 +87,7 @@ class Inheritance:
         by_share = value_of(outer.settings, "threads.affinity") == "auto"
         worker = None
         with contextlib.suppress(TfconfError):  # the rule that needs a rank reports it
-            worker = launchers.detect(self._environ)
+            worker = launchers.detect(self.environ)
         if worker and worker.launcher != outer.worker.launcher:  # that worker has launched workers of its own
             return outer.allotment, same_gpus and not by_rank, same_cpus and not by_share
         within = outer.within._replace(own_cpus=outer.within.own_cpus or (by_share and not same_cpus))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from .._errors import Problem, TfconfError, print_problem
 from .._text import counted, shown
@@ -69,7 +69,7 @@ class Session:
         for key, setback in setbacks.items():
             self.warn(setback.setting.problem(key, setback.reason).as_warning())
         renewed = [key for key in self._changed(plan) if key not in setbacks]
-        self._commit(start, plan, notices)
+        self._commit(start, plan, notices, rewrite=self._changes)
         self.setbacks = {key: setback for key, setback in self.setbacks.items() if key not in renewed} | setbacks
 
     def _make_plan(self, start: Inheritance, settings: Settings) -> Plan:
@@ -81,19 +81,23 @@ class Session:
         before = self.plan.decisions if self.plan else {}
         return [key for key, now in plan.decisions.items() if key not in before or before[key].steps != now.steps]
 
-    def _commit(self, start: Inheritance, plan: Plan, notices: list[Problem]) -> None:
+    def _commit(self, start: Inheritance, plan: Plan, notices: list[Problem], rewrite: Collection[str] = ()) -> None:
         self._done.update(start.outer.done if start.outer else [])
         plan = preparation.prepare(plan, self._changed(plan), self._done)
         preparation.warn_once([*notices, *plan.warnings], self._done, self.warn)
         environ = start.environ_under(plan, self._done)
 
-        self._changes = handoff.changes(handoff.undone(os.environ, self._changes), environ)
-        for name, (_, value) in handoff.changes(os.environ, environ).items():
-            if value is None:
-                del os.environ[name]
+        # Only what the plan owns is written, and only where it has changed: the rest is the program's.
+        wanted = handoff.changes(start.environ, environ)
+        for name in wanted.keys() | self._changes.keys():
+            if name in self._changes and self._changes[name][1] == environ.get(name) and name not in rewrite:
+                wanted[name] = self._changes[name]
+            elif name in environ:
+                os.environ[name] = environ[name]
             else:
-                os.environ[name] = value
-        self._last_environ, self.inputs = environ, dict(start.users_environ)
+                os.environ.pop(name, None)
+        self._changes, self._planned_from = wanted, start
+        self._last_environ, self.inputs = dict(os.environ), dict(start.users_environ)
         if plan.affinity:
             self._cpus = start.cpus, plan.affinity
             preparation.keep_threads_on(plan.affinity)
@@ -169,7 +173,7 @@ class Session:
         if touched or script.changed_variables(self._last_environ, os.environ, coming):
             start = self.inheritance()
             settings, overridden = self.follow_script(self.plan.context.settings, coming)
-            self._commit(start, self._make_plan(start, settings), [])
+            self._commit(start, self._make_plan(start, settings), [], rewrite=watched)
             self.setbacks |= overridden
 
     def _after_listing(self) -> None:
@@ -178,7 +182,7 @@ class Session:
         self.live.note_variables()
         self.live.note_cards(context.host)
         if context.cards != self.live.cards:
-            self._commit(self.inheritance(), make_plan(context.replaced(listed=self.live.cards)), [])
+            self._commit(self._planned_from, make_plan(context.replaced(listed=self.live.cards)), [])
         if context.gpus.cards and not self.live.cards:
             found = counted(len(context.gpus.cards), "GPU")
             message = f"the driver shows {found}, but TensorFlow registered none; `tfconf doctor` says why"
