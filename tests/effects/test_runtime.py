@@ -10,7 +10,7 @@ from support.shell import ROOT
 pytestmark = pytest.mark.tensorflow
 WATCH_ALL = """
     import gc, threading, keras, tensorflow as tf
-    tell(frozen=gc.get_freeze_count() > 100_000, collecting=gc.isenabled())
+    tell(paused=gc.get_stats()[0]["collections"] < 200, collecting=gc.isenabled())
     tell(cpus=len(tf.config.list_logical_devices("CPU")))
     try:
         with tf.device("GPU:7"):
@@ -46,7 +46,7 @@ def test_each_switch_on(sh):
     """
     result = sh.under(profile, WATCH_ALL, "variable", env=LOG_ONEDNN)
     assert result.seen == {
-        **{"frozen": True, "collecting": True, "cpus": 3, "moved": False, "needs_seed": True, "tf32": False},
+        **{"paused": True, "collecting": True, "cpus": 3, "moved": False, "needs_seed": True, "tf32": False},
         **{"in_thread": "bfloat16", "dtype": "bfloat16", "compiled": True},
     }
     assert ONEDNN_KERNEL not in result.out
@@ -61,7 +61,7 @@ def test_each_switch_off(sh):
     result = sh.under(profile, WATCH_ALL, env=LOG_ONEDNN)
     assert ONEDNN_KERNEL in result.out
     assert result.seen == {
-        **{"frozen": False, "collecting": True, "cpus": 1, "moved": True, "needs_seed": False, "tf32": True},
+        **{"paused": False, "collecting": True, "cpus": 1, "moved": True, "needs_seed": False, "tf32": True},
         **{"in_thread": "float32", "dtype": "float32", "compiled": False},
     }
 

@@ -26,6 +26,8 @@ from .live import is_loaded
 if TYPE_CHECKING:
     from .session import Session
 
+_FROZEN_BY_PYTHON = 1000  # 3.12 starts with a few hundred objects frozen
+
 
 class Moment(enum.IntEnum):
     AT_ONCE = 0
@@ -81,7 +83,11 @@ def fast_import(session: Session) -> Iterator[None]:
     gc.disable()
     try:
         yield
-        gc.freeze()  # later collections, the long one at exit too, pass over TensorFlow's objects
+        # The pair moves every object to the oldest generation, where the next collections need not walk it.
+        # Nothing stays frozen, so all is finalised as usual. A program's own freeze must not be undone.
+        if gc.get_freeze_count() < _FROZEN_BY_PYTHON:
+            gc.freeze()
+            gc.unfreeze()
     finally:
         if was_on:
             gc.enable()
