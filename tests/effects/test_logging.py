@@ -1,11 +1,12 @@
 import pytest
 
 pytestmark = pytest.mark.tensorflow
+# absl's lines are TensorFlow's by the file that they come from.
 LOG_AT_EVERY_LEVEL = """
 import tensorflow as tf, absl.logging
 for level in ("info", "warning", "error"):
     getattr(tf.get_logger(), level)(f"python-{level}")
-    getattr(absl.logging, level)(f"absl-{level}")
+    exec(compile(f"absl.logging.{level}('absl-{level}')", tf.__file__, "exec"))
 """
 
 
@@ -28,7 +29,7 @@ def test_cpp_lines_that_ignore_the_level_are_owned_up_to(sh):
 def test_verbose_logs_and_placement_really_appear(sh):
     script = LOG_AT_EVERY_LEVEL + "tf.add(1, 2)"
     one_file = sh.under("extends: debug\nlogging: {vmodule: {local_device: 1}}", script)
-    assert "python-info" in one_file.err
+    assert all(word in one_file.err for word in ("python-info", "absl-info"))
     assert "Executing op AddV2 in device" in one_file.out + one_file.err
     assert ("local_device.cc" in one_file.err, "op_kernel.cc" in one_file.err) == (True, False)
     every_file = sh.under("extends: default\nlogging: {verbosity: 1}", script).err

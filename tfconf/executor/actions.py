@@ -7,7 +7,6 @@ import ctypes
 import enum
 import functools
 import gc
-import logging
 import os
 import random
 import signal
@@ -20,7 +19,7 @@ from .._errors import TfconfError
 from .._text import shown
 from ..host import borrowed
 from ..plan.rules.memory import GROWTH_VARIABLE
-from . import internals, noise, remote
+from . import internals, noise, python_logs, remote
 from .live import is_loaded
 
 if TYPE_CHECKING:
@@ -100,9 +99,7 @@ def blas(session: Session, count: int) -> None:
 
 @action(Moment.IMPORTED)
 def log_level(session: Session, level: str) -> None:
-    session.live.tf.get_logger().setLevel(getattr(logging, level.upper()))
-    if absl := sys.modules.get("absl.logging"):
-        absl.set_verbosity(level)
+    python_logs.set_level(level)
 
 
 @action(Moment.IMPORTED)

@@ -11,7 +11,7 @@ def level(value: str, context: Context) -> Decision:
     optional = context.settings["logging.level"].built_in
     steps = [
         variable("TF_CPP_MIN_LOG_LEVEL", CPP_LEVELS[value], Deadline.IMPORT, optional=optional),
-        Step("log_level", (value,), Deadline.NEVER, f"set the tensorflow and absl loggers to {value}"),
+        Step("log_level", (value,), Deadline.NEVER, f"show TensorFlow's and Keras's Python lines from {value} up"),
     ]
     return Decision(value, "", steps, ("log_level", value))
 

@@ -1,0 +1,31 @@
+import pytest
+
+pytestmark = pytest.mark.tensorflow
+SAVE_AS_HDF5 = "keras.Sequential([keras.Input((1,)), keras.layers.ReLU()]).save('model.h5')"  # warns through absl
+
+
+def test_the_level_governs_keras_lines_and_not_the_scripts(sh):
+    script = f"""
+        import logging, keras
+        from absl import app, logging as absl_logging
+        def main(_):
+            absl_logging.info("own absl line")
+            logging.getLogger("job").warning("own stdlib line")
+            {SAVE_AS_HDF5}
+        app.run(main)
+    """
+    assert "HDF5" in sh.python(script).err
+    log = sh.under("extends: default", script).err
+    assert [line in log for line in ("own absl line", "own stdlib line", "HDF5")] == [True, True, False]
+
+
+def test_a_low_level_does_not_bring_out_the_scripts_lines(sh):
+    script = """
+        import tensorflow
+        from absl import logging
+        logging.info("not asked for")
+        logging.set_verbosity("info")
+        logging.info("asked for by the script")
+    """
+    log = sh.under("logging: {level: info}", script).err
+    assert ("not asked for" in log, "asked for by the script" in log) == (False, True)
