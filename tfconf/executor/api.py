@@ -58,9 +58,10 @@ def configure_and_import(settings: Settings, notices: list[Problem], on_late: st
     require_tensorflow()
     running = session.current()
     running.configure(settings, notices, on_late)
-    running.watcher.armed = False
-    with running.importing():
-        importlib.import_module("tensorflow").config  # noqa: B018  (a lazily loaded module runs only when touched)
+    running.watcher.armed = "tensorflow.python" not in sys.modules  # so that we act before any neighbour's hook
+    importlib.import_module("tensorflow").config  # noqa: B018  (a lazily loaded module runs only when touched)
+    with running.importing():  # where it was imported earlier, or past the watcher
+        pass
     return running.report()
 
 

@@ -23,10 +23,10 @@ def import_tensorflow(watcher: Watcher, execute: Callable[[], None]) -> None:
     if not os.environ.get("TFCONF_PROFILE") and not os.environ.get(handoff.VARIABLE):  # the script has opted out
         execute()
         return
-    _start.FOLDER = watcher.start_folder
     running = session.current()
-    running.hooked, running.warn, running.guard = True, print_problem, lambda: _stopping_the_job(watcher)
-    if not running.plan:
+    if not running.plan:  # else tfconf.apply() is what imports
+        _start.FOLDER = watcher.start_folder
+        running.hooked, running.warn, running.guard = True, print_problem, lambda: _stopping_the_job(watcher)
         with running.guard():
             # TensorFlow's variables as they were at the start: what the script has set since outranks every layer.
             at_start = {name: watcher.start_environ.get(name) for name in tf_variables.VARIABLES}
@@ -35,7 +35,7 @@ def import_tensorflow(watcher: Watcher, execute: Callable[[], None]) -> None:
             running.configure(settings, warnings)
             running.setbacks |= overridden
     logger = logging.getLogger("tensorflow")
-    scripts_level = logger.level
+    scripts_level = running.hooked and logger.level
     with running.importing():
         execute()
     if scripts_level:

@@ -102,6 +102,7 @@ class Session:
             self._cpus = start.cpus, plan.affinity
             preparation.keep_threads_on(plan.affinity)
 
+        _tfconf_hook.attach()
         changed = self._changed(plan)
         self.plan = plan
         self.pending = [(key, step) for key, step in self.pending if key in plan.decisions and key not in changed]

@@ -1,7 +1,12 @@
-"""Waits for `import tensorflow`. Every Python under a profile runs this at start, so it imports next to nothing."""
+"""Waits for `import tensorflow`. Every Python under a profile runs this at start, so it imports next to nothing.
+
+Another release of tfconf may have made the process's Watcher, or may be handed this one. So these stay as they are:
+`is_tfconf_watcher`, `armed`, `arm`, `depth`, `on_settled`, `start_environ`, `start_folder` and `first_stderr`.
+"""
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 
@@ -15,6 +20,10 @@ if TYPE_CHECKING:
 # Touching Keras while it is half imported breaks it, so its imports are watched too.
 _WATCHED = ("tensorflow", "keras", "tf_keras")
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+_BYPASSED = (
+    "tfconf: warning: TensorFlow was imported past tfconf's hook, so the profile is not fully in effect; "
+    "call tfconf.apply() before that import\n"
+)
 
 
 class Watcher:
@@ -28,44 +37,44 @@ class Watcher:
         self.on_settled: Callable[[], None] | None = None
         self.start_environ = dict(os.environ)
         self.start_folder = os.devnull
-        self._stderr: tuple[int, os.stat_result] | None = None
+        self._start_stderr = _file_behind(2) if sys.__stderr__ else None
+        self._saw_tensorflow = False
+        self._loaders_made = 0
 
     def arm(self) -> None:
         self.armed = True
-        try:
-            # pytest replaces fd 2, and what is written there is lost if the process then ends at once.
-            self._stderr = os.dup(2), os.fstat(2)
+        atexit.register(self._warn_if_bypassed)
+        try:  # noqa: SIM105  (contextlib is slow to import)
             self.start_folder = os.getcwd()
-        except OSError:
+        except OSError:  # deleted
             pass
-        if hasattr(os, "register_at_fork"):  # a daemon must not hold its parent's stderr open
-            os.register_at_fork(after_in_child=self._drop_stderr)
 
     def first_stderr(self) -> int:
-        try:
-            return (
-                self._stderr[0] if self._stderr and os.path.samestat(os.fstat(self._stderr[0]), self._stderr[1]) else 2
-            )
-        except OSError:
-            return 2
+        """A descriptor for the stderr that the process began with, or -1 if it had none.
 
-    def _drop_stderr(self) -> None:
-        if self.first_stderr() != 2:
-            os.close(self.first_stderr())
-        self._stderr = None
+        pytest moves that file off descriptor 2, and what is written there is lost if the process then ends at once.
+        """
+        if not self._start_stderr:
+            return -1
+        return next((fd for fd in range(2, 256) if _file_behind(fd) == self._start_stderr), 2)
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
-        if name not in _WATCHED:
+        self._warn_if_bypassed()
+        if name not in _WATCHED or self not in sys.meta_path:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            made = self._loaders_made
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec:
-                if spec.loader:
-                    spec.loader = _Loader(spec.loader, self)  # type: ignore[assignment]
+                # A neighbour's finder may have asked this one in turn. The inner loader acts before that neighbour.
+                if spec.loader and made == self._loaders_made:
+                    spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+                    self._loaders_made += 1
                 return spec
         return None
 
     def run(self, name: str, execute: Callable[[], None]) -> None:
+        self._saw_tensorflow |= name == "tensorflow"
         self.depth += 1
         try:
             if name == "tensorflow" and self.armed:
@@ -77,19 +86,51 @@ class Watcher:
         if self.on_settled and not self.depth:
             self.on_settled()
 
+    def _warn_if_bypassed(self) -> None:
+        if self.armed and not self._saw_tensorflow and "tensorflow.python.pywrap_tensorflow" in sys.modules:
+            self._saw_tensorflow = True
+            if os.environ.get("TFCONF_PROFILE") or os.environ.get("_TFCONF_HANDOFF"):
+                _say(self, _BYPASSED)
+
 
 class _Loader:
-    def __init__(self, loader: Any, watcher: Watcher) -> None:
-        self._loader, self._watcher = loader, watcher
+    """Stands in for a loader, with just the methods that it has: some neighbours' have only load_module."""
+
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
+        attribute = getattr(self._loader, name)
+        return {"exec_module": self._exec_module, "load_module": self._load_module}.get(name, attribute)
 
-    def exec_module(self, module: ModuleType) -> None:
-        module.__loader__ = self._loader
-        if module.__spec__:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Loader, (self._loader,)
+
+    def _exec_module(self, module: ModuleType) -> None:
+        if getattr(module, "__loader__", None) is self:
+            module.__loader__ = self._loader
+        if module.__spec__ and module.__spec__.loader is self:  # type: ignore[comparison-overlap]
             module.__spec__.loader = self._loader
-        self._watcher.run(module.__name__, lambda: self._loader.exec_module(module))
+        watcher().run(module.__name__, lambda: self._loader.exec_module(module))
+
+    def _load_module(self, name: str) -> ModuleType:
+        watcher().run(name, lambda: self._loader.load_module(name))
+        return sys.modules[name]
+
+
+def _file_behind(fd: int) -> tuple[int, int] | None:
+    try:
+        status = os.fstat(fd)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _say(watcher: Watcher, message: str) -> None:
+    try:  # noqa: SIM105
+        os.write(watcher.first_stderr(), os.fsencode(message))
+    except OSError:  # closed or full
+        pass
 
 
 def _executor(watcher: Watcher) -> Any:
@@ -97,8 +138,7 @@ def _executor(watcher: Watcher) -> Any:
     import importlib.util
 
     if sys.version_info < (3, 10):  # noqa: UP036  (the command may be any Python)
-        message = f"tfconf: error: {sys.executable} is too old to be configured; use Python 3.10 or later\n"
-        os.write(watcher.first_stderr(), os.fsencode(message))
+        _say(watcher, f"tfconf: error: {sys.executable} is too old to be configured; use Python 3.10 or later\n")
         os._exit(1)
     own = importlib.util.find_spec("tfconf")
     if own and own.origin and os.path.isfile(os.path.join(os.path.dirname(own.origin), "executor", "hooked.py")):
@@ -110,16 +150,25 @@ def _executor(watcher: Watcher) -> Any:
     return importlib.import_module("_tfconf.executor.hooked")
 
 
+_made: list[Watcher] = []
+
+
 def watcher() -> Watcher:
     """The process's one watcher. This file may be loaded twice: by tfconf.pth and by sitecustomize."""
     for finder in sys.meta_path:
         if getattr(finder, "is_tfconf_watcher", False):
             return finder  # type: ignore[return-value]
-    new = Watcher()
-    sys.meta_path.insert(0, new)
-    return new
+    if not _made:
+        _made.append(Watcher())
+    return _made[0]
+
+
+def attach() -> None:
+    if watcher() not in sys.meta_path:
+        sys.meta_path.insert(0, watcher())
 
 
 def install() -> None:
     if not watcher().armed:
+        attach()
         watcher().arm()

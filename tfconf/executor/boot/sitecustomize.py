@@ -8,7 +8,7 @@ import _tfconf_hook  # type: ignore[import-not-found]
 _tfconf_hook.install()
 
 _here = os.path.dirname(os.path.abspath(__file__))
-sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _here]
+sys.path[:] = [folder for folder in sys.path if os.path.normpath(folder) != _here]
 _this = sys.modules.pop("sitecustomize")
 try:
     import sitecustomize  # type: ignore[import-not-found, unused-ignore]  # noqa: F401
