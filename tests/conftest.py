@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -17,6 +18,8 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
 )
 hypothesis.settings.load_profile("seeded")
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # children would inherit a background job's deafness
 
 BUILD = installed.tensorflow(sys.path)
 # Each marker, what it needs, and whether that is here.

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 import sys
 from typing import NamedTuple
 
@@ -45,8 +46,23 @@ class TfconfWarning(UserWarning):
     __module__ = "tfconf"
 
 
+def say(text: str) -> None:
+    """A line on stderr. If that is closed or full, the line is lost and the job goes on."""
+    stream = sys.stderr
+    try:
+        if stream is not sys.__stderr__:  # a notebook's, or a test's
+            stream.write(f"{text}\n")
+            stream.flush()
+        elif stream:
+            stream.flush()
+            # Past the buffer, where a line that could not be written would stay and change the exit code.
+            os.write(stream.fileno(), f"{text}\n".encode(stream.encoding, "backslashreplace"))
+    except (OSError, ValueError, AttributeError):
+        pass
+
+
 def print_problem(problem: Problem) -> None:
-    print(problem.labelled(), file=sys.stderr, flush=True)
+    say(problem.labelled())
 
 
 def problems_of(error: TfconfError) -> list[Problem]:

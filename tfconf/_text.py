@@ -28,6 +28,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
+def whole_number(text: str) -> int | None:
+    """From a variable, which may hold anything."""
+    return int(text) if text.isascii() and text.isdecimal() and len(text) < 19 else None
+
+
 def closest(word: str, known: Iterable[str]) -> str | None:
     import difflib
 

@@ -33,11 +33,12 @@ def problems(found: Iterable[Problem], *, as_json: bool = False) -> None:
 def stdout_to_stderr() -> Iterator[None]:
     """TensorFlow and preloaded libraries write some of their logs to stdout."""
     stdout = os.dup(1)
-    os.dup2(2, 1)
+    os.dup2(2 if sys.stderr else os.open(os.devnull, os.O_WRONLY), 1)
     try:
         yield
     finally:
-        sys.stdout.flush()
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
         if os.name == "posix":
             ctypes.CDLL(None).fflush(None)
         os.dup2(stdout, 1)

@@ -5,9 +5,8 @@ import functools
 import os
 import re
 import signal
-import sys
 
-from .._errors import TfconfError
+from .._errors import TfconfError, say
 from .._text import printable, quoted
 from ..executor import command
 from ..plan.planner import Plan, make_plan
@@ -30,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
     changes, notes = candidates.choose(plan_with({}), plan_with, allow_numerics=bool(arguments.allow))
     file = OutputFile(arguments.output, arguments.profile, profiles.users_environ())
     for note in notes:
-        print(printable(f"tfconf: {note}"), file=sys.stderr)
+        say(printable(f"tfconf: {note}"))
 
     # The job has a session of its own, so only this process can pass these on.
     for number in filter(None, (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", None))):

@@ -15,9 +15,10 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from .._errors import TfconfError
+from .._errors import TfconfError, say
 from .._text import shown
 from ..host import borrowed
+from ..host.files import absolute
 from ..plan.rules.memory import GROWTH_VARIABLE
 from . import internals, noise, python_logs, remote
 from .live import is_loaded
@@ -67,7 +68,7 @@ def load(session: Session, path: str, name: str | None) -> None:
 
 @action(Moment.AT_ONCE)
 def python_path(session: Session, folders: list[str]) -> None:
-    sys.path += [folder for folder in map(os.path.abspath, folders) if folder not in sys.path]
+    sys.path += [folder for folder in map(absolute, folders) if folder not in sys.path]
 
 
 @action(Moment.IMPORTING)
@@ -121,8 +122,8 @@ def determinism(session: Session, on: bool) -> None:
 @action(Moment.IMPORTED)
 def interrupt(session: Session, how: str) -> None:
     handler = signal.getsignal(signal.SIGINT)
-    if session.hooked and handler not in (signal.default_int_handler, signal.SIG_DFL, signal.SIG_IGN):
-        return  # the script's own wins
+    if session.hooked and handler not in (signal.default_int_handler, signal.SIG_DFL):
+        return  # the script's own wins, and so does a parent's wish that it be ignored
     if threading.current_thread() is threading.main_thread():
         if how == "exit" or handler == signal.SIG_DFL:
             signal.signal(signal.SIGINT, signal.SIG_DFL if how == "exit" else signal.default_int_handler)
@@ -198,4 +199,4 @@ def connect(session: Session, server: str) -> None:
 
 @action(Moment.STARTED)
 def report(session: Session) -> None:
-    print(session.report(), file=sys.stderr, flush=True)
+    say(str(session.report()))

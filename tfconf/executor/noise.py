@@ -26,27 +26,37 @@ _NOISE = re.compile(
 
 @contextlib.contextmanager
 def filtered() -> Iterator[None]:
+    """Where stderr is closed, or no process can be started, nothing is filtered."""
     import subprocess
 
-    if sys.stderr:
-        sys.stderr.flush()
-    sieve = subprocess.Popen([sys.executable, "-I", "-S", __file__], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
-    assert sieve.stdin
-    stderr = os.dup(2)
-    os.dup2(sieve.stdin.fileno(), 2)
+    sieve = None
+    with contextlib.suppress(OSError, ValueError):
+        if sys.__stderr__ and sys.executable:
+            sys.__stderr__.flush()
+            os.fstat(2)
+            command = [sys.executable, "-I", "-S", __file__]
+            sieve = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+    if not sieve or not sieve.stdin:
+        yield
+        return
+    stderr, pipe = os.dup(2), sieve.stdin.fileno()
+    os.dup2(pipe, 2)
     try:
         yield
     finally:
-        os.dup2(stderr, 2)
+        with contextlib.suppress(OSError):
+            if os.path.sameopenfile(2, pipe):  # else an imported module has chosen another stderr, which stays
+                os.dup2(stderr, 2)
         os.close(stderr)
         sieve.stdin.close()
         with contextlib.suppress(subprocess.TimeoutExpired):  # a process started meanwhile may hold the pipe
-            sieve.wait(5)
+            sieve.wait(1)
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in (signal.SIGINT, signal.SIGTERM):  # a job that handles these still needs its stderr
+        signal.signal(number, signal.SIG_IGN)
     for line in sys.stdin.buffer:
         if not _NOISE.match(line):
-            sys.stderr.buffer.write(line)
-            sys.stderr.buffer.flush()
+            with contextlib.suppress(OSError):  # a full disk must not break the job's pipe
+                os.write(2, line)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from .._text import shown
+from .._text import shown, whole_number
 from ..host import mask
 from ..plan.model import Deadline
 from ..plan.planner import Plan
@@ -61,9 +61,8 @@ def _as_value(name: str, text: str | None) -> Any:
         return tf_variables.VARIABLES[name][1](text or "")
     if name == mask.VARIABLE:
         return "none" if text is not None and not mask.words(text) else None
-    if not text or not text.isdecimal():
-        return None
-    return bool(int(text)) if name == "TF_DETERMINISTIC_OPS" else int(text)
+    number = whole_number(text or "")
+    return bool(number) if name == "TF_DETERMINISTIC_OPS" and number is not None else number
 
 
 def changed_by_calls(plan: Plan, keys: Collection[str], live: Live) -> dict[str, Setback]:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from .._text import whole_number
 from . import cpus
 from .launchers import MPICH, OPEN_MPI, SLURM, Worker
 
@@ -43,7 +44,7 @@ def _by_open_mpi_4(worker: Worker, environ: Mapping[str, str], cores: int, masks
     policy = environ.get("OMPI_MCA_rmaps_base_mapping_policy", "core" if worker.size <= 2 else "socket").lower()
     if "pe=" in policy:
         return Share(0, 1)
-    if per_resource := re.match(r"ppr:([1-9][0-9]*):(?!node)", policy):
+    if per_resource := re.match(r"ppr:([1-9][0-9]{0,5}):(?!node)", policy):
         return _filled(worker, min(int(per_resource[1]), cores))
     if policy.startswith(("core", "slot", "hwthread", "node", "ppr")):
         return _filled(worker, cores)
@@ -67,7 +68,7 @@ def gpu_sharers(worker: Worker, environ: Mapping[str, str], visible: int) -> int
     bind = re.search(r"gpu:(?:verbose,)?([a-z_]+)(?::([0-9]{1,6}))?", environ.get("SLURMD_TRES_BIND", ""))
     if bind and bind[1] in ("single", "per_task"):
         return max(1, int(bind[2] or 1)) if bind[1] == "single" else 1
-    on_node = environ.get("SLURM_GPUS_ON_NODE", "")
-    if on_node.isdecimal() and int(on_node) > visible:
-        return max(1, math.ceil(worker.local_size * visible / int(on_node)))
+    on_node = whole_number(environ.get("SLURM_GPUS_ON_NODE", ""))
+    if on_node and on_node > visible:
+        return max(1, math.ceil(worker.local_size * visible / on_node))
     return 1 if bind and bind[1] != "none" and not on_node else None

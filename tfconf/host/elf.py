@@ -38,6 +38,8 @@ def is_for_another_use(path: str) -> bool:
 
 
 def fault(path: str) -> str | None:
+    if os.path.exists(path) and not os.path.isfile(path):  # opening a FIFO would wait for ever
+        return "it is not a plain file"
     try:
         with open(path, "rb") as file:
             header, size = file.read(_HEADER_BYTES), os.fstat(file.fileno()).st_size

@@ -19,3 +19,11 @@ def entries(folder: str) -> list[str]:
         return sorted(os.listdir(folder))
     except OSError:
         return []
+
+
+def absolute(path: str) -> str:
+    """In a deleted working folder, a relative path leads nowhere."""
+    try:
+        return os.path.abspath(path)
+    except OSError:
+        return os.path.join(os.devnull, path)

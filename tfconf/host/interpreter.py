@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from . import children
+from .files import absolute
 
 _QUESTION = "import json, sys; print(); print(json.dumps([sys.prefix, sys.path]))"
 
@@ -35,7 +36,7 @@ def behind(command: Sequence[str], environ: Mapping[str, str]) -> Interpreter:
     direct = [command[0], *_shebang(which(command[0]))]
     for word in [*direct, *command[1:]]:
         if re.fullmatch(r"python[0-9.]*t?(\.exe)?", os.path.basename(word)) and (executable := which(word)):
-            if os.path.abspath(executable) == sys.executable:
+            if absolute(executable) == sys.executable:
                 return running()._replace(certain=word in direct)
             answer = children.ask([executable, "-c", _QUESTION], environ, 30)
             if not answer.failure and answer.output.rstrip().endswith("]]"):
@@ -45,8 +46,10 @@ def behind(command: Sequence[str], environ: Mapping[str, str]) -> Interpreter:
 
 
 def _shebang(script: str | None) -> list[str]:
+    if not script or not os.path.isfile(script):
+        return []
     try:
-        with open(script or "", "rb") as file:
+        with open(script, "rb") as file:
             line = file.readline(512)
     except OSError:
         return []

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from . import elf, installed
-from .files import entries, read
+from .files import absolute, entries, read
 from .installed import Version
 from .interpreter import Interpreter
 
@@ -95,7 +95,7 @@ class Search:
     def _homes(self) -> Iterator[Place]:
         for name in ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"):
             if self._environ.get(name):
-                yield Place(os.path.abspath(self._environ[name]), name)
+                yield Place(absolute(self._environ[name]), name)
 
     def _candidates(self) -> Iterator[Place]:
         windows = self._platform == "win32"
@@ -116,7 +116,7 @@ class Search:
         """Where the system's loader looks by itself."""
         variable = LOADER_PATH.get(self._platform, "LD_LIBRARY_PATH")
         for folder in filter(None, self._environ.get(variable, "").split(";" if self._platform == "win32" else ":")):
-            yield Place(os.path.abspath(folder), variable)
+            yield Place(absolute(folder), variable)
         if self._platform != "win32":
             usual = ["/opt/homebrew/lib", "/usr/local/lib"] if self._platform == "darwin" else ["/lib64", "/usr/lib64"]
             for folder in [*self._configured("/etc/ld.so.conf", 0), *usual, "/lib", "/usr/lib"]:

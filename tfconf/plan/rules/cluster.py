@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import json
 
-from ..._text import counted, quoted
+from ..._text import counted, quoted, whole_number
 from ...host import launchers, slurm
 from .. import tf_config
 from ..context import Context, rule
@@ -58,13 +58,9 @@ def _from_slurm(context: Context) -> list[str]:
     if len(hosts) != len(counts) or sum(counts) != worker.size:
         found = f"SLURM_STEP_NODELIST={quoted(nodes)} and SLURM_STEP_TASKS_PER_NODE={quoted(tasks)}"
         raise Cannot(f"{found} do not describe {counted(worker.size, 'task')}; list the addresses instead")
-    node, job, step = (_number(environ.get(f"SLURM_{name}", "")) for name in ("NODEID", "JOB_ID", "STEP_ID"))
+    node, job, step = (whole_number(environ.get(f"SLURM_{name}", "")) or 0 for name in ("NODEID", "JOB_ID", "STEP_ID"))
     if sum(counts[:node]) + worker.local_rank != worker.rank:
         raise Cannot(f"rank {worker.rank} is not where a block distribution puts it; use srun --distribution=block")
     first = _FIRST_PORT + (job * 7 + step) * 32 % _PORTS
     hosts = ["localhost"] if len(hosts) == 1 else hosts  # a node's name in Slurm need not resolve
     return [f"{host}:{first + task}" for host, count in zip(hosts, counts, strict=True) for task in range(count)]
-
-
-def _number(text: str) -> int:
-    return int(text) if text.isdecimal() else 0
