@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from .._errors import Problem
-from ..host import cpus
+from ..host import cpus, files
 from ..plan.model import Deadline
 from ..plan.planner import Plan, make_plan
 from ..profile.settings import Settings
@@ -22,7 +22,16 @@ Warn = Callable[[Problem], None]
 
 
 def inheritance() -> Inheritance:
-    return Inheritance(dict(os.environ), cpus.allowed())
+    return Inheritance(_environ_as_given(), cpus.allowed())
+
+
+def _environ_as_given() -> dict[str, str]:
+    """In the C locale Python sets LC_CTYPE for itself, which COMMAND must not inherit."""
+    environ = dict(os.environ)
+    if given := files.read("/", "/proc/self/environ"):
+        environ.pop("LC_CTYPE", None)
+        environ.update(entry.split("=", 1) for entry in given.split("\0") if entry.startswith("LC_CTYPE="))
+    return environ
 
 
 def become(command: Sequence[str], settings: Settings, warnings: list[Problem], warn: Warn) -> NoReturn:
@@ -58,4 +67,10 @@ def _exec(
         sys.exit(subprocess.call(command, env=environ))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and COMMAND would inherit that
         signal.signal(number, signal.SIG_DFL)
-    os.execvpe(command[0], list(command), environ)
+    program = shutil.which(command[0], path=environ.get("PATH", os.defpath)) or command[0]
+    try:
+        os.execvpe(program, list(command), environ)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        os.execve("/bin/sh", ["sh", program, *command[1:]], environ)  # a script with no #! line, as env runs it

@@ -16,6 +16,7 @@ from ..profile.settings import Setting, Settings
 VARIABLE = "_TFCONF_HANDOFF"
 _VERSION = 1
 _MOST_BYTES = 120 * 1024  # Linux refuses to start a program with a variable of over 128 KiB
+_LONGEST_UNDONE = 8 * 1024
 
 # Each variable's original and written value; None is unset.
 Changes = dict[str, tuple[str | None, str | None]]
@@ -38,7 +39,9 @@ class Handoff(NamedTuple):
 
 
 def encode(handoff: Handoff) -> str:
-    text = json.dumps({"version": _VERSION, **handoff._asdict()}, separators=(",", ":"))
+    # A long list, such as PYTHONPATH, is left out: adding to it again changes nothing, so it need not be undone.
+    variables = {name: pair for name, pair in handoff.variables.items() if len(pair[0] or "") < _LONGEST_UNDONE}
+    text = json.dumps({"version": _VERSION, **handoff._asdict(), "variables": variables}, separators=(",", ":"))
     if len(text) > _MOST_BYTES:
         sizes = f"{len(text) // 1024} KiB, and a variable carries at most {_MOST_BYTES // 1024} KiB"
         raise TfconfError(f"the profile is too large to hand down: it takes {sizes}; shorten its longest values")
