@@ -86,3 +86,24 @@ def test_a_custom_op_runs(sh):
 
     library.write_bytes(library.read_bytes()[:5000])
     assert f"{library}: it is truncated" in sh.under("preload: {ops: answer.so}", script, "variable", code=1).err
+
+
+# TensorFlow's libraries call this of the C++ runtime as they load. Like a second LLVM, a global copy takes its place.
+USURPER = "#include <signal.h>\nint __cxa_guard_acquire(void) { return raise(SIGSEGV); }"
+
+
+@pytest.mark.compiler
+def test_a_library_that_kills_tensorflow_is_named_and_works_with_a_local_scope(sh):
+    for name, source in {"first": "int first;", "usurper": USURPER, "last": "int last;"}.items():
+        compile_c(sh.folder / f"lib{name}.so", source)
+    profile = "preload: {libraries: [{path: libfirst.so}, {path: libusurper.so, scope: %s}, ./liblast.so]}"
+    advice = sh.tfconf("doctor", sh.write("global.yaml", profile % "global"), code=1).out
+    assert f"with {sh.folder}/libusurper.so loaded, a process that imported TensorFlow was killed by SIGSEGV" in advice
+    assert "scope: local" in advice
+
+    script = """
+        import ctypes
+        threads_started()
+        tell(loaded=len(mapped("libusurper")), shared=hasattr(ctypes.CDLL(None), "first"))
+    """
+    assert sh.under(profile % "local", script).seen == {"loaded": 1, "shared": True}

@@ -36,6 +36,10 @@ def has_hook() -> bool:
 def of_installation(host: Host, seen: Rehearsal) -> Iterator[Problem]:
     if not host.tensorflow:
         yield Problem(f"TensorFlow is not installed for {host.interpreter.executable}; pip install tensorflow")
+    elif seen.culprit:
+        path, is_local = seen.culprit
+        fix = "remove it from the profile" if is_local else "give it `scope: local`, or remove it from the profile"
+        yield Problem(f"with {path} loaded, a process that imported TensorFlow {seen.failure}; {fix}")
     elif seen.failure:
         fix = "pip install --force-reinstall tensorflow"
         if (

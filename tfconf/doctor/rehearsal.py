@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import json
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..executor import handoff
 from ..host import children
@@ -35,12 +36,23 @@ class Rehearsal(NamedTuple):
     version: str | None = None
     gpus: int | None = None
     mapped: tuple[str, ...] = ()
+    culprit: tuple[str, str | None] | None = None
 
 
 def rehearse(context: Context, plan: Plan | None) -> Rehearsal:
     variables = plan.variables if plan else {}
     loads = [step.args for _, step in plan.steps() if step.action == "load"] if plan else []
     environ = handoff.overlaid(context.inherited, {**variables, "TF_CPP_MIN_LOG_LEVEL": "0"})
+    seen = _attempt(context, environ, loads)
+    if seen.failure and loads and not _attempt(context, environ, []).failure:
+        fatal = bisect.bisect(
+            range(1, len(loads)), False, key=lambda n: bool(_attempt(context, environ, loads[:n]).failure)
+        )
+        return seen._replace(culprit=loads[fatal])
+    return seen
+
+
+def _attempt(context: Context, environ: dict[str, str], loads: list[Any]) -> Rehearsal:
     answer = children.ask([context.host.interpreter.executable, "-c", _PROGRAM, json.dumps(loads)], environ, _SECONDS)
     found = re.search(f"^{_MARK}(.*)", answer.output, re.MULTILINE)
     if not found:

@@ -21,7 +21,7 @@ Library = str | dict[str, Any]
 
 def _fields(library: Library) -> tuple[str, str | None, bool]:
     entry: dict[str, Any] = {"name": library} if isinstance(library, str) else library
-    return entry["name"], entry.get("version"), entry.get("optional", False)
+    return entry.get("name") or entry["path"], entry.get("version"), entry.get("optional", False)
 
 
 def _find(library: Library, context: Context) -> Place | None:
@@ -56,13 +56,14 @@ def preset_sets(value: list[str], context: Context) -> Decision:
 @rule("preload.libraries")
 def libraries(value: list[Library], context: Context) -> Decision:
     found: dict[str, Place] = {}
-    absent, faults = [], []
+    absent, faults, local = [], [], []
     for library in value:
         name, _, optional = _fields(library)
         if re.match(f"(lib)?({'|'.join(ALLOCATORS)})", os.path.basename(name)):
             faults.append(f"{name} is an allocator, which crashes a running process; use preload.allocator instead")
         elif place := _find(library, context):
             found.setdefault(os.path.realpath(place.path), place)
+            local += [place] if isinstance(library, dict) and library.get("scope") == "local" else []
         elif optional:
             absent.append(name)
         else:
@@ -72,7 +73,7 @@ def libraries(value: list[Library], context: Context) -> Decision:
     reason = f"optional and absent: {', '.join(absent)}" if absent else ""
     if not found:
         return skipped(reason or "the list is empty")
-    steps = [presets.load(place, None, Deadline.IMPORT) for place in found.values()]
+    steps = [presets.load(place, place.path if place in local else None, Deadline.IMPORT) for place in found.values()]
     earlier = [step.args for step in _presets(context).steps if step.action == "load"]
     paths = [place.path for place in found.values()]
     trial = ("loads", earlier + [step.args for step in steps])
