@@ -1,0 +1,63 @@
+"""Each file in programs/ runs bare and under many profiles. Only differences that a setting names are allowed.
+
+A program marks its own lines on stderr with "own:".
+"""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tfconf.profile import schema
+
+from support.shell import ROOT
+
+HERE = Path(__file__).parent
+BUILT_INS = sorted(path.stem for path in ROOT.glob("tfconf/profile/builtin/*.yaml"))
+EVERY_SWITCH = {
+    **{"cpu_devices": 2, "seed": 1, "deterministic": True, "precision": "mixed_bfloat16", "tf32": False},
+    **{"onednn": False, "xla": True, "xla_cache": "xla", "soft_placement": True, "fast_import": True},
+    "interrupt": "exit",
+}
+# What reaches child processes, under any profile.
+HAND_OFF = {"variable PYTHONPATH", "variable _TFCONF_HANDOFF"}
+# Beside its variables, what a setting may change.
+NAMED_BY = {"logging.level": {"logger tensorflow", "logger absl"}, "runtime.interrupt": {"signal SIGINT"}}
+PLACEMENT_LINE = r"(?m)^(Executing op .*|.*/job:localhost/.*)\n"
+
+
+def run(sh, program, *prefix):
+    work, state = sh.folder / "work", sh.folder / "state.json"
+    work.mkdir()
+    env = {"PYTHONPATH": str(HERE / "observer"), "FINAL_STATE": str(state)}
+    result = sh.run(*prefix, "python", program, cwd=work, env=env, code=None)
+    seen = json.loads(state.read_text()) | {f"file {file.name}": file.read_text() for file in work.iterdir()}
+    shutil.rmtree(work)
+    return seen | {"stdout": result.out, "stderr": re.findall("own: .*", result.err), "exit code": result.code}
+
+
+def test_the_profile_has_every_switch():
+    assert EVERY_SWITCH.keys() == schema.root()["properties"]["runtime"]["properties"].keys()
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("program", sorted(HERE.glob("programs/*.py")), ids=lambda path: path.stem)
+def test_a_program_does_what_it_does_without_tfconf(sh, program):
+    bare, unnamed = run(sh, program), {}
+    assert bare["stderr"]
+    for profile in [*BUILT_INS, sh.write("switches.yaml", json.dumps({"runtime": EVERY_SWITCH}))]:
+        plan = sh.tfconf("apply", profile, "--dry-run", "--json", "--", "python", code=None).json
+        if "problems" in plan:
+            assert profile == "gpu-prod"  # the one that needs a GPU
+            continue
+        allowed = HAND_OFF.union(*(NAMED_BY.get(key, ()) for key in plan["settings"]))
+        allowed |= {f"variable {name}" for step in plan["steps"] for name in re.findall(r"[A-Z_]{4,}", step["step"])}
+        under = run(sh, program, "tfconf", "apply", profile, "--")
+        if "logging.device_placement" in plan["settings"]:
+            under["stdout"] = re.sub(PLACEMENT_LINE, "", under["stdout"])
+        for name in (bare.keys() | under.keys()) - allowed:
+            if bare.get(name) != under.get(name):
+                unnamed[profile, name] = bare.get(name), under.get(name)
+    assert unnamed == {}
