@@ -12,7 +12,7 @@ HOLD = ["--", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES; exec sleep 600"]
 SHOW = ["--", "printenv", "CUDA_VISIBLE_DEVICES"]
 
 
-def test_case_10_five_jobs_and_four_idle_gpus(sh):
+def test_a_fifth_job_waits_for_one_of_four_cards(sh):
     sh.gpus("1024,1024,1024,1024")
     waiting = {job.stdout: job for job in [sh.start(*FREE, "--set", "gpus.wait=5m", *HOLD) for _ in range(5)]}
     holders = {}
@@ -46,9 +46,8 @@ def test_leases_bind_between_users(sh):
     assert stat.S_IMODE(os.stat(sh.folder / "leases").st_mode) == 0o1777
     # That user may not be able to read this interpreter or reach this folder, so it starts as root.
     script = sh.script(f"""
-        import fcntl
-        from tfconf.executor import leases
         from tfconf.host.nvml import Card
+        from tfconf.locks import leases
         os.chdir("leases")
         os.setuid(65534)
         cards = [Card(number, name, "", 1024) for number, name in enumerate({[uuid(0), uuid(1)]})]
@@ -72,3 +71,19 @@ def test_nothing_planted_in_the_folder_is_followed_or_waited_for(sh):
 
     (sh.folder / "link").symlink_to(folder)
     assert "symbolic link" in sh.run(*FREE, *SHOW, env={"TFCONF_LEASE_DIR": "link"}, code=1).err
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_lease_survives_a_scripts_redirections(sh, shell):
+    sh.gpus("1024")
+    numbers = [*range(3, 10), *([*range(10, 21), 63, 99, 100, 200, 255] if shell == "bash" else [])]
+    script = f"exec {' '.join(f'{number}>&1' for number in numbers)}; echo ready; read line"
+    assert sh.start(*FREE, "--", shell, "-c", script).stdout.readline() == "ready\n"
+    assert "card 0 is leased by another job" in sh.run(*FREE, *SHOW, code=1).err
+
+
+def test_a_lease_can_be_taken_under_a_low_limit_on_descriptors(sh):
+    sh.gpus("1024")
+    job = sh.start("sh", "-c", 'ulimit -n 64; exec "$@"', "sh", *FREE, *HOLD)
+    assert job.stdout.readline().strip() == uuid(0)
+    assert "card 0 is leased by another job" in sh.run(*FREE, *SHOW, code=1).err

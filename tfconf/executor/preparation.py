@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable
 
 from .._errors import Problem, TfconfError
 from ..host import nvml
+from ..locks import leases
 from ..plan.context import Context
 from ..plan.gpu_choice import KEY, Lease
 from ..plan.planner import Plan, make_plan
-from . import handoff, leases, trials
+from . import handoff, trials
 
 
 def prepare(plan: Plan, keys: Iterable[str], done: set[int]) -> Plan:

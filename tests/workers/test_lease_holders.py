@@ -1,0 +1,118 @@
+import collections
+
+import pytest
+
+from support.pools_puppet import Puppet, race
+
+LEASED = "is leased by another job"
+# All that release 1.0.0 does to a card.
+OLD_LEASE = """[os.makedirs(FOLDER, exist_ok=True), fd := os.open(FOLDER + '/a', os.O_RDONLY | os.O_CREAT), \
+fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB), os.set_inheritable(fd, True)][1]"""
+AS_WORKER = "job='j', per_worker=True"
+
+
+def is_free(sh, card):
+    other = Puppet(sh)
+    got = other.ask(f"lease({card!r})")
+    other.kill()
+    return got == card
+
+
+@pytest.mark.parametrize("start", ["spawn()", "fork()"])
+def test_a_child_holds_the_lease_after_its_parent_has_gone(sh, start):
+    job = Puppet(sh)
+    assert job.ask("lease('a', job='j')") == "a"
+    job.ask(start)
+    assert job.ask("leases.keep(['a'], 'j', FOLDER)") == {}
+    job.kill()
+    assert not is_free(sh, "a")
+    job.ask("leases.release()")
+    assert is_free(sh, "a")
+
+
+def test_a_late_child_takes_the_lease_again_or_learns_which_card_is_lost(sh):
+    job = Puppet(sh)
+    assert job.ask("lease('ab', 2, job='j')") == "ab"
+    job.ask("spawn()")
+    job.kill()
+    assert Puppet(sh).ask("lease('b', job='other')") == "b"
+    assert job.ask("leases.keep(['a', 'b'], 'j', FOLDER)") == {"b": LEASED}
+    assert not is_free(sh, "a")
+    assert Puppet(sh).ask("leases.keep(['a'], 'j', FOLDER)") == {}
+
+
+def test_a_lease_that_the_program_closed_is_taken_again(sh):
+    job = Puppet(sh)
+    job.ask("lease('a', job='j'), os.closerange(3, 1000)")
+    assert is_free(sh, "a")
+    assert job.ask("leases.keep(['a'], 'j', FOLDER)") == {}
+    assert not is_free(sh, "a")
+
+
+def test_a_lease_that_cannot_be_checked_is_not_kept(sh):
+    sh.write("leases", "")
+    assert "cannot be checked" in Puppet(sh).ask("leases.keep(['a'], 'j', FOLDER)")["a"]
+
+
+def test_an_inherited_lease_of_the_first_release_is_found_and_made_safe(sh):
+    job = Puppet(sh)
+    low = job.ask(OLD_LEASE)
+    job.ask("restart()")
+    assert job.ask("leases.keep(['a'], None, FOLDER)") == {}
+    job.ask(f"os.close({low})")
+    assert not is_free(sh, "a")
+
+
+def test_a_lease_of_the_first_release_counts_only_in_an_ancestor(sh):
+    job = Puppet(sh)
+    job.ask(OLD_LEASE)
+    job.ask("spawn()")
+    assert job.ask("leases.keep(['a'], None, FOLDER)") == {}
+    assert Puppet(sh).ask("leases.keep(['a'], None, FOLDER)") == {"a": LEASED}
+    job.kill()
+    assert job.ask("leases.keep(['a'], None, FOLDER)") == {}
+    assert not is_free(sh, "a")
+
+
+def test_forked_workers_take_a_card_each(sh):
+    job = Puppet(sh)
+    assert job.ask(f"lease('ab', {AS_WORKER})") == job.ask(f"lease('ab', {AS_WORKER})") == "a"
+    job.ask("fork()")
+    assert job.ask(f"lease('ab', {AS_WORKER})") == "b"
+
+
+def test_a_worker_shares_a_siblings_busy_card_but_never_another_jobs(sh):
+    assert Puppet(sh).ask("lease('a', job='other')") == "a"
+    assert LEASED in Puppet(sh).ask(f"lease('a', {AS_WORKER})")
+    assert Puppet(sh).ask(f"lease('ab', {AS_WORKER})") == "b"
+    assert Puppet(sh).ask(f"lease('abc', busy='bc', {AS_WORKER})") == "b"
+    assert LEASED in Puppet(sh).ask("lease('b', job='j')")
+
+
+@pytest.mark.parametrize("first_to_go", [0, 1])
+def test_a_reload_leaves_a_worker_on_each_card(sh, first_to_go):
+    old = [Puppet(sh), Puppet(sh)]
+    assert [worker.ask(f"lease('ab', {AS_WORKER})") for worker in old] == ["a", "b"]
+    assert Puppet(sh).ask(f"lease('ab', {AS_WORKER})") == "a"
+    old[first_to_go].kill()
+    assert Puppet(sh).ask(f"lease('ab', {AS_WORKER})") == "b"
+
+
+def test_forty_jobs_race_and_the_cards_of_the_killed_come_back(sh):
+    cards = "abcdefghijklmnopqrstuvwxyzABCDEF"
+    answers = race(sh, f"lease({cards!r})", 40)
+    holders = {job: card for job, card in answers.items() if len(card) == 1}
+    assert sorted(holders.values()) == sorted(cards)
+    killed = list(holders)[::4]
+    for job in killed:
+        job.kill()
+    refused = [job.send(f"lease({cards!r})") for job in answers if job not in holders]
+    assert sorted(job.read() for job in refused) == sorted(holders[job] for job in killed)
+
+
+def test_forty_workers_race_and_are_spread_evenly(sh):
+    answers = race(sh, f"lease('abcd', {AS_WORKER})", 40)
+    assert collections.Counter(answers.values()) == dict.fromkeys("abcd", 10)
+    for worker in answers:
+        worker.kill()
+    assert Puppet(sh).ask("lease('abcd', 4)") == "abcd"
