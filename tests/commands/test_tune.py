@@ -1,9 +1,13 @@
 """The command, on jobs whose score follows from their variables."""
 
+import io
 import os
+import re
 import signal
 
 import pytest
+
+from tfconf.tune import job_output
 
 pytestmark = pytest.mark.two_cpus
 SCORED = ["--maximize", r"rate: (\S+)", "--budget", "5m"]
@@ -68,11 +72,75 @@ def test_ctrl_c_ends_the_children_and_keeps_the_best_confirmed(sh):
     assert sh.run("cut", "-d", " ", "-f3", f"/proc/{child}/stat", code=None).out in ("", "Z\n")
 
 
+# Each run leaves a daemon in a session of its own, which has a child in yet another.
+DAEMON = "setsid sh -c 'setsid sleep 600 & echo $$ $! > ready; wait' & cat ready >> pids;"
+
+
+def survivors(sh):
+    pids = (sh.folder / "pids").read_text().split()
+    assert pids
+    alive = [pid for pid in pids if os.path.exists(f"/proc/{pid}")]
+    for pid in alive:
+        os.kill(int(pid), signal.SIGKILL)
+    return alive
+
+
+@pytest.mark.parametrize(("ending", "code"), [("echo rate: 1", 0), ("exit 3", 1), ("trap '' TERM; sleep 600", 1)])
+def test_no_daemon_of_the_job_survives(sh, ending, code):
+    os.mkfifo(sh.folder / "ready")
+    budget = "9s" if "sleep" in ending else "5m"
+    sh.tfconf(*tune(DAEMON + ending, *SCORED[:2], "--budget", budget, profile="deterministic"), code=code)
+    assert survivors(sh) == []
+
+
+def test_the_job_ends_even_if_tune_is_killed(sh):
+    for name in ("ready", "held"):
+        os.mkfifo(sh.folder / name)
+    process = sh.start("tfconf", *tune("setsid sh -c 'echo > ready; sleep 600' > held & wait"))
+    with open(sh.folder / "held") as held:
+        (sh.folder / "ready").read_text()
+        process.kill()
+        assert held.read() == ""  # returns once the daemon, its only writer, is gone
+
+
+def test_a_child_that_tune_inherited_from_its_shell_is_left_alone(sh):
+    shell = 'sleep 600 >&- 2>&- & echo $! > pids; exec tfconf "$@"'
+    sh.run("sh", "-c", shell, "sh", *tune("exit 3"), code=1)
+    assert len(survivors(sh)) == 1
+
+
+@pytest.mark.parametrize("flood", ["yes", "cat /dev/zero"], ids=["many lines", "one line"])
+def test_memory_stays_flat_however_much_the_job_prints(sh, flood):
+    def peak_mib(size):
+        arguments = tune(f"echo rate: early; {flood} | head -c {size}")
+        return (
+            sh.python(f"""
+            import resource, subprocess
+            errors = subprocess.run({["tfconf", *arguments]}, capture_output=True, text=True).stderr
+            assert 'printed "early"' in errors, errors
+            tell(kib=resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+        """).seen["kib"]
+            / 1024
+        )
+
+    assert peak_mib(80_000_000) < peak_mib(1) + 15
+
+
+@pytest.mark.parametrize("pattern", [r"rate: (\S+)", r"^é (\d+)$", r"(?<=rate: )(\d+)\né", r"(\d+)"])
+def test_a_score_is_found_wherever_the_output_is_cut_into_pieces(monkeypatch, pattern):
+    monkeypatch.setattr(job_output, "_LONGEST_MATCH", 16)
+    text = "rate: 1\né 2\n" + "x" * 40 + "rate: 12345\né 678\nxé 90\n" + "y" * 40
+    compiled = re.compile(pattern, re.MULTILINE)
+    for size in range(1, len(text)):
+        monkeypatch.setattr(job_output, "_PIECE_BYTES", size)
+        assert job_output.last_match(io.BytesIO(text.encode()), compiled)[1] == compiled.findall(text)[-1]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         (tune("echo [bold]oh; exit 4"), "exit code 4, so make it work first; its last output: [bold]oh"),
-        (tune("echo other"), "printed nothing that matches"),
+        (tune("echo other"), r'nothing that matches "rate: (\S+)", so correct the command or the pattern'),
         (tune("true", "--maximize", "rate"), "has no group"),
         (tune("true", "--maximize", "("), "not a regular expression"),
         (tune("sleep 1", "--budget", "2s"), "a budget of 2s is too small"),

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 
 import pytest
 
@@ -74,3 +75,17 @@ def test_a_budget_too_small_is_refused_early():
     machine = Machine(0, {}, seconds=10)
     assert "a verdict needs 23 runs, and one takes 10s" in refusal(machine.search, 60)
     assert machine.now == 10
+
+
+@pytest.mark.parametrize("seconds", [0.3, 2.613, 11, 19.999])
+def test_the_budget_that_is_advised_adds_up_and_is_enough(seconds):
+    message = refusal(Machine(0, {}, seconds=seconds).search, 4 * seconds)
+    runs, each, advised = map(float, re.search(r"(\d+) runs, .* takes (\S+)s;.* --budget (\d+)s", message).groups())
+    assert runs * each <= advised < runs * each + 1
+    assert Machine(0, {}, seconds=seconds).search(advised).baseline.scores
+
+
+def test_no_budget_is_advised_from_a_run_that_did_not_finish():
+    message = refusal(Machine(0, {}, seconds=100).search, 6)
+    assert "one did not finish in 2s" in message
+    assert message.endswith("at least 23 times what one run takes")

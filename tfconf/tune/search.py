@@ -33,6 +33,7 @@ class Run(NamedTuple):
     failure: str | None = None
     last_words: str = ""
     timed_out: bool = False
+    score_missing: bool = False  # the job ended well, but the pattern found no number
 
 
 @dataclass
@@ -88,20 +89,29 @@ class Search:
     def _warm_up(self) -> None:
         """The first run fills caches, so its score is not kept, and it may take longer than the rest."""
         runs = 3 + len(self.changes) + math.ceil(len(self.changes) / _BETWEEN_BASELINES) + 2 * min(_CRITICAL_T)
+        limit = self.budget / 3
         for slack in (3, 1):
-            run = self.measure({}, min(self.budget / 3, self._end - self.clock()))
+            run = self.measure({}, limit)
             self.on_run("baseline", {}, run)
-            if run.failure and not run.timed_out:
+            if run.timed_out:  # how long it would have taken is unknown, so no budget can be named
+                fix = f"give a --budget of at least {runs} times what one run takes"
+                raise self._too_small(f"{runs} runs, and one did not finish in {limit:.3g}s", fix)
+            if run.failure:
                 words = f"; its last output: {run.last_words}" if run.last_words else ""
-                fix = "correct the command or the pattern" if "printed" in run.failure else "make it work first"
+                fix = "correct the command or the pattern" if run.score_missing else "make it work first"
                 raise TfconfError(f"under your own profile the command {run.failure}, so {fix}{words}")
-            if run.timed_out or run.seconds * runs > self.budget * slack:
-                takes = f"{'over ' * run.timed_out}{run.seconds:.3g}s"
-                fix = f"shorten the job, or give --budget {math.ceil(run.seconds * runs * 2)}s or more"
-                cause = f"a verdict needs {runs} runs, and one takes {takes}"
-                raise TfconfError(f"a budget of {self.budget:g}s is too small: {cause}; {fix}")
+            if run.seconds * runs > self.budget * slack:
+                each = math.ceil(run.seconds * 100) / 100  # the total is worked out from the figure that is shown
+                total = math.ceil(round(each * runs, 2))
+                fix = f"give --budget {total}s or more, and twice that on a noisy machine"
+                raise self._too_small(f"{runs} runs, and one takes {each:g}s", fix)
         self._durations.append(run.seconds)
         self.baseline.scores.append(run.score)
+
+    def _too_small(self, needs: str, fix: str) -> TfconfError:
+        return TfconfError(
+            f"a budget of {self.budget:g}s is too small: a verdict needs {needs}; shorten the job, or {fix}"
+        )
 
     def _score(self, candidate: Candidate, phase: str) -> float | None:
         left = self._end - self.clock()
