@@ -1,5 +1,9 @@
+import os
+from pathlib import Path
+
 import pytest
 
+from tfconf import _start
 from tfconf.profile import loader
 
 from support.plans import read, refusal, save, values
@@ -112,3 +116,41 @@ def test_a_missing_profile_names_the_cause():
     assert 'did you mean "gpu-prod"?' in refusal(values, "gpu-prd")
     assert "No such file" in refusal(values, "absent.yaml")
     assert "Is a directory" in refusal(values, "./")
+
+
+@pytest.fixture
+def deleted_folder(here, monkeypatch):
+    save(here, {"p.yaml": "runtime: {xla_cache: cache}"})
+    (here / "gone").mkdir()
+    monkeypatch.chdir("gone")
+    (here / "gone").rmdir()
+    monkeypatch.setattr(_start, "FOLDER", os.devnull)
+
+
+def test_a_deleted_working_folder_does_not_matter_where_nothing_is_relative_to_it(here, deleted_folder):
+    assert values({"threads.blas": 1}, ["runtime.xla_cache=/c"]) == {"threads.blas": 1, "runtime.xla_cache": "/c"}
+    assert values(here / "p.yaml", {"threads.blas": 1})["runtime.xla_cache"] == f"{here}/cache"
+    assert values("cpu", TFCONF_PATH="relative")["gpus.visible"] == "none"
+    assert loader.validate(f"{here}/p.yaml", {}) == []
+
+
+@pytest.mark.parametrize(
+    ("source", "overrides", "environ"),
+    [
+        ("../p.yaml", None, {}),
+        (Path("p.yaml"), None, {}),
+        (None, None, {"TFCONF_PROFILE": "p.yaml"}),
+        ({"extends": "./p.yaml"}, None, {}),
+        ({"runtime.xla_cache": Path("c")}, None, {}),
+        ({}, ["runtime.xla_cache=c"], {}),
+        ({}, {"runtime.xla_cache": Path("c")}, {}),
+        ({}, None, {"TFCONF_RUNTIME_XLA_CACHE": "c"}),
+    ],
+)
+def test_a_path_relative_to_a_deleted_working_folder_is_refused(deleted_folder, source, overrides, environ):
+    assert "which has been deleted" in refusal(values, source, overrides, **environ)
+
+
+def test_validate_names_a_deleted_working_folder(deleted_folder):
+    [problem] = loader.validate("../p.yaml", {})
+    assert "which has been deleted" in problem.message

@@ -12,7 +12,7 @@ from . import schema, search, tf_variables
 from .conflicts import conflicts
 from .files import Files
 from .layer import Layer
-from .paths import Paths, is_profile_path
+from .paths import Paths, absolute, is_profile_path, start_folder, working_folder
 from .settings import OWN_VARIABLES, Profile, ProfileSource, Settings, merge, without_unset
 
 Overrides = Mapping[str, object] | Sequence[str] | None
@@ -43,7 +43,7 @@ def load(
     def counts(name: str, key: str) -> bool:
         return (already_read or {}).get(name) != environ[name] or key in named
 
-    paths = Paths(os.path.abspath(_start.FOLDER), environ)
+    paths = Paths(start_folder(), environ)
     if not isinstance(source, Profile):  # a loaded profile has had its variables
         theirs = {n: environ[n] for n, (key, _, _) in tf_variables.VARIABLES.items() if n in environ and counts(n, key)}
         tf_variables.adopt(settings, theirs, problems)
@@ -62,7 +62,7 @@ def validate(source: str, environ: Mapping[str, str]) -> list[Problem]:
     problems: list[Problem] = []
     files = Files(environ, problems, allow_unset=True)
     try:
-        path = os.path.abspath(source) if os.path.isfile(source) else locate(source, files)
+        path = absolute(source, working_folder()) if os.path.isfile(source) else locate(source, files)
         _finished(dict(files.read(path)), problems)
     except TfconfError as error:
         return _in_order(problems + problems_of(error))
@@ -77,7 +77,7 @@ def validate(source: str, environ: Mapping[str, str]) -> list[Problem]:
 def locate(source: str | os.PathLike[str], files: Files) -> str:
     if isinstance(source, str) and not is_profile_path(source):
         return files.find(source)
-    return os.path.abspath(os.path.expanduser(source))
+    return absolute(os.path.expanduser(source), working_folder())
 
 
 def _profile_layer(source: ProfileSource, environ: Mapping[str, str], problems: list[Problem]) -> Settings:
@@ -85,14 +85,14 @@ def _profile_layer(source: ProfileSource, environ: Mapping[str, str], problems: 
     if isinstance(source, Profile):
         return source._settings
     if isinstance(source, Mapping):
-        own = Layer("the profile mapping", Paths(os.getcwd(), environ), problems).read_mapping(source)
+        own = Layer("the profile mapping", Paths(working_folder(), environ), problems).read_mapping(source)
         return files.with_parents(own, None)
     if source is None:
         source = environ.get("TFCONF_PROFILE")
         if not source:
             return files.read(files.find("default", local=False))
         if is_profile_path(source):
-            source = os.path.join(_start.FOLDER, os.path.expanduser(source))
+            source = absolute(os.path.expanduser(source), start_folder())
     if not isinstance(source, str | os.PathLike):
         raise TfconfError(f"a profile is a name, a path, a mapping or a loaded profile, not {type(source).__name__}")
     return files.read(locate(source, files))
@@ -119,7 +119,7 @@ def _override_layer(overrides: Overrides, environ: Mapping[str, str], problems: 
     settings: Settings = {}
     if not overrides:
         return settings
-    paths = Paths(os.getcwd(), environ)
+    paths = Paths(working_folder(), environ)
     if isinstance(overrides, Mapping):
         settings = Layer("overrides", paths, problems).read_mapping(overrides)
     else:

@@ -11,6 +11,7 @@ import yaml
 
 from .._text import quoted
 from . import limits
+from .paths import absolute, escaped, working_folder
 
 _STANDARD_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
 NULLS = ("", "~", "null", "Null", "NULL")
@@ -197,7 +198,7 @@ def from_python(root: object) -> Node:
         if isinstance(value, bool):
             return Node(str(value).lower())
         if isinstance(value, os.PathLike):
-            return Node(os.path.abspath(value).replace("$", "$$"))
+            return Node(escaped(absolute(value, working_folder())))
         if value is None or isinstance(value, str) or hasattr(value, "__float__"):
             return Node(None if value is None else str(value))
         raise invalid(Node(None), f"{quoted(repr(value))} is not text, a number, a list or a mapping; convert it")

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from .. import _start
+from .paths import absolute, start_folder
 from .settings import BUILT_IN
 
 BUILT_IN_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "builtin")
@@ -26,8 +27,10 @@ def config_folders() -> list[str]:
 
 def folders(environ: Mapping[str, str], *, local: bool = True) -> Iterator[str]:
     for folder in filter(None, environ.get("TFCONF_PATH", "").split(os.pathsep)):
-        yield os.path.normpath(os.path.join(_start.FOLDER, os.path.expanduser(folder)))
-    if local:
+        folder = os.path.expanduser(folder)
+        if os.path.isabs(folder) or start_folder():
+            yield absolute(folder, start_folder())
+    if local and start_folder():
         yield local_folder()
     yield from config_folders()
     yield BUILT_IN_FOLDER

@@ -11,7 +11,7 @@ from .._errors import TfconfError
 from .._text import printable
 from ..profile import loader, search
 from ..profile.files import Files
-from ..profile.paths import escaped, is_profile_path
+from ..profile.paths import absolute, escaped, is_profile_path, working_folder
 from ..profile.writer import inline
 from .candidates import Change
 
@@ -20,6 +20,7 @@ class OutputFile:
     """Making one checks that it can be written, and changes nothing."""
 
     def __init__(self, path: str, profile: str, environ: Mapping[str, str]) -> None:
+        absolute(path, working_folder())  # refuses a relative path in a deleted folder
         self.path, self._real = path, os.path.realpath(path)
         files = Files(environ, [])
         given = loader.locate(profile, files)
