@@ -1,14 +1,16 @@
 """The hook beside other libraries' hooks."""
 
+import re
+
 import pytest
 
 pytestmark = pytest.mark.tensorflow
 POOLS, BOTH_POOLS = "threads: {intra_op: 40, inter_op: 20}\nruntime: {seed: 5}", range(60, 72)
 QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
-# Each neighbour's hook, and what shows afterwards that it ran.
+# Each neighbour's hook, and what it prints when it runs.
 NEIGHBOURS = {
-    "mlflow": ("import mlflow; mlflow.autolog()", "'mlflow.tensorflow' in sys.modules"),
-    "wrapt": ("import wrapt; ran = []; wrapt.register_post_import_hook(ran.append, 'tensorflow')", "ran == [tf]"),
+    "mlflow": ("import mlflow; mlflow.autolog()", "(?i)autologging.* for tensorflow"),
+    "wrapt": ("import wrapt; wrapt.register_post_import_hook(print, 'tensorflow')", "<module 'tensorflow'"),
 }
 OURS_FIRST = """
 [ours] = [finder for finder in sys.meta_path if hasattr(finder, "is_tfconf_watcher")]
@@ -21,10 +23,11 @@ CONFIGURED = "tell(threads=threads_started(), seed=tf.compat.v1.get_seed(1)[0])"
 @pytest.mark.parametrize("neighbour", NEIGHBOURS)
 def test_both_hooks_run(sh, neighbour, order):
     install, ran = NEIGHBOURS[neighbour]
-    script = f"import sys\n{install}\n{order}\nimport tensorflow as tf\n{CONFIGURED}\ntell(ran={ran})"
+    script = f"import sys\n{install}\n{order}\nimport tensorflow as tf\n{CONFIGURED}"
     result = sh.under(POOLS, script, "variable", env=QUIET_MLFLOW)
     assert result.seen["threads"] in BOTH_POOLS
-    assert (result.seen["seed"], result.seen["ran"], result.warnings) == (5, True, [])
+    assert (result.seen["seed"], result.warnings) == (5, [])
+    assert re.search(ran, result.out + result.err)
 
 
 def test_a_neighbours_hook_that_runs_an_op_comes_after_apply(sh):
