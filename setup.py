@@ -1,8 +1,8 @@
-"""Puts tfconf.pth at the root of site-packages, which pyproject.toml cannot express."""
+"""What pyproject.toml cannot express: tfconf.pth at the root of site-packages, and schemas/ inside the package."""
 
 import os
 
-from setuptools import setup
+from setuptools import find_packages, setup
 from setuptools.command.build_py import build_py
 
 
@@ -13,4 +13,8 @@ class BuildWithHook(build_py):
         self.copy_file("tfconf.pth", os.path.join(root, "tfconf.pth"))
 
 
-setup(cmdclass={"build_py": BuildWithHook})
+setup(
+    packages=[*find_packages(include=["tfconf*"]), "tfconf.schemas"],
+    package_dir={"tfconf": "tfconf", "tfconf.schemas": "schemas"},
+    cmdclass={"build_py": BuildWithHook},
+)

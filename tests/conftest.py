@@ -9,8 +9,8 @@ import hypothesis
 import pytest
 
 from tfconf import _start
-from tfconf.host import installed
-from tfconf.host.facts import Host
+from tfconf.host import installed, interpreter
+from tfconf.host.libraries import Files
 
 from support.shell import SUPPORT, Shell, compile_c
 
@@ -22,6 +22,7 @@ hypothesis.settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # children would inherit a background job's deafness
 
 BUILD = installed.tensorflow(sys.path)
+SYSTEM_LIBRARIES = Files({}, sys.platform, "/").search([], interpreter.running())
 # Each marker, what it needs, and whether that is here.
 NEEDS = {
     "tensorflow": ("TensorFlow", BUILD),
@@ -30,7 +31,7 @@ NEEDS = {
     "compiler": ("gcc and g++", shutil.which("gcc") and shutil.which("g++")),
     "allocators": (
         "Debian's tcmalloc, jemalloc and mimalloc",
-        all(Host({}).search([]).copies([f"lib{name}.so.*"]) for name in ("tcmalloc_minimal", "jemalloc", "mimalloc")),
+        all(SYSTEM_LIBRARIES.copies([f"lib{name}.so.*"]) for name in ("tcmalloc_minimal", "jemalloc", "mimalloc")),
     ),
     "mpi": ("Open MPI", shutil.which("mpirun")),
     "root": ("root", os.geteuid() == 0),

@@ -13,8 +13,8 @@ from ._errors import TfconfError, TfconfWarning
 if _typing.TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from .executor.report import Report
     from .profile.settings import Profile, ProfileSource
+    from .report.table import Report
 
 __all__ = ["TfconfError", "TfconfWarning", "apply", "load"]
 __version__ = "1.0.0"
@@ -25,7 +25,7 @@ def load(profile: ProfileSource = None, overrides: Mapping[str, object] | None =
 
     `profile` is a name, a path, a mapping or a loaded profile. `overrides` takes dotted or nested keys.
     """
-    from .executor import api
+    from .entry import api
 
     return api.load(profile, overrides)
 
@@ -40,6 +40,6 @@ def apply(
     A setting that comes too late raises `TfconfError` with nothing changed; under `on_late="warn"` it is a
     `TfconfWarning`, and the rest is applied.
     """
-    from .executor import api
+    from .entry import api
 
     return api.apply(profile, overrides, on_late)

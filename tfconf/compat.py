@@ -6,7 +6,7 @@ import typing as _typing
 import warnings as _warnings
 
 from ._errors import TfconfWarning as _TfconfWarning
-from .executor import api as _api
+from .entry import api as _api
 from .executor import session as _session
 
 __all__ = ["initialize_tensorflow"]
@@ -39,7 +39,7 @@ def initialize_tensorflow(
     running = _session.current()
     start = running.inheritance()
     profile: dict[str, object] | None = (
-        None if running.plan or start.outer or start.users_environ.get("TFCONF_PROFILE") else {}
+        None if running.applied or start.outer or start.users_environ.get("TFCONF_PROFILE") else {}
     )
     overrides: dict[str, object] = {"memory.growth": True}
     if gpu_memory_limit is not None:
@@ -62,7 +62,7 @@ def _gpu_of(horovod: _typing.Any, profile: dict[str, object] | None) -> int | No
     settings, _ = _api.merged(profile, None, keep_applied=True)
     if "gpus.visible" in settings and settings["gpus.visible"].value == "rank":  # the profile places each worker
         return None
-    gpus, workers = _session.current().inheritance().context({}).host.gpus, horovod.local_size()
+    gpus, workers = _session.current().inheritance().context({}).allowed_gpus, horovod.local_size()
     if gpus and len(gpus) < workers:
         message = f"Horovod has {workers} local workers, but this host has only {len(gpus)} GPUs, so none is used"
         _warnings.warn(f"{message}; start at most {len(gpus)} here", _TfconfWarning, stacklevel=3)

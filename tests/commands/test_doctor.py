@@ -37,7 +37,7 @@ def test_a_tensorflow_that_crashes_conflicting_packages_and_a_bad_profile(sh):
 
 
 @pytest.mark.gpu
-def test_case_15_libraries_out_of_reach_then_missing(sh, simgpu):
+def test_libraries_out_of_reach_or_missing_are_named(sh, simgpu):
     wheels = driver_and_wheels(sh, simgpu)
     [unreached] = messages(sh.tfconf("doctor", "--json", code=1).json)
     assert "TensorFlow does not look where libcudart.so.12" in unreached
@@ -53,7 +53,7 @@ def test_case_15_libraries_out_of_reach_then_missing(sh, simgpu):
 
 
 @pytest.mark.gpu
-def test_case_16_an_old_cudnn_first_on_the_path(sh):
+def test_an_old_cudnn_first_on_the_path_is_named(sh):
     sh.gpus("12288")
     major = installed.tensorflow(sys.path).needs["cudnn"][0]
     old, new = cudnn(sh.folder / "old", major, 0), cudnn(sh.folder / "new", major, 99)

@@ -3,7 +3,7 @@ import pytest
 pytestmark = pytest.mark.tensorflow
 
 
-def test_case_1_after_an_op(sh):
+def test_a_setting_after_an_op_is_refused_with_nothing_changed(sh):
     result = sh.python("""
         import tensorflow as tf, tfconf
         tf.config.threading.set_inter_op_parallelism_threads(3)
@@ -39,7 +39,7 @@ def test_after_the_import_and_twice(sh):
 
 
 @pytest.mark.gpu
-def test_case_3_the_same_again_and_then_another_limit(sh):
+def test_the_same_profile_again_is_fine_and_another_limit_is_late(sh):
     sh.gpus("12288")
     script = """
         touch_gpus()
@@ -51,7 +51,7 @@ def test_case_3_the_same_again_and_then_another_limit(sh):
 
 
 @pytest.mark.gpu
-def test_case_4_after_a_listing(sh):
+def test_after_a_listing_the_mask_is_late_and_a_limit_is_not(sh):
     sh.gpus("12288,12288")
     seen = sh.python("""
         import tensorflow as tf, tfconf

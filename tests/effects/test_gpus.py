@@ -12,7 +12,7 @@ for gpu in tf.config.list_physical_devices("GPU"):
 """
 
 
-def test_case_6_growth_and_a_limit_both_hold(sh):
+def test_growth_and_a_limit_both_hold(sh):
     sh.gpus("12288")
     seen = sh.under("memory: {growth: true, limit: 2GiB}", "touch_gpus(); tell(small=fits(512), large=fits(3072))").seen
     assert sh.driver_log("alloc")[0][1] <= 4
@@ -22,10 +22,10 @@ def test_case_6_growth_and_a_limit_both_hold(sh):
 @pytest.mark.parametrize(
     ("profile", "inherited", "taken"),
     [
-        ("memory: {limit: 1024}", "0,1", [(0, 1024), (1, 1024)]),  # case 7
-        ("gpus: {visible: [2, 0]}\nmemory: {limit: [4GiB, 25%]}", None, [(2, 4096), (0, 3072)]),  # case 5
-        ("gpus: {visible: [1]}\nmemory: {split: [1GiB, 512]}", "5,6", [(6, 1024), (6, 512)]),  # case 8
-        ("gpus: {visible: all}\nmemory: {limit: auto}", "0,GPU-02,-1,1", [(0, 11776), (2, 11776)]),  # case 9
+        ("memory: {limit: 1024}", "0,1", [(0, 1024), (1, 1024)]),
+        ("gpus: {visible: [2, 0]}\nmemory: {limit: [4GiB, 25%]}", None, [(2, 4096), (0, 3072)]),
+        ("gpus: {visible: [1]}\nmemory: {split: [1GiB, 512]}", "5,6", [(6, 1024), (6, 512)]),
+        ("gpus: {visible: all}\nmemory: {limit: auto}", "0,GPU-02,-1,1", [(0, 11776), (2, 11776)]),
         ("gpus: {visible: free}\nmemory: {growth: true}\nruntime: {cpu_devices: 2}", "7,3", [(3, 2)]),
         ("extends: cpu", None, []),
     ],
@@ -73,14 +73,14 @@ def test_a_subprocess_whose_allocator_voids_the_limit_is_told(sh):
     assert "memory.limit: TF_GPU_ALLOCATOR=cuda_malloc_async enforces no limit" in warning
 
 
-def test_case_22_a_pasted_snippet_works_beside_the_limit(sh):
+def test_a_pasted_snippet_works_beside_the_limit(sh):
     sh.gpus("12288,12288")
     result = sh.under("memory: {limit: 1GiB}", SNIPPET + "touch_gpus(); tell(fits=fits(2048))")
     assert (result.seen, result.warnings) == ({"fits": False}, [])
     assert sh.driver_log("alloc")[:2] == [(0, 2), (1, 2)]
 
 
-def test_case_22_the_scripts_own_limit_wins_with_one_warning(sh):
+def test_the_scripts_own_limit_wins_with_one_warning(sh):
     sh.gpus("12288")
     script = """
         import tensorflow as tf

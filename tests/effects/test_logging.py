@@ -23,7 +23,8 @@ def test_cpp_lines_that_ignore_the_level_are_owned_up_to(sh):
         tell(reason=report.to_dict()["settings"]["logging.level"]["reason"])
     """
     result = sh.under("logging: {level: fatal, filter_noise: true}", script, "python")
-    assert result.err == "" or "at any level" in result.seen["reason"]
+    owned_up_to = "at any level" in result.seen["reason"]
+    assert (bool(result.err), owned_up_to) in [(False, False), (True, True)]
 
 
 def test_verbose_logs_and_placement_really_appear(sh):
@@ -36,7 +37,7 @@ def test_verbose_logs_and_placement_really_appear(sh):
     assert ("local_device.cc" in every_file, "op_kernel.cc" in every_file) == (True, True)
 
 
-def test_case_14_noise_is_dropped_and_real_errors_are_not(sh):
+def test_noise_is_dropped_and_real_errors_are_not(sh):
     profile = "logging: {level: error, filter_noise: true}"
     assert sh.under(profile, "import tensorflow").err == ""
 

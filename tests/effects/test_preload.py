@@ -12,7 +12,7 @@ pytestmark = pytest.mark.tensorflow
 
 
 @pytest.mark.gpu
-def test_case_15_the_preset_makes_the_gpus_appear(sh, simgpu):
+def test_the_preset_makes_the_gpus_appear(sh, simgpu):
     wheels = driver_and_wheels(sh, simgpu)
     script = "tell(gpus=touch_gpus(), cufft=mapped('libcufft'))"
     alone = sh.under("extends: default", script)
@@ -30,7 +30,7 @@ def test_case_15_the_preset_makes_the_gpus_appear(sh, simgpu):
 
 @pytest.mark.allocators
 @pytest.mark.parametrize("name", ["tcmalloc", "jemalloc", "mimalloc"])
-def test_case_18_the_allocator_serves_malloc(sh, name):
+def test_the_allocator_serves_malloc(sh, name):
     script = f"""
         import ctypes
         def malloc_of(library):
@@ -44,7 +44,7 @@ def test_case_18_the_allocator_serves_malloc(sh, name):
 
 
 @pytest.mark.allocators
-def test_case_18_only_the_command_line_can_set_an_allocator(sh):
+def test_only_the_command_line_can_set_an_allocator(sh):
     sh.write("p.yaml", "preload: {allocator: tcmalloc}")
     assert sh.tfconf("apply", "p.yaml", "--json").json["settings"]["preload.allocator"]["status"] == "observed"
     assert (

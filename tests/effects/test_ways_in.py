@@ -67,7 +67,7 @@ def test_the_bare_form_reports_settings_and_devices(sh):
 
 
 @pytest.mark.parametrize("way", HOOKED)
-def test_case_2_a_module_that_makes_a_tensor_at_import(sh, way):
+def test_a_module_that_makes_a_tensor_at_import_is_configured(sh, way):
     sh.write("eager.py", "import keras, watch\nstarted = watch.threads_started()")
     script = "import importlib.util; importlib.util.find_spec('tensorflow'); import eager; tell(threads=eager.started)"
     assert sh.under(POOLS, script, way).seen["threads"] in BOTH_POOLS

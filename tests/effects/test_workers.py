@@ -53,7 +53,7 @@ def test_mpiruns_own_binding_is_kept(sh, loopback):
 
 
 @pytest.mark.mpi
-def test_case_11_every_rank_fails_with_both_counts(sh, loopback):
+def test_every_rank_fails_with_both_counts(sh, loopback):
     sh.gpus("12288,12288")
     job = "tfconf apply --set gpus.visible=rank -- echo ran; echo $?"
     result = sh.run(*MPIRUN[:-1], "4", "sh", "-c", job, env=loopback)
@@ -72,7 +72,7 @@ def test_xdist(sh):
 
 
 @pytest.mark.slurm
-def test_case_12_srun_and_sbatch(sh):
+def test_slurm_tasks_keep_or_divide_their_gpus(sh):
     sh.gpus("12288,12288,12288,12288")
     sh.write("show", "#!/bin/sh\nexec tfconf apply --set gpus.visible=rank -- printenv CUDA_VISIBLE_DEVICES")
     os.chmod(sh.folder / "show", 0o755)

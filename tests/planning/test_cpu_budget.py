@@ -39,7 +39,7 @@ def v2(own, parent):
         (16, None, 8, "affinity mask"),
     ],
 )
-def test_case_13_quotas(tmp_path, version, own, parent, threads, reason):
+def test_the_tightest_quota_bounds_the_threads(tmp_path, version, own, parent, threads, reason):
     save(tmp_path, version(own, parent))
     decision = plan(AUTO, root=tmp_path).decisions["threads.intra_op"]
     assert decision.value == threads

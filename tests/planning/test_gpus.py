@@ -5,8 +5,10 @@ from hypothesis import strategies as st
 from tfconf import TfconfError
 from tfconf.host import mask
 from tfconf.host.nvml import Card
+from tfconf.plan.outcome import Status
+from tfconf.plan.planner import make_plan
 
-from support.plans import cards, plan, refusal
+from support.plans import cards, context, plan, refusal
 from support.shell import uuid, worker
 
 MASK = "CUDA_VISIBLE_DEVICES"
@@ -14,12 +16,12 @@ MASK = "CUDA_VISIBLE_DEVICES"
 
 def chosen(profile, environ=None, **options):
     """The cards that CUDA will show under the plan."""
-    planned = plan(profile, environ, **options)
-    written = planned.variables.get(MASK, (environ or {}).get(MASK))
-    return [gpu.card.number for gpu in mask.allowed(written, planned.context.host.driver.cards)]
+    described = context(profile, environ, **options)
+    written = make_plan(described).variables.get(MASK, (environ or {}).get(MASK))
+    return [gpu.card.number for gpu in mask.allowed(written, described.machine.driver.cards)]
 
 
-def test_case_8_an_index_counts_within_the_inherited_mask():
+def test_an_index_counts_within_the_inherited_mask():
     assert chosen({"gpus.visible": [1]}, {MASK: "5,6"}, gpus=8) == [6]
     message = refusal(plan, {"gpus.visible": [5]}, {MASK: "5,6"}, gpus=8)
     assert all(part in message for part in ("no GPU 5", "0 is card 5", "1 is card 6"))
@@ -39,13 +41,13 @@ def test_case_8_an_index_counts_within_the_inherited_mask():
         ("1,1", []),
     ],
 )
-def test_case_9_inherited_masks(inherited, numbers):
+def test_an_inherited_mask_is_read_as_cuda_reads_it(inherited, numbers):
     environ = {} if inherited is None else {MASK: inherited}
-    assert [card.number for card in plan({"gpus.visible": "all"}, environ, gpus=3).context.cards] == numbers
+    assert [card.number for card in context({"gpus.visible": "all"}, environ, gpus=3).cards] == numbers
     assert chosen({"gpus.visible": [0]}, environ, gpus=3) == numbers[:1]
 
 
-def test_case_9_a_mig_instance_keeps_its_name_and_its_own_size():
+def test_a_mig_instance_keeps_its_name_and_its_own_size():
     instances = [Card(0, f"MIG-{letter * 8}", "MIG 1g.10gb", 10240) for letter in "ab"]
     planned = plan({"gpus.visible": 0, "memory.limit": "50%"}, {MASK: "MIG-bbbbbbbb"}, gpus=instances)
     assert planned.variables[MASK] == "MIG-bbbbbbbb"
@@ -58,12 +60,12 @@ def test_order_is_kept_and_uuids_select():
 
 
 @pytest.mark.parametrize(("size", "mib"), [("4GiB", 4096), ("25%", 3072), ("auto", 11776)])
-def test_case_5_limits(size, mib):
+def test_a_limit_comes_to_mib(size, mib):
     assert plan({"memory.limit": size}, gpus=1).decisions["memory.limit"].value == mib
 
 
 @pytest.mark.parametrize("profile", [{"memory.limit": "16GiB"}, {"memory.split": ["8GiB", "8GiB"]}])
-def test_case_5_more_than_the_card(profile):
+def test_more_than_the_card_is_refused(profile):
     assert "16384 MiB is more than the 12288 MiB" in refusal(plan, profile, gpus=1)
 
 
@@ -73,7 +75,7 @@ def test_a_list_of_limits_needs_one_for_each_gpu():
 
 def test_a_host_with_no_gpu_skips_unless_one_is_required():
     profile = {"gpus.visible": [1], "memory.limit": "50%", "memory.growth": True}
-    assert {decision.status for decision in plan(profile).decisions.values()} == {"skipped"}
+    assert {decision.status for decision in plan(profile).decisions.values()} == {Status.SKIPPED}
     assert "no usable GPU: no card here" in refusal(plan, "gpu-prod")
     assert f'{MASK}="" allows no GPU' in refusal(plan, "gpu-prod", {MASK: ""}, gpus=2)
 
@@ -85,7 +87,7 @@ def test_rank_gives_equal_shares():
 
 
 @pytest.mark.parametrize("rank", range(4))
-def test_case_11_four_workers_and_two_gpus(rank):
+def test_more_workers_than_gpus_stop_use_the_cpu_or_share(rank):
     profile, environ = {"gpus.visible": "rank", "memory.limit": "auto"}, worker(rank, 4)
     assert "4 local workers with 1 GPU each, but only 2 GPUs" in refusal(plan, profile, environ, gpus=2)
 

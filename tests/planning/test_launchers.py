@@ -79,12 +79,12 @@ def tf_config(role, index, name="cluster", members=("a:1", "b:1")):
         (tf_config("worker", 2), 'index is 2, but the role "worker" has 2 tasks'),
     ],
 )
-def test_case_19_a_broken_tf_config_is_named(text, named):
+def test_a_broken_tf_config_is_named(text, named):
     assert named in refusal(plan, {"cluster.workers": "slurm"}, {"TF_CONFIG": text})
     assert named in str(plan("default", {"TF_CONFIG": text}).warnings[0])
 
 
 @pytest.mark.parametrize("text", [tf_config("evaluator", 0), tf_config("worker", 7, "sparseCluster", {"7": "a:1"})])
-def test_case_19_kubeflows_forms_are_kept(text):
+def test_kubeflows_forms_are_kept(text):
     planned = plan({"cluster.workers": "slurm"}, {"TF_CONFIG": text})
     assert (planned.variables, planned.warnings) == ({}, [])

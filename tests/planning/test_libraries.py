@@ -5,6 +5,8 @@ import os
 import pytest
 
 from tfconf.plan import catalogue
+from tfconf.plan.outcome import Status
+from tfconf.plan.steps import LoadLibrary
 
 from support.plans import plan, refusal, save
 
@@ -26,7 +28,7 @@ def install(root, cudnn="9.3", cuda=True, tensorrt=False, libraries=True):
 
 
 def loaded(planned):
-    return [step.args[0] for _, step in planned.steps() if step.action == "load"]
+    return [step.path for step in planned.steps(LoadLibrary)]
 
 
 def names(planned):
@@ -115,12 +117,12 @@ def test_tensorrt_is_loaded_where_tensorflow_can_use_it(tmp_path):
 def test_a_preset_is_skipped_with_the_reason(tmp_path, preset, build, options, reason):
     install(tmp_path, **build)
     decision = plan({"preload.presets": preset}, root=tmp_path, **options).decisions["preload.presets"]
-    assert (decision.status, list(decision.steps)) == ("skipped", [])
+    assert (decision.status, list(decision.steps)) == (Status.SKIPPED, [])
     assert reason in decision.reason
 
 
 @pytest.mark.parametrize("layout", ["venv/site/nvidia/cuda_nvcc", "conda"])
-def test_case_17_libdevice_is_added_once_and_the_users_flags_stay(tmp_path, layout):
+def test_libdevice_is_added_once_and_the_users_flags_stay(tmp_path, layout):
     install(tmp_path)
     save(tmp_path, {f"{layout}/nvvm/libdevice/libdevice.10.bc": ""})
 
@@ -133,7 +135,7 @@ def test_case_17_libdevice_is_added_once_and_the_users_flags_stay(tmp_path, layo
     assert flags("--xla_gpu_cuda_data_dir=/theirs") == "--xla_gpu_cuda_data_dir=/theirs"
 
 
-def test_case_18_a_missing_allocator_names_the_package():
+def test_a_missing_allocator_names_the_package():
     assert "apt install libtcmalloc-minimal4" in refusal(plan, {"preload.allocator": "tcmalloc"})
 
 
@@ -144,4 +146,4 @@ def test_ld_preload_cannot_carry_a_space(tmp_path):
 
 def test_an_optional_library_may_be_absent():
     decision = plan({"preload.libraries": [{"name": "absent", "optional": True}]}).decisions["preload.libraries"]
-    assert (decision.status, decision.reason) == ("skipped", "optional and absent: absent")
+    assert (decision.status, decision.reason) == (Status.SKIPPED, "optional and absent: absent")

@@ -1,53 +1,119 @@
 import ast
+import graphlib
 import importlib.util
+import re
 import sys
+
+import pytest
 
 import tfconf
 import tfconf.compat
-from tfconf.executor.actions import ACTIONS
-from tfconf.plan import planner
-from tfconf.profile import schema
+from tfconf.plan.rules import RULES
+from tfconf.profile import schema, variables
 
 from support.shell import ROOT
 
 # Each may import only from those before it.
-LAYERS = ["profile", "host", "plan", "executor", "doctor", "tune", "cli"]
+LAYERS = [
+    "profile",
+    "host",
+    "locks",
+    "plan",
+    "handoff",
+    "preflight",
+    "report",
+    "executor",
+    "entry",
+    "doctor",
+    "tune",
+    "cli",
+]
+# Other releases look for this file where it is.
+MISPLACED = {"tfconf.executor.hooked": "entry"}
+FILES = {
+    ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
+    for file in ROOT.glob("tfconf/**/*.py")
+}
 
 
-def imports(layer):
-    for file in (ROOT / "tfconf" / layer).rglob("*.py"):
-        package = ".".join(file.relative_to(ROOT).parts[:-1])
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import):
-                yield from ((file.name, alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                yield from ((file.name, f"{module}.{alias.name}") for alias in node.names)
+def imports(module, *, at_once=False):
+    """With `at_once`, not those inside a function or for the type checker."""
+    file = FILES[module]
+    tree, package = ast.parse(file.read_text()), ".".join(file.relative_to(ROOT).parts[:-1])
+    for node in tree.body if at_once else ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (name if (name := f"{base}.{alias.name}") in FILES else base for alias in node.names)
+
+
+def reached_from(module, **options):
+    """Directly or not, with the packages on the way."""
+    found, waiting = set(), [module]
+    while waiting:
+        if (name := waiting.pop()) not in found:
+            found.add(name)
+            if name in FILES and name != "tfconf":  # the package's two functions import their code when called
+                waiting += [*imports(name, **options), name.rpartition(".")[0]]
+    return found
+
+
+def layer_of(module):
+    name = MISPLACED.get(module) or [*module.split("."), ""][1]
+    return LAYERS.index(name) if name in LAYERS else -1
 
 
 def test_imports_flow_one_way():
-    for place, layer in enumerate(LAYERS):
-        used = {name.split(".")[1] for _, name in imports(layer) if name.startswith("tfconf.")}
-        assert used
-        assert not used & set(LAYERS[place + 1 :]), layer
+    assert {path.parent.name for path in ROOT.glob("tfconf/*/__init__.py")} == set(LAYERS)
+    for module in FILES.keys() - {"tfconf", "tfconf.compat", "tfconf.__main__"}:
+        assert [name for name in reached_from(module) & FILES.keys() if layer_of(name) > layer_of(module)] == [], module
+
+
+def test_no_import_runs_in_a_circle():
+    graph = {module: {*imports(module, at_once=module == "tfconf")} & FILES.keys() - {module} for module in FILES}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == FILES.keys()
 
 
 def test_what_runs_in_other_interpreters_needs_only_the_standard_library():
-    allowed = {*sys.stdlib_module_names, "tfconf", "_tfconf_hook", "sitecustomize"}
-    for layer in ("host", "plan", "executor"):
-        assert [(file, name) for file, name in imports(layer) if name.split(".")[0] not in allowed] == []
+    # The loader is imported only for variables that came after the hand-off, and its absence is then the error.
+    roots = [module for module in FILES if LAYERS.index("host") <= layer_of(module) <= LAYERS.index("executor")]
+    direct = {name for module in roots for name in imports(module)} - {"tfconf.profile.loader"}
+    reached = {name for module in [*direct, "tfconf.executor.hooked"] for name in reached_from(module, at_once=True)}
+    outside = {name.partition(".")[0] for name in reached} - sys.stdlib_module_names
+    assert outside == {"tfconf", "_tfconf_hook", "sitecustomize"}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "homes"),
+    [
+        (r"tensorflow\.python", {"executor.internals", "executor.boot._tfconf_hook"}),
+        (r"keras\.src", {"executor.keras_internals"}),
+        (r"os\.environ(\[[^]]*\] =|\.(pop|update|setdefault|clear))|del os\.environ|putenv", {"executor.environment"}),
+    ],
+)
+def test_private_names_and_writes_stay_in_their_modules(pattern, homes):
+    found = {module.removeprefix("tfconf.") for module, file in FILES.items() if re.search(pattern, file.read_text())}
+    assert found == homes
+
+
+def test_no_other_module_reads_a_private_attribute():
+    def private(file):
+        attributes = (node for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.Attribute))
+        foreign = (node.attr for node in attributes if getattr(node.value, "id", "") != "self")
+        return {name for name in foreign if re.match(r"_(?!_|(replace|asdict|fields|exit|getframe)$)", name)}
+
+    found = {module.removeprefix("tfconf.") for module, file in FILES.items() if private(file)}
+    assert found <= {"executor.internals", "_errors", "profile.loader"}
 
 
 def test_every_key_has_a_rule():
-    assert planner.RULES.keys() == schema.by_key().keys()
+    assert RULES.keys() == schema.by_key().keys()
 
 
-def test_every_step_that_a_rule_makes_has_an_action():
-    calls = [node for file in (ROOT / "tfconf/plan").rglob("*.py") for node in ast.walk(ast.parse(file.read_text()))]
-    made = {
-        node.args[0].value for node in calls if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Step"
-    }
-    assert made - {"variable", "add", "affinity", "lease"} == ACTIONS.keys()
+def test_the_schema_names_the_variables_that_each_key_governs():
+    named = {name: key for key, body in schema.by_key().items() for name in body.get("x-variables", [])}
+    assert named == {name: one.key for name, one in variables.TABLE.items() if one.key and name != variables.MASK}
 
 
 def test_the_public_surface():

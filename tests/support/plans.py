@@ -6,11 +6,14 @@ from pathlib import Path
 import pytest
 
 from tfconf import TfconfError
-from tfconf.host import mask
-from tfconf.host.facts import Host
+from tfconf.host import binding, cgroups, installed, launchers, mask
+from tfconf.host import cpus as host_cpus
 from tfconf.host.interpreter import Interpreter
+from tfconf.host.libraries import Files
+from tfconf.host.machine import DescribedMachine
 from tfconf.host.nvml import Card, Driver
 from tfconf.plan.context import Context
+from tfconf.plan.placement import Placement
 from tfconf.plan.planner import make_plan
 from tfconf.profile import loader
 
@@ -43,17 +46,39 @@ def cards(count, mib=12288):
     return [Card(number, uuid(number), "Test GPU", mib) for number in range(count)]
 
 
-def host(environ=None, *, gpus=0, cpus=8, root=os.devnull, **options):
-    """With `gpus=None` there are four cards, and no NVML to show them."""
-    described = Host(
-        environ or {}, allowed_cpus=list(range(cpus)) if isinstance(cpus, int) else cpus, root=str(root), **options
+def machine(environ, *, gpus=0, cpus=8, root=os.devnull, platform="linux", **facts):
+    """Its files lie under `root`. With `gpus=None` there are four cards, and no NVML to show them."""
+    found, root = cards(gpus) if isinstance(gpus, int) else gpus, str(root)
+    described = DescribedMachine(
+        topology=host_cpus.topology(root, list(range(cpus)) if isinstance(cpus, int) else cpus),
+        files=Files(environ, platform, root),
+        platform=platform,
+        quota=cgroups.cpu_quota(root),
+        driver=Driver(found, "" if found else "no card here"),
+        cuda_count=len(mask.allowed(environ.get(mask.VARIABLE), cards(4))),
+        python=Interpreter("python", f"{root}/venv", [f"{root}/venv/site"]),
+        tensorflow=installed.tensorflow([f"{root}/venv/site"]),
     )
-    found = cards(gpus) if isinstance(gpus, int) else gpus
-    described.driver = Driver(found, "" if found else "no card here")
-    described.cuda_count = len(mask.allowed(described.environ.get(mask.VARIABLE), cards(4)))
-    described.interpreter = Interpreter("python", f"{root}/venv", [f"{root}/venv/site"])
-    return described
+    return described._replace(**facts)
+
+
+def placement(environ, described):
+    try:
+        worker = launchers.detect(environ)
+    except TfconfError as error:
+        return Placement(fault=str(error))
+    return (
+        Placement(worker, binding.of_cpus(worker, environ, described.cpus, described.files.root))
+        if worker
+        else Placement()
+    )
+
+
+def context(profile, environ=None, **options):
+    environ = environ or {}
+    described = machine(environ, **options)
+    return Context(loader.load(profile, None, environ)[0], described, placement(environ, described), environ)
 
 
 def plan(profile, environ=None, **options):
-    return make_plan(Context(loader.load(profile, None, environ or {})[0], host(environ, **options)))
+    return make_plan(context(profile, environ, **options))

@@ -2,10 +2,11 @@ from __future__ import annotations
 
 import argparse
 import shlex
+import sys
 
-from .._errors import Problem, TfconfError, print_problem
-from .._text import printable, table
-from ..executor import command
+from .._errors import Problem, TfconfError
+from .._text import printable
+from ..entry import command
 from ..plan.planner import make_plan
 from ..profile.settings import Settings
 from . import output, profiles
@@ -23,58 +24,57 @@ def run(arguments: argparse.Namespace) -> int:
         _dry_run(settings, warnings, arguments)
     elif arguments.command:
         try:
-            command.become(arguments.command, settings, warnings, print_problem)
+            command.become(arguments.command, settings, warnings)
         except OSError as error:
             message = f"cannot run {arguments.command[0]}: {error.strerror}; check its name, its permissions and PATH"
             output.problems([Problem(message)], as_json=arguments.json)
             return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
     else:
         if not restarted:
-            command.restart_if_needed(settings, warnings, print_problem)
+            command.restart_if_needed(settings, warnings)
         return _apply_here(settings, warnings, arguments)
     return 0
 
 
 def _dry_run(settings: Settings, warnings: list[Problem], arguments: argparse.Namespace) -> None:
-    from ..executor import report, trials
+    from ..preflight import trials
+    from ..report import snapshot, table
 
     plan = make_plan(command.inheritance().context(settings, arguments.command))
     trials.check_files(plan)
     output.problems([*warnings, *plan.warnings])
-    data = report.foresee(plan)
+    planned, steps = snapshot.of_dry_run(plan), snapshot.planned_steps(plan)
     if arguments.json:
-        output.print_json(data)
-        return
-    rows = [("BY", "SETTING", "ROUTE", "STEP")]
-    for step in data["steps"]:
-        rows.append(
-            (step["deadline"], step["key"], "needs Python" if step["needs_python"] else "any program", step["step"])
-        )
-    print(report.as_text(data), *([table(rows)] if rows[1:] else []), "A dry run: nothing was changed.", sep="\n\n")
+        output.print_json(planned.as_data() | {"steps": [step._asdict() for step in steps]})
+    else:
+        parts = table.of_snapshot(planned), table.of_steps(steps), "A dry run: nothing was changed."
+        print(*filter(None, parts), sep="\n\n")
 
 
 def _apply_here(settings: Settings, warnings: list[Problem], arguments: argparse.Namespace) -> int:
-    from ..executor import api, report, session
+    from ..entry import api
+    from ..executor import session
+    from ..report import table
 
     with output.stdout_to_stderr():
         try:
-            result = api.configure_and_import(settings, warnings)
-            running = session.current()
-            running.pending = [(key, step) for key, step in running.pending if step.action != "report"]  # printed below
-            running.live.tf.config.list_logical_devices()
+            api.configure_and_import(settings, warnings, session.Caller(show_report=lambda _: None))  # printed below
+            sys.modules["tensorflow"].config.list_logical_devices()
         except TfconfError:
             raise
         except Exception as error:
             raise TfconfError(
                 f"TensorFlow failed to start: {type(error).__name__}: {error}; try `tfconf doctor`"
             ) from None
-        data = result.to_dict()
+        seen = session.current().snapshot()
     if arguments.json:
-        output.print_json(data)
+        output.print_json(seen.as_data())
     else:
         words = [*filter(None, [arguments.profile]), *(word for one in arguments.set for word in ("--set", one))]
         form = printable(shlex.join(["tfconf", "apply", *words, "--", "python", "train.py"]))
         print(
-            report.as_text(data), f"These settings ended with this process. To run a job under them: {form}", sep="\n\n"
+            table.of_snapshot(seen),
+            f"These settings ended with this process. To run a job under them: {form}",
+            sep="\n\n",
         )
     return 0

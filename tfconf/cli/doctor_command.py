@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from .._errors import TfconfError, problems_of
 from .._text import counted, quoted, table
 from ..doctor.examination import Data, examine
-from ..executor import command
+from ..entry import command
 from ..host.launchers import Worker
 from . import output, profiles
 
@@ -65,9 +65,8 @@ def _tensorflow(about: Data | None) -> str:
 def _libraries(facts: Data) -> list[tuple[str, ...]]:
     """A host with no driver needs none of CUDA's."""
     rows: list[tuple[str, ...]] = []
-    has_driver = facts["cards"] or "no NVIDIA driver" not in (facts["driver"]["trouble"] or "")
     for library in facts["libraries"]:
-        if library["needed_by"] == "cuda" and not has_driver:
+        if library["needed_by"] == "cuda" and not facts["driver"]["found"]:
             continue
         if not library["copies"]:
             rows.append((library["file"], "-", "missing" if library["required"] else "absent, optional", ""))

@@ -6,15 +6,15 @@ import os
 from collections.abc import Sequence
 
 from .._errors import Problem
-from ..executor import handoff
+from ..handoff import message
 from ..profile import loader
 from ..profile.settings import Settings
 
 
 def users_environ() -> dict[str, str]:
     """Without what an outer tfconf wrote, which must not pass for the user's own variables."""
-    outer = handoff.decode(os.environ)
-    return handoff.undone(os.environ, outer.variables if outer else {})
+    outer = message.decode(os.environ)
+    return message.undone(os.environ, outer.variables if outer else {})
 
 
 def load(profile: str | None, assignments: Sequence[str] = ()) -> tuple[Settings, list[Problem]]:

@@ -8,8 +8,9 @@ import signal
 
 from .._errors import TfconfError, say
 from .._text import printable, quoted
-from ..executor import command
-from ..plan.planner import Plan, make_plan
+from ..entry import command
+from ..plan.context import Context
+from ..plan.planner import make_plan
 from ..profile import scalars
 from ..tune import candidates, runner
 from ..tune.candidates import Change
@@ -22,11 +23,13 @@ def run(arguments: argparse.Namespace) -> int:
     budget = _budget(arguments.budget)
     pattern = _pattern(arguments.minimize if arguments.maximize is None else arguments.maximize)
 
-    def plan_with(change: Change) -> Plan:
+    def context_with(change: Change) -> Context:
         settings, _ = profiles.load(arguments.profile, candidates.assignments(change))
-        return make_plan(command.inheritance().context(settings, arguments.command))
+        return command.inheritance().context(settings, arguments.command)
 
-    changes, notes = candidates.choose(plan_with({}), plan_with, allow_numerics=bool(arguments.allow))
+    changes, notes = candidates.choose(
+        context_with({}), lambda change: make_plan(context_with(change)), allow_numerics=bool(arguments.allow)
+    )
     file = OutputFile(arguments.output, arguments.profile, profiles.users_environ())
     for note in notes:
         say(printable(f"tfconf: {note}"))

@@ -9,12 +9,12 @@ from typing import Any
 
 from .. import __version__
 from .._errors import Problem, TfconfError, problems_of
-from ..executor import trials
 from ..host import cpus, installed, mask
-from ..plan import cpu_budget, presets
+from ..plan import cpu_budget
 from ..plan.context import Context
-from ..plan.model import Cannot
+from ..plan.decision import CannotHold
 from ..plan.planner import Plan, make_plan
+from ..preflight import trials
 from . import findings, libraries
 from .rehearsal import Rehearsal, rehearse
 
@@ -23,53 +23,54 @@ _INSTRUCTION_SETS = r"avx2?|fma|avx512f|avx512_(vnni|bf16|fp16)|avx_vnni|amx_(bf
 
 
 def examine(context: Context) -> tuple[Data, list[Problem]]:
-    host = context.host
+    machine = context.machine
     problems: list[Problem] = []
     plan: Plan | None = None
     try:
         planned = make_plan(context)
         problems += planned.warnings
-        trials.run(planned, planned.decisions.keys() - {"cluster.connect"}, set())  # a doctor connects to nothing
+        trials.run(
+            context, planned, planned.decisions.keys() - {"cluster.connect"}, set()
+        )  # a doctor connects to nothing
         plan = planned
     except TfconfError as error:
         problems += problems_of(error)
 
-    seen = rehearse(context, plan) if host.tensorflow else Rehearsal()
+    seen = rehearse(context, plan) if machine.tensorflow else Rehearsal()
     found = []
-    with contextlib.suppress(Cannot, TfconfError):  # the plan has named it
+    with contextlib.suppress(CannotHold, TfconfError):  # the plan has named it
         found = list(libraries.survey(context, plan, seen))
-    problems += findings.of_installation(host, seen)
+    problems += findings.of_installation(context, seen)
     problems += findings.of_gpus(context, found, seen)
     launcher, budget = None, None
     try:
-        launcher = host.worker and host.worker._asdict()
-        budget = cpu_budget.budget(host, None, context.within.threads)
+        launcher = context.worker and context.worker._asdict()
+        budget = cpu_budget.budget(machine, context.placement, None)
     except TfconfError as error:
         problems += [problem.as_warning() for problem in problems_of(error) if problem not in problems]
 
-    libdevice = presets.libdevice(context)
-    cuda_version = host.driver.cuda_version
+    libdevice = context.search.libdevice()
+    cuda_version = machine.driver.cuda_version
     facts = {
         "tfconf": __version__,
-        "python": {"version": platform.python_version(), "executable": host.interpreter.executable},
-        "platform": f"{host.platform} {platform.machine()}",
+        "python": {"version": platform.python_version(), "executable": machine.python.executable},
+        "platform": f"{machine.platform} {machine.architecture}",
         "hook_installed": findings.has_hook(),
         "tensorflow": _tensorflow(context, seen),
-        "tensorflow_packages": [f"{one.name} {one.version}" for one in findings.tensorflow_packages(host)],
-        "keras": findings.version_of("keras", host),
-        "tf_keras": findings.version_of("tf_keras", host),
+        "tensorflow_packages": [f"{one.name} {one.version}" for one in findings.tensorflow_packages(machine)],
+        "keras": findings.version_of("keras", machine),
+        "tf_keras": findings.version_of("tf_keras", machine),
         "cpu": {
             "budget": budget and budget.threads,
             "reason": budget and budget.reason,
-            "allowed": cpus.as_list(host.allowed_cpus),
-            "instruction_sets": sorted(
-                filter(re.compile(_INSTRUCTION_SETS).fullmatch, cpus.instruction_sets(host.root))
-            ),
+            "allowed": cpus.as_list(machine.cpus),
+            "instruction_sets": sorted(filter(re.compile(_INSTRUCTION_SETS).fullmatch, machine.instruction_sets)),
         },
         "driver": {
-            "version": host.driver.version,
+            "version": machine.driver.version,
             "cuda": cuda_version and f"{cuda_version // 1000}.{cuda_version % 1000 // 10}",
-            "trouble": host.driver.trouble or None,
+            "trouble": machine.driver.trouble or None,
+            "found": machine.driver.is_installed,
         },
         "cards": [
             {
@@ -78,22 +79,22 @@ def examine(context: Context) -> tuple[Data, list[Problem]]:
                 "uuid": card.uuid,
                 "memory": card.total_mib,
                 "used": card.used_mib,
-                "visible": card in [gpu.card for gpu in host.gpus or []],
+                "visible": card in [gpu.card for gpu in context.allowed_gpus or []],
             }
-            for card in host.driver.cards or []
+            for card in machine.driver.cards or []
         ],
-        "mask": host.environ.get(mask.VARIABLE),
+        "mask": context.environ.get(mask.VARIABLE),
         "launcher": launcher,
         "libraries": [one._asdict() | {"copies": [copy._asdict() for copy in one.copies]} for one in found],
         "searched": context.search.described(),
         "libdevice": libdevice and libdevice.path,
-        "ptxas": presets.ptxas(context),
+        "ptxas": context.search.ptxas(),
     }
     return facts, list(dict.fromkeys(problems))
 
 
 def _tensorflow(context: Context, seen: Rehearsal) -> Data | None:
-    if not (build := context.host.tensorflow):
+    if not (build := context.machine.tensorflow):
         return None
     return {
         "version": seen.version or build.version,

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-import platform
+import signal
 import site
 from collections.abc import Iterator
 
 from .._errors import Problem
 from .._text import counted, quoted
-from ..host import cpus, installed, mask
-from ..host.facts import Host
+from ..host import installed, mask
+from ..host.machine import Machine
 from ..plan import catalogue
 from ..plan.context import Context
 from . import libraries
@@ -20,12 +20,12 @@ from .rehearsal import Rehearsal
 _PLATFORM_BUILDS = ("tensorflow_intel", "tensorflow_macos", "tensorflow_cpu_aws")
 
 
-def tensorflow_packages(host: Host) -> list[installed.Package]:
-    return [one for one in installed.packages(host.interpreter.path) if one.name in installed.TENSORFLOW_PACKAGES]
+def tensorflow_packages(machine: Machine) -> list[installed.Package]:
+    return [one for one in installed.packages(machine.python.path) if one.name in installed.TENSORFLOW_PACKAGES]
 
 
-def version_of(package: str, host: Host) -> str | None:
-    return next((one.version for one in installed.packages(host.interpreter.path) if one.name == package), None)
+def version_of(package: str, machine: Machine) -> str | None:
+    return next((one.version for one in installed.packages(machine.python.path) if one.name == package), None)
 
 
 def has_hook() -> bool:
@@ -33,55 +33,57 @@ def has_hook() -> bool:
     return any(os.path.isfile(os.path.join(folder, "tfconf.pth")) for folder in folders)
 
 
-def of_installation(host: Host, seen: Rehearsal) -> Iterator[Problem]:
-    if not host.tensorflow:
-        yield Problem(f"TensorFlow is not installed for {host.interpreter.executable}; pip install tensorflow")
+def of_installation(context: Context, seen: Rehearsal) -> Iterator[Problem]:
+    machine = context.machine
+    if not machine.tensorflow:
+        yield Problem(f"TensorFlow is not installed for {machine.python.executable}; pip install tensorflow")
     elif seen.culprit:
-        path, is_local = seen.culprit
-        fix = "remove it from the profile" if is_local else "give it `scope: local`, or remove it from the profile"
-        yield Problem(f"with {path} loaded, a process that imported TensorFlow {seen.failure}; {fix}")
+        fix = f"{'give it `scope: local`, or ' * seen.culprit.is_global}remove it from the profile"
+        yield Problem(f"with {seen.culprit.path} loaded, a process that imported TensorFlow {seen.failure}; {fix}")
     elif seen.failure:
         fix = "pip install --force-reinstall tensorflow"
-        if (
-            "SIGILL" in seen.failure
-            and platform.machine() == "x86_64"
-            and "avx" not in cpus.instruction_sets(host.root)
-        ):
+        if seen.signal == signal.SIGILL and machine.architecture == "x86_64" and "avx" not in machine.instruction_sets:
             fix = "PyPI's build needs AVX, which this CPU lacks, so install one that was built without it"
         cause = f": {seen.complaint}" if seen.complaint else ""
         yield Problem(f"a process that imported TensorFlow {seen.failure}{cause}; {fix}")
 
-    rivals = [one for one in host.tensorflow.packages if one.name not in _PLATFORM_BUILDS] if host.tensorflow else []
+    rivals = (
+        [one for one in machine.tensorflow.packages if one.name not in _PLATFORM_BUILDS] if machine.tensorflow else []
+    )
     if len(rivals) > 1:
         found = " and ".join(f"{one.name} {one.version}" for one in rivals).replace("_", "-")
         names = " ".join(dict.fromkeys(one.name.replace("_", "-") for one in rivals))
         message = f"{found} overwrite each other's files; pip uninstall {names}, then install one of them"
         yield Problem(message).as_warning()
-    if host.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True") and not version_of("tf_keras", host):
+    if context.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True") and not version_of("tf_keras", machine):
         yield Problem("TF_USE_LEGACY_KERAS is set, but tf-keras is not installed; pip install tf-keras, or unset it")
     if not has_hook():
         fix = "install tfconf with pip into this environment, or use `tfconf apply PROFILE -- COMMAND`"
         problem = Problem(f"the hook (tfconf.pth) is not installed, so TFCONF_PROFILE configures nothing; {fix}")
-        yield problem if host.environ.get("TFCONF_PROFILE") else problem.as_warning()
+        yield problem if context.environ.get("TFCONF_PROFILE") else problem.as_warning()
 
 
 def of_gpus(context: Context, found: list[libraries.Library], seen: Rehearsal) -> Iterator[Problem]:
-    host, build = context.host, context.host.tensorflow
+    machine, build = context.machine, context.machine.tensorflow
     if context.value("gpus.visible") == "none" or not build:
         return
-    if host.driver.cards is None:
+    if machine.driver.cards is None:
         fix = (
             "reinstall the driver, or reboot after an upgrade; in a container, add `utility` to its driver capabilities"
         )
-        problem = Problem(f"{host.driver.trouble}; {fix}")
-        yield problem if seen.gpus == 0 and host.gpus is None and build.cuda is not False else problem.as_warning()
-    if host.driver.cards and not host.gpus:
-        hidden = f"{mask.VARIABLE}={quoted(host.environ[mask.VARIABLE])} hides every GPU"
+        problem = Problem(f"{machine.driver.trouble}; {fix}")
+        yield (
+            problem
+            if seen.gpus == 0 and context.allowed_gpus is None and build.cuda is not False
+            else problem.as_warning()
+        )
+    if machine.driver.cards and not context.allowed_gpus:
+        hidden = f"{mask.VARIABLE}={quoted(context.environ[mask.VARIABLE])} hides every GPU"
         yield Problem(f"{hidden}; to use one, unset the variable").as_warning()
-    if not host.gpus:
+    if not context.allowed_gpus:
         return
 
-    cards = counted(len(host.gpus), "GPU")
+    cards = counted(len(context.allowed_gpus), "GPU")
     if build.cuda is False:
         fix = f"uninstall it, and {catalogue.INSTALL['cuda']}"
         problem = Problem(f"this host has {cards}, but this TensorFlow is a CPU-only build; {fix}")
@@ -90,9 +92,11 @@ def of_gpus(context: Context, found: list[libraries.Library], seen: Rehearsal) -
         return
 
     causes = list(libraries.problems(found, context))
-    needed, offered = build.needs.get("cuda-runtime", (0,))[0], (host.driver.cuda_version or 0) // 1000
+    needed, offered = build.needs.get("cuda-runtime", (0,))[0], (machine.driver.cuda_version or 0) // 1000
     if 0 < offered < needed:
-        message = f"driver {host.driver.version} runs CUDA {offered} at most, and this TensorFlow needs CUDA {needed}"
+        message = (
+            f"driver {machine.driver.version} runs CUDA {offered} at most, and this TensorFlow needs CUDA {needed}"
+        )
         causes.append(Problem(f"{message}; upgrade the driver"))
     yield from causes
     lacks_library = any(library.required and not library.winner for library in found)

@@ -9,21 +9,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._errors import Problem
-from ..host import children, elf, installed, libraries
+from ..host import elf, installed, libraries
 from ..host.installed import Version, dotted
 from ..host.libraries import Place
 from ..plan import catalogue, presets
 from ..plan.context import Context
 from ..plan.planner import Plan
 from ..plan.rules.preload import own_libraries
+from ..preflight import child, trials
 from .rehearsal import Rehearsal
 
 ADD_PRESET = "add `preload: {presets: [cuda]}` to the profile, or use gpu-dev"
-_ASK_CUDNN = """
-import ctypes, sys
-cudnn, number = ctypes.CDLL(sys.argv[1]), ctypes.c_int()
-print(*[cudnn.cudnnGetProperty(part, ctypes.byref(number)) or number.value for part in range(3)], sep=".")
-"""
 
 
 class Copy(NamedTuple):
@@ -48,8 +44,8 @@ class Library(NamedTuple):
 
 
 def survey(context: Context, plan: Plan | None, seen: Rehearsal) -> Iterator[Library]:
-    asked, build = context.value("preload.presets", []), context.host.tensorflow
-    has_cuda = bool(build and build.cuda is not False and context.host.platform != "darwin")
+    asked, build = context.value("preload.presets", []), context.machine.tensorflow
+    has_cuda = bool(build and build.cuda is not False and context.machine.platform != "darwin")
     for preset in catalogue.PRESETS:
         is_loaded = preset in asked and not presets.why_skipped(preset, context)
         if is_loaded or (preset == "cuda" and has_cuda):
@@ -57,9 +53,8 @@ def survey(context: Context, plan: Plan | None, seen: Rehearsal) -> Iterator[Lib
                 if not lookup.entry.name.startswith("cudnn_"):  # its parts lie beside it
                     winner = lookup.copies[0] if is_loaded and lookup.copies else _unaided(lookup, context, seen)
                     yield Library(lookup.file, preset, lookup.entry.required, _copies(lookup, winner, context))
-    for key, step in plan.steps() if plan else []:
-        if key in ("preload.libraries", "preload.ops", "preload.allocator"):
-            path = step.args[1 if step.variable else 0]
+    for key, item in plan.schedule() if plan else []:
+        if key != "preload.presets" and (path := trials.file_of(key, item.step)):
             copy = Copy(path, key, dotted(libraries.version_of(path)) or None, True, None)
             yield Library(os.path.basename(path), key, True, [copy])
 
@@ -72,7 +67,7 @@ def _unaided(lookup: presets.Lookup, context: Context, seen: Rehearsal) -> Place
     for path in seen.mapped:
         if any(fnmatch.fnmatch(os.path.basename(path), pattern) for pattern in lookup.patterns):
             return Place(path, "TensorFlow's own search")
-    search, build = context.search, context.host.tensorflow
+    search, build = context.search, context.machine.tensorflow
     beside = os.path.join(os.path.dirname(build.folder), "") if build else os.devnull
     folders = [place for place in search.loader_folders() if place.how != libraries.SYSTEM]
     folders += [place for place in search.folders if place.how == libraries.WHEEL and place.path.startswith(beside)]
@@ -82,19 +77,22 @@ def _unaided(lookup: presets.Lookup, context: Context, seen: Rehearsal) -> Place
 
 
 def _copies(lookup: presets.Lookup, winner: Place | None, context: Context) -> list[Copy]:
-    host = context.host
+    machine = context.machine
     places = {os.path.realpath(place.path): place for place in [*lookup.copies, *filter(None, [winner])]}
     copies = []
     for real, place in places.items():
-        version, fault = libraries.version_of(place.path), elf.fault(place.path) if host.platform == "linux" else None
+        version, fault = (
+            libraries.version_of(place.path),
+            elf.fault(place.path) if machine.platform == "linux" else None,
+        )
         if lookup.entry.name == "cudnn" and len(places) > 1 and not version and not fault:
             version = _ask_cudnn(place.path, context)
-        if host.tensorflow and presets.is_too_old(lookup.entry, version, host.tensorflow):
-            fault = f"it is too old: this TensorFlow needs {dotted(host.tensorflow.needs['cudnn'][:2])} or later"
+        if machine.tensorflow and presets.is_too_old(lookup.entry, version, machine.tensorflow):
+            fault = f"it is too old: this TensorFlow needs {dotted(machine.tensorflow.needs['cudnn'][:2])} or later"
         wins = bool(winner and os.path.realpath(winner.path) == real)
         copies.append(Copy(place.path, place.how, dotted(version) or None, wins, fault))
     if lookup.entry.name == "cudnn" or not copies:
-        for place in context.search.copies(libraries.file_patterns(lookup.entry.name, None, host.platform)):
+        for place in context.search.copies(libraries.file_patterns(lookup.entry.name, None, machine.platform)):
             if os.path.realpath(place.path) not in places and os.path.dirname(place.path) not in _folders(copies):
                 number = dotted(libraries.version_of(place.path)) or None
                 copies.append(Copy(place.path, place.how, number, False, "it is another major version"))
@@ -106,8 +104,8 @@ def _folders(copies: list[Copy]) -> set[str]:
 
 
 def _ask_cudnn(path: str, context: Context) -> Version:
-    answer = children.ask([sys.executable, "-I", "-S", "-c", _ASK_CUDNN, path], context.inherited, 60)
-    return () if answer.failure else installed.version_in(answer.output)
+    reply = child.ask(sys.executable, child.Request(cudnn=path), context.inherited)
+    return installed.version_in(reply.version or "")
 
 
 def problems(found: list[Library], context: Context) -> Iterator[Problem]:

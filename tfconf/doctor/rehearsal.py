@@ -3,62 +3,41 @@
 from __future__ import annotations
 
 import bisect
-import json
 import re
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from ..executor import handoff
-from ..host import children
+from ..handoff import message
 from ..plan.context import Context
 from ..plan.planner import Plan
+from ..plan.steps import LoadLibrary
+from ..preflight import child
 
-_SECONDS = 300
-_MARK = "tfconf-rehearsal:"
-_PROGRAM = f"""
-import ctypes, json, os, sys
-sys.path[:] = filter(None, sys.path)
-for path, name in json.loads(sys.argv[1]):
-    ctypes.CDLL(path, ctypes.RTLD_LOCAL if name else ctypes.RTLD_GLOBAL)
-import tensorflow as tf
-gpus = len(tf.config.list_physical_devices("GPU"))
-maps = open("/proc/self/maps", errors="surrogateescape").read().splitlines() if sys.platform == "linux" else []
-mapped = sorted({{line[line.index("/"):] for line in maps if "/" in line}})
-print("\\n{_MARK}" + json.dumps([tf.__version__, gpus, mapped]), flush=True)
-os._exit(0)
-"""
+_AGAINST_GPUS = r"\] (.*(?:failed call to|Ignoring visible gpu|Could not find cuda drivers).*)"
 
 
 class Rehearsal(NamedTuple):
-    """`complaint` is TensorFlow's last words if it failed, else the first thing that it said against the GPUs."""
-
     failure: str | None = None
-    complaint: str = ""
+    signal: int | None = None
+    complaint: str = ""  # TensorFlow's last words if it failed, else the first thing that it said against the GPUs
+    culprit: LoadLibrary | None = None  # the library without which it would not have failed
     version: str | None = None
     gpus: int | None = None
-    mapped: tuple[str, ...] = ()
-    culprit: tuple[str, str | None] | None = None
+    mapped: Sequence[str] = ()
 
 
 def rehearse(context: Context, plan: Plan | None) -> Rehearsal:
-    variables = plan.variables if plan else {}
-    loads = [step.args for _, step in plan.steps() if step.action == "load"] if plan else []
-    environ = handoff.overlaid(context.inherited, {**variables, "TF_CPP_MIN_LOG_LEVEL": "0"})
-    seen = _attempt(context, environ, loads)
-    if seen.failure and loads and not _attempt(context, environ, []).failure:
-        fatal = bisect.bisect(
-            range(1, len(loads)), False, key=lambda n: bool(_attempt(context, environ, loads[:n]).failure)
-        )
-        return seen._replace(culprit=loads[fatal])
-    return seen
+    variables, loads = (plan.variables, plan.steps(LoadLibrary)) if plan else ({}, [])
+    environ = message.overlaid(context.inherited, {**variables, "TF_CPP_MIN_LOG_LEVEL": "0"})
 
+    def with_first(count: int) -> child.Reply:
+        request = child.Request(loads[:count], tensorflow=True, survey=True)
+        return child.ask(context.machine.python.executable, request, environ)
 
-def _attempt(context: Context, environ: dict[str, str], loads: list[Any]) -> Rehearsal:
-    answer = children.ask([context.host.interpreter.executable, "-c", _PROGRAM, json.dumps(loads)], environ, _SECONDS)
-    found = re.search(f"^{_MARK}(.*)", answer.output, re.MULTILINE)
-    if not found:
-        return Rehearsal(answer.failure or "ended early", answer.last_words)
-    complaint = re.search(
-        r"\] (.*(?:failed call to|Ignoring visible gpu|Could not find cuda drivers).*)", answer.errors
-    )
-    version, gpus, mapped = json.loads(found[1])
-    return Rehearsal(None, complaint[1][:300] if complaint else "", version, gpus, tuple(mapped))
+    reply = with_first(len(loads))
+    if reply.failure:
+        fewest_that_fail = bisect.bisect(range(len(loads)), False, key=lambda count: not with_first(count).finished)
+        culprit = loads[fewest_that_fail - 1] if fewest_that_fail else None
+        return Rehearsal(reply.failure, reply.ending.signal, reply.ending.last_words, culprit)
+    complaint = "".join(re.findall(_AGAINST_GPUS, reply.ending.errors)[:1])[:300]
+    return Rehearsal(complaint=complaint, version=reply.version, gpus=reply.gpus, mapped=reply.mapped)

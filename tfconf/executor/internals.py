@@ -1,29 +1,20 @@
-"""Every use of TensorFlow's and Keras's private names. Where one is missing, the public API stands in."""
+"""Every use of TensorFlow's private names. Where one is missing, the public API stands in."""
 
 from __future__ import annotations
 
 import functools
-import importlib
 import sys
 import threading
 from collections.abc import Callable
 from typing import Any
 
-from ..host.installed import version_in
+from .._timeline import Phase
+from .wrapping import find, wrap
 
 _CONTEXT = "tensorflow.python.eager.context"
 LISTING, RUNTIME = "_initialize_physical_devices", "ensure_initialized"
 
 _lock = threading.RLock()
-_wrapped: set[tuple[int, str]] = set()
-_keras_policies: dict[str, str] = {}
-
-
-def _find(module: str, *names: str) -> Any:
-    try:
-        return functools.reduce(getattr, names, sys.modules.get(module) or importlib.import_module(module))
-    except (ImportError, AttributeError):
-        return None
 
 
 def _context() -> Any:
@@ -31,17 +22,18 @@ def _context() -> Any:
     return sys.modules[_CONTEXT].context_safe()
 
 
-def is_imported() -> bool:
-    return "tensorflow.python" in sys.modules  # "tensorflow" is there before its code has run
+def phase() -> Phase:
+    if "tensorflow.python" not in sys.modules:  # "tensorflow" is there before its code has run
+        return Phase.STARTED
+    if has_started():
+        return Phase.RUNNING
+    listed = not can_wait() or getattr(_context(), "_physical_devices", None) is not None
+    return Phase.LISTED if listed else Phase.KERAS_IMPORTED
 
 
 def can_wait() -> bool:
     """Whether steps can wait for the program's own first listing, and the phase be read without causing one."""
-    return all(_find(_CONTEXT, *names) for names in (["context_safe"], ["Context", LISTING], ["Context", RUNTIME]))
-
-
-def has_listed() -> bool:
-    return not can_wait() or getattr(_context(), "_physical_devices", None) is not None
+    return all(find(_CONTEXT, *names) for names in (["context_safe"], ["Context", LISTING], ["Context", RUNTIME]))
 
 
 def has_started() -> bool:
@@ -59,7 +51,7 @@ def has_started() -> bool:
 
 def around_first(method: str, before: Callable[[], None], after: Callable[[], None]) -> None:
     """Runs the two around the first LISTING or RUNTIME. If one raises, it does so again at the next attempt."""
-    owner = _find(_CONTEXT, "Context")
+    owner = find(_CONTEXT, "Context")
     original, state = getattr(owner, method), ["waiting"]
 
     @functools.wraps(original)
@@ -82,13 +74,6 @@ def around_first(method: str, before: Callable[[], None], after: Callable[[], No
     setattr(owner, method, wrapper)
 
 
-def _wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-    """`replacement` gets the original first. Does nothing the second time, or where there is no such name."""
-    if (original := getattr(owner, name, None)) and (id(owner), name) not in _wrapped:
-        _wrapped.add((id(owner), name))
-        setattr(owner, name, functools.wraps(original)(lambda *args, **kwargs: replacement(original, *args, **kwargs)))
-
-
 def follow_growth_calls(on_call: Callable[[bool], None]) -> None:
     """Lets a script's set_memory_growth work beside logical devices, where TensorFlow refuses or drops it."""
 
@@ -102,18 +87,18 @@ def follow_growth_calls(on_call: Callable[[bool], None]) -> None:
         growth.update(dict.fromkeys(growth, enable))  # TensorFlow refuses to start if GPUs differ
         on_call(bool(enable))
 
-    _wrap(_find(_CONTEXT, "Context"), "set_memory_growth", set_memory_growth)
+    wrap(find(_CONTEXT, "Context"), "set_memory_growth", set_memory_growth)
 
 
 def guard_limits(on_own_limit: Callable[[str], None]) -> None:
     """The first to make a GPU device fixes its limit, and these two would do so without ours."""
 
     def list_local_devices(original: Any, session_config: Any = None) -> Any:
-        return original(session_config or _find(_CONTEXT, "context")().config)
+        return original(session_config or find(_CONTEXT, "context")().config)
 
     def start_session(original: Any, session: Any, target: Any = "", graph: Any = None, config: Any = None) -> None:
         if hasattr(config, "gpu_options") and not target and not config.gpu_options.experimental.virtual_devices:
-            theirs, ours = config.gpu_options, _find(_CONTEXT, "context")().config.gpu_options
+            theirs, ours = config.gpu_options, find(_CONTEXT, "context")().config.gpu_options
             if theirs.per_process_gpu_memory_fraction or theirs.visible_device_list:
                 on_own_limit(" ".join(str(theirs).split()))
             elif config.device_count.get("GPU", len(ours.experimental.virtual_devices)) >= len(
@@ -124,53 +109,22 @@ def guard_limits(on_own_limit: Callable[[str], None]) -> None:
                 config.gpu_options.experimental.virtual_devices.extend(ours.experimental.virtual_devices)
         original(session, target, graph, config)
 
-    _wrap(_find("tensorflow.python.client.device_lib"), "list_local_devices", list_local_devices)
-    _wrap(_find("tensorflow.python.client.session", "BaseSession"), "__init__", start_session)
+    wrap(find("tensorflow.python.client.device_lib"), "list_local_devices", list_local_devices)
+    wrap(find("tensorflow.python.client.session", "BaseSession"), "__init__", start_session)
 
 
 def gpu_options() -> Any:
-    context = _find(_CONTEXT, "context")
+    context = find(_CONTEXT, "context")
     return context().config.gpu_options if context else None
 
 
-def keep_keras_policy(name: str) -> None:
-    """For whichever Keras is imported. Keras 3's policy is each thread's own, and clear_session() resets it."""
-
-    def get_global_attribute(original: Any, attribute: str, *args: Any, **kwargs: Any) -> Any:
-        if attribute == "dtype_policy" and original(attribute) is None:
-            sys.modules["keras"].mixed_precision.set_global_policy(_keras_policies["keras"])
-        return original(attribute, *args, **kwargs)
-
-    for package in ("keras", "tf_keras"):
-        if package in sys.modules and _keras_policies.get(package) != name:
-            _keras_policies[package] = name
-            sys.modules[package].mixed_precision.set_global_policy(name)
-    if "keras" in sys.modules:
-        _wrap(_keras_state(), "get_global_attribute", get_global_attribute)
-
-
-def _keras_state() -> Any:
-    return _find("keras.src.backend.common.global_state")
-
-
-def what_is_lost(action: str) -> str | None:
-    """For the report: what a step lacks on this version."""
-    if action == "log_level" and is_imported() and version_in(sys.modules["tensorflow"].__version__) < (2, 22):
-        return "this TensorFlow may print a few C++ lines, about devices and XLA, at any level"
-    if action == "precision" and "keras" in sys.modules and not hasattr(_keras_state(), "get_global_attribute"):
-        return "with this Keras it holds in one thread only, and until clear_session()"
-    if action in ("limits", "growth", "cpu_devices", "hide_gpus", "report") and is_imported() and not can_wait():
-        return "this TensorFlow lists its devices at import, so do not fork after it; a script's changes go unreported"
-    return None
-
-
 def turn_determinism_off() -> None:
-    if disable := _find("tensorflow.python.framework.config", "disable_op_determinism"):
+    if disable := find("tensorflow.python.framework.config", "disable_op_determinism"):
         disable()
 
 
 def _read(module: str, function: str) -> Any:
-    getter = _find(module, function)
+    getter = find(module, function)
     if not getter:
         raise NotImplementedError(function)
     return getter()

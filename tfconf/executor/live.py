@@ -2,60 +2,36 @@
 
 from __future__ import annotations
 
-import ctypes
-import os
 import re
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 from ..host import cuda_order, mask
-from ..host.facts import Host
+from ..host.machine import Machine
 from ..host.nvml import Card
-from ..plan.model import Deadline
 from . import internals
-
-_WHEN_UNSET = {"TF_CPP_MIN_LOG_LEVEL": "0"}
+from .environment import Environment
 
 
 class Live:
     def __init__(self, start_environ: Mapping[str, str]) -> None:
-        self.modules: Mapping[str, str] = {}
-        self.cards: list[Card] | None = None
+        self.environment = Environment(start_environ)
+        self.cards: list[Card] | None = None  # one for each physical GPU, once they are listed
         self.real_gpus: dict[str, tuple[int, int]] | None = None
-        self._read_at = {Deadline.START: start_environ}
 
     @property
     def tf(self) -> Any:
         return sys.modules["tensorflow"]
 
-    def has_passed(self, deadline: Deadline) -> bool:
-        if deadline in (Deadline.START, Deadline.NEVER):
-            return deadline == Deadline.START
-        if not internals.is_imported():
-            return False
-        return (
-            deadline == Deadline.IMPORT
-            or (internals.has_listed if deadline == Deadline.LISTING else internals.has_started)()
-        )
-
-    def note_variables(self) -> None:
-        """Keeps what TensorFlow has read by now, since later values mean nothing to it."""
-        for deadline in filter(self.has_passed, Deadline):
-            self._read_at.setdefault(deadline, dict(os.environ))
-
-    def variable(self, name: str, deadline: Deadline) -> str | None:
-        return self._read_at.get(deadline, os.environ).get(name, _WHEN_UNSET.get(name))
-
-    def note_cards(self, host: Host) -> None:
-        """Asks the driver which cards TensorFlow has: the mask may have changed since CUDA read it."""
-        self.modules = host.modules
-        if self.cards is not None or not self.has_passed(Deadline.LISTING):
+    def note_cards(self, machine: Machine) -> None:
+        """After the listing. It asks the driver, since the mask may have changed since CUDA read it."""
+        if self.cards is not None:
             return
         devices = self.tf.config.list_physical_devices("GPU")
-        known = (host.driver.cards or []) if devices else []
+        known = (machine.driver.cards or []) if devices else []
         # MIG instances share an address, so those that the mask names come first.
-        known = [*(gpu.card for gpu in mask.allowed(self.variable(mask.VARIABLE, Deadline.LISTING), known)), *known]
+        known = [*(gpu.card for gpu in mask.allowed(self.environment.as_read(mask.VARIABLE), known)), *known]
         buses = (cuda_order.buses() or []) if known else []
         shown = [card for bus in buses for card in [card for card in known if card.bus == bus][:1]]
         self.cards = []
@@ -90,14 +66,3 @@ class Live:
         self.real_gpus = {
             name: (place, limits[name]) for name, place in zip(names, places, strict=True) if name in limits
         }
-
-
-def is_loaded(library: str) -> bool:
-    """By path, or by the name that a program would open. Loads nothing."""
-    if sys.platform == "win32":
-        return bool(ctypes.windll.kernel32.GetModuleHandleW(library))
-    try:
-        ctypes.CDLL(library, os.RTLD_NOLOAD)
-    except OSError:
-        return False
-    return True

@@ -2,59 +2,75 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from .._errors import Problem, TfconfError
+from ..handoff import message
+from ..handoff.inheritance import Inheritance
 from ..host import nvml
-from ..locks import leases
 from ..plan.context import Context
-from ..plan.gpu_choice import KEY, Lease
+from ..plan.gpu_choice import KEY
+from ..plan.placement import Lease
 from ..plan.planner import Plan, make_plan
-from . import handoff, trials
+from ..plan.steps import TakeLease
+from ..preflight import trials
+
+Warn = Callable[[Problem], None]
 
 
-def prepare(plan: Plan, keys: Iterable[str], done: set[int]) -> Plan:
-    """`keys` are the settings to try."""
-    trials.run(plan, keys, done)
-    if not any(step.action == "lease" for _, step in plan.steps()):
-        return plan
-    old = plan.context
+class Preparation:
+    """`done` marks the warnings given and the trials passed. It is handed down, so each happens once in a job."""
+
+    def __init__(self) -> None:
+        self.done: set[int] = set()
+        self._holds_outer_lease = False
+
+    def prepare(
+        self, start: Inheritance, context: Context, plan: Plan, keys: Iterable[str], warn: Warn
+    ) -> tuple[Context, Plan]:
+        """`keys` are the settings to try."""
+        self.done.update(start.outer.done if start.outer else [])
+        trials.run(context, plan, keys, self.done)
+        for request in plan.steps(TakeLease):
+            context, plan = _with_lease(request, start, context)
+        if start.outer and start.outer.lease and not self._holds_outer_lease:
+            self._holds_outer_lease = True
+            self.warn_once(_keep(start.outer.lease, start.outer.job, context), warn)
+        return context, plan
+
+    def warn_once(self, warnings: Iterable[Problem], warn: Warn) -> None:
+        for warning in warnings:
+            if (mark := message.mark((warning.key, warning.message))) not in self.done:
+                warn(warning)
+                self.done.add(mark)
+
+
+def _with_lease(request: TakeLease, start: Inheritance, context: Context) -> tuple[Context, Plan]:
+    from ..locks import leases
+
+    def read_cards() -> list[nvml.Card]:
+        cards = {card.uuid: card for card in nvml.read(context.machine.platform, start.modules).cards or []}
+        return [cards[uuid] for uuid in request.candidates if uuid in cards]
+
+    before, job = context.placement, context.placement.job or leases.new_job()
     try:
-        return make_plan(old.replaced(lease=_lease(old)))
+        uuids = leases.take(read_cards, request.cards, request.wait, context.environ.get("TFCONF_LEASE_DIR"), job=job)
+    except TfconfError as error:
+        raise TfconfError(context.settings[KEY].problem(KEY, str(error))) from None
+    lease = Lease(uuids, context.worker.launcher if context.worker else None)
+    context = context.replaced(placement=before._replace(lease=lease, job=job))
+    try:
+        return context, make_plan(context)
     except TfconfError:
-        if not old.lease:
+        if not before.lease:
             leases.release()
         raise
 
 
-def _lease(context: Context) -> Lease:
-    host = context.host
-    allowed = [card.uuid for card in context.gpus.to_lease or []]
+def _keep(lease: Lease, job: str | None, context: Context) -> Iterator[Problem]:
+    """The descriptor that holds an ancestor's lease may not have reached this process."""
+    from ..locks import leases
 
-    def read_cards() -> list[nvml.Card]:
-        cards = {card.uuid: card for card in nvml.read(host.platform, host.modules).cards or []}
-        return [cards[uuid] for uuid in allowed if uuid in cards]
-
-    count, wait = context.value("gpus.count", 1), context.value("gpus.wait", 0)
-    try:
-        uuids = leases.take(read_cards, count, wait, host.environ.get("TFCONF_LEASE_DIR"))
-    except TfconfError as error:
-        raise TfconfError(context.settings[KEY].problem(KEY, str(error))) from None
-    return Lease(uuids, host.worker.launcher if host.worker else None)
-
-
-def warn_once(warnings: Iterable[Problem], done: set[int], warn: Callable[[Problem], None]) -> None:
-    """Once for a whole job: `done` is handed down."""
-    for warning in warnings:
-        if (mark := handoff.mark((warning.key, warning.message))) not in done:
-            warn(warning)
-            done.add(mark)
-
-
-def keep_threads_on(cpus: list[int]) -> None:
-    """Affinity is each thread's own, and NumPy has often started some."""
-    for thread in os.listdir("/proc/self/task"):
-        with contextlib.suppress(ProcessLookupError):
-            os.sched_setaffinity(int(thread), cpus)
+    for uuid, why in leases.keep(lease.uuids, job, context.environ.get("TFCONF_LEASE_DIR")).items():
+        fix = "keep the job's first process alive until its children end"
+        yield Problem(f"the job's lease is lost, and {uuid} {why}; {fix}", KEY).as_warning()

@@ -1,4 +1,4 @@
-"""Applies profiles to this process, each step at its moment. Every way in ends here."""
+"""Applies profiles to this process, each step in its phase. Every way in ends here."""
 
 from __future__ import annotations
 
@@ -6,220 +6,245 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
 
-from .._errors import Problem, TfconfError, print_problem
-from .._text import counted, shown
+from .._errors import Problem, TfconfError, print_problem, say
+from .._text import shown
+from .._timeline import Phase
+from ..handoff import message
+from ..handoff.inheritance import Inheritance
 from ..host import cpus
-from ..plan.model import Deadline, Step
+from ..host.nvml import Card
+from ..plan import script, steps
+from ..plan.context import Context
+from ..plan.decision import Scheduled
+from ..plan.outcome import Outcome, Status, as_warnings
 from ..plan.planner import Plan, make_plan
+from ..plan.reconcile import Difference, changed_keys, reconcile
 from ..profile.settings import Settings
-from . import handoff, internals, lateness, preparation, script
-from .actions import ACTIONS, Moment
+from ..report import table
+from ..report.snapshot import Snapshot
+from . import internals, keras_internals, observation
 from .boot import _tfconf_hook
-from .inheritance import Inheritance
+from .effects import dispatch, threads
 from .live import Live
-from .report import Report, Setback, observe
+from .preparation import Preparation, Warn
+
+
+class Caller(NamedTuple):
+    """How a way in wants to be served."""
+
+    warn: Warn = print_problem
+    show_report: Callable[[str], None] = say
+    guard: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext  # around calls from inside
+    script_wins: bool = False  # the program did not ask for tfconf, so what it set earlier stays
+
+
+class Applied(NamedTuple):
+    start: Inheritance
+    context: Context
+    plan: Plan
 
 
 class Session:
-    """`warn` and `guard` are how problems reach the user. `guard` surrounds what runs from inside TensorFlow."""
+    """A queue of steps, and the phase that decides which may run."""
 
     def __init__(self) -> None:
-        self.watcher = _tfconf_hook.watcher()
-        self.live = Live(self.watcher.start_environ)
-        self.hooked = False
-        self.warn: Callable[[Problem], None] = print_problem
-        self.guard: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
-        self.plan: Plan | None = None
-        self.inputs: dict[str, str] = {}
-        self.pending: list[tuple[str, Step]] = []
-        self.setbacks: dict[str, Setback] = {}
-        self._changes: handoff.Changes = {}
-        self._cpus: tuple[list[int], list[int]] | None = None
-        self._last_environ = self.watcher.start_environ
-        self._done: set[int] = set()
-        self._imported = False
+        self._queue: list[tuple[str, Scheduled]] = []
+        self._phase = Phase.STARTED
+        self._applied: Applied | None = None
+        self._not_in_effect: dict[str, Outcome] = {}  # too late, or replaced by the script
+        self._caller = Caller()
+        self._live = Live(_tfconf_hook.watcher().start_environ)
+        self._preparation = Preparation()
+
+    @property
+    def applied(self) -> Applied | None:
+        return self._applied
 
     def inheritance(self) -> Inheritance:
         """The process as it would be had this session changed nothing."""
         allowed = cpus.allowed()
-        allowed = self._cpus[0] if self._cpus and self._cpus[1] == allowed else allowed
-        return Inheritance(handoff.undone(os.environ, self._changes), allowed)
+        if self._applied and self._applied.plan.affinity == allowed:
+            allowed = self._applied.start.cpus
+        return Inheritance(self._live.environment.without_our_changes(), allowed)
 
-    def report(self) -> Report:
-        return Report(lambda: observe(self))
+    def snapshot(self) -> Snapshot:
+        outcomes, devices = observation.snapshot(self._current.plan, dict(self._queue), self._process(self._current))
+        return Snapshot(outcomes | self._not_in_effect, devices)
 
-    def configure(self, settings: Settings, notices: list[Problem], on_late: str = "error") -> None:
+    def configure(self, settings: Settings, notices: list[Problem], caller: Caller, on_late: str = "error") -> None:
         """Checks everything, and only then changes the process."""
-        start = self.inheritance()
-        self.live.note_variables()
-        setbacks: dict[str, Setback] = {}
+        self._caller, start, lost = caller, self.inheritance(), dict[str, Outcome]()
+        if caller.script_wins:
+            settings, lost = self._follow_variables(settings, Phase.IMPORTED)
         while True:
-            plan = self._make_plan(start, settings)
-            late = {key: found for key in self._changed(plan) if (found := lateness.of(plan.decisions[key], self.live))}
-            for key, found in late.items():
-                setbacks[key] = Setback(settings[key], "failed", found.actual, found.message)
-            if not (refused := [key for key, found in late.items() if not found.optional]):
+            wanted = self._plan(start, settings)
+            difference = self._difference(wanted)
+            lost |= difference.late
+            if not (refused := difference.refused):
                 break
             if on_late == "error":
-                raise TfconfError(*(settings[key].problem(key, late[key].message) for key in refused))
-            earlier = self.plan.context.settings if self.plan else {}
+                raise TfconfError(*(lost[key].setting.problem(key, lost[key].reason) for key in refused))
+            earlier = self._applied.plan.settings if self._applied else {}
             kept = {key: earlier[key] for key in refused if earlier.get(key, settings[key]) != settings[key]}
             settings = {key: setting for key, setting in settings.items() if key not in refused} | kept
-        for key, setback in setbacks.items():
-            self.warn(setback.setting.problem(key, setback.reason).as_warning())
-        renewed = [key for key in self._changed(plan) if key not in setbacks]
-        self._commit(start, plan, notices, rewrite=self._changes)
-        self.setbacks = {key: setback for key, setback in self.setbacks.items() if key not in renewed} | setbacks
-
-    def _make_plan(self, start: Inheritance, settings: Settings) -> Plan:
-        context = start.context(settings, lease=self.plan.context.lease if self.plan else None)
-        self.live.note_cards(context.host)
-        return make_plan(context.replaced(listed=self.live.cards))
-
-    def _changed(self, plan: Plan) -> list[str]:
-        before = self.plan.decisions if self.plan else {}
-        return [key for key, now in plan.decisions.items() if key not in before or before[key].steps != now.steps]
-
-    def _commit(self, start: Inheritance, plan: Plan, notices: list[Problem], rewrite: Collection[str] = ()) -> None:
-        self._done.update(start.outer.done if start.outer else [])
-        plan = preparation.prepare(plan, self._changed(plan), self._done)
-        preparation.warn_once([*notices, *plan.warnings], self._done, self.warn)
-        environ = start.environ_under(plan, self._done)
-
-        # Only what the plan owns is written, and only where it has changed: the rest is the program's.
-        wanted = handoff.changes(start.environ, environ)
-        for name in wanted.keys() | self._changes.keys():
-            if name in self._changes and self._changes[name][1] == environ.get(name) and name not in rewrite:
-                wanted[name] = self._changes[name]
-            elif name in environ:
-                os.environ[name] = environ[name]
-            else:
-                os.environ.pop(name, None)
-        self._changes, self._planned_from = wanted, start
-        self._last_environ, self.inputs = dict(os.environ), dict(start.users_environ)
-        if plan.affinity:
-            self._cpus = start.cpus, plan.affinity
-            preparation.keep_threads_on(plan.affinity)
-
-        _tfconf_hook.attach()
-        changed = self._changed(plan)
-        self.plan = plan
-        self.pending = [(key, step) for key, step in self.pending if key in plan.decisions and key not in changed]
-        for key, step in plan.steps():
-            if key in changed and step.action in ACTIONS and not self.live.has_passed(step.deadline):
-                self.pending.append((key, step))
-        self.pending.sort(key=lambda item: ACTIONS[item[1].action][0])
-        self._advance()
-
-    def follow_script(self, settings: Settings, coming: Deadline) -> tuple[Settings, dict[str, Setback]]:
-        """`settings` with what the script's own variables have changed in them, and those that they replaced."""
-        return script.prevail(settings, script.changed_variables(self._last_environ, os.environ, coming), os.environ)
-
-    def yield_limit(self, options: str) -> None:
-        for key in ("memory.limit", "memory.split"):
-            if self.plan and (asked := self.plan.context.settings.get(key)) and key not in self.setbacks:
-                reason = f"the script's own Session has {options}, which wins over {shown(asked.value)}"
-                self.setbacks[key] = Setback(asked, "overridden", None, reason)
-                self._warn_of({key: self.setbacks[key]})
+        for warning in as_warnings({key: one for key, one in lost.items() if one.status is Status.FAILED}):
+            caller.warn(warning)
+        renewed = self._changed_keys(wanted.plan)
+        self._commit(wanted, notices)
+        self._not_in_effect = {key: one for key, one in self._not_in_effect.items() if key not in renewed} | lost
+        self._catch_up()
 
     @contextlib.contextmanager
     def importing(self) -> Iterator[None]:
-        """Surrounds `import tensorflow`, whether or not that still has work to do."""
+        """Surrounds `import tensorflow`."""
         with contextlib.ExitStack() as stack:
-            for item in [item for item in self.pending if ACTIONS[item[1].action][0] == Moment.IMPORTING]:
-                self.pending.remove(item)
-                stack.enter_context(ACTIONS[item[1].action][1](self))
+            for key, item in list(self._queue):
+                if isinstance(item.step, steps.ImportStep):
+                    self._queue.remove((key, item))
+                    stack.enter_context(dispatch.during_import(item.step))
             yield
-        self.live.note_variables()
-        with self.guard():
-            if not self._imported:
-                self._imported = True
-                self._watch()
-            self._advance()
+        self._guarded(self._catch_up)()
+
+    @property
+    def _current(self) -> Applied:
+        assert self._applied
+        return self._applied
+
+    def _process(self, applied: Applied) -> dispatch.Process:
+        def print_report() -> None:
+            self._caller.show_report(table.of_snapshot(self.snapshot()))
+
+        modules = applied.start.modules
+        return dispatch.Process(self._live, modules, self._caller.script_wins, print_report, self._yield_limit)
+
+    def _plan(self, start: Inheritance, settings: Settings) -> Applied:
+        context = start.context(settings)
+        if self._applied:  # what this process has taken stays its own
+            held = self._applied.context.placement
+            context = context.replaced(placement=context.placement._replace(lease=held.lease, job=held.job))
+        context = context.replaced(listed=self._look(context))
+        return Applied(start, context, make_plan(context))
+
+    def _look(self, context: Context) -> list[Card] | None:
+        """Notes what TensorFlow has read by now. Returns its GPUs, once it has listed them."""
+        self._live.environment.note(phase := internals.phase())
+        if phase >= Phase.LISTED:
+            self._live.note_cards(context.machine)
+        return self._live.cards
+
+    def _changed_keys(self, plan: Plan) -> list[str]:
+        return changed_keys(self._applied.plan if self._applied else None, plan)
+
+    def _difference(self, wanted: Applied) -> Difference:
+        read = observation.already_read(wanted.plan, self._changed_keys(wanted.plan), self._process(wanted))
+        return reconcile(self._applied.plan if self._applied else None, wanted.plan, read)
+
+    def _commit(self, wanted: Applied, notices: list[Problem], reclaim: Collection[str] | None = None) -> None:
+        start, warn = wanted.start, self._caller.warn
+        context, plan = self._preparation.prepare(*wanted, self._changed_keys(wanted.plan), warn)
+        self._preparation.warn_once([*notices, *plan.warnings], warn)
+        environ = start.environ_under(context, plan, self._preparation.done)
+        difference = self._difference(Applied(start, context, plan))
+
+        _tfconf_hook.attach()
+        self._live.environment.write(message.changes(start.environ, environ), reclaim=reclaim)
+        outdated = [*self._changed_keys(plan), *difference.removed]
+        if plan.affinity and "threads.affinity" in outdated:
+            threads.set_affinity(plan.affinity)
+        self._queue = [(key, item) for key, item in self._queue if key not in outdated] + difference.to_run
+        # Connecting starts the runtime, so it comes last.
+        self._queue.sort(key=lambda entry: (isinstance(entry[1].step, steps.Connect), entry[1].earliest))
+        self._applied = Applied(start, context, plan)
+
+    def _catch_up(self) -> None:
+        """Moves to the phase that TensorFlow is in, and runs what may run there."""
+        start, context, _ = self._current
+        before, self._phase = self._phase, internals.phase()
+        if before < Phase.IMPORTED <= self._phase:
+            self._watch()
+        if self._look(context) != context.listed:
+            context = context.replaced(listed=self._live.cards)
+            self._commit(Applied(start, context, make_plan(context)), [], reclaim=())
+        self._advance()
+
+    def _advance(self) -> None:
+        """A step may list devices, and so come back here. One that fails stays, to fail again at the next attempt."""
+        while entry := next((entry for entry in self._queue if self._may_run(entry[1])), None):
+            self._queue.remove(entry)
+            try:
+                if isinstance(step := entry[1].step, steps.PythonStep):
+                    dispatch.perform(step, self._process(self._current))
+            except TfconfError:
+                self._queue.insert(0, entry)
+                raise
+
+    def _may_run(self, item: Scheduled) -> bool:
+        if item.earliest == Phase.KERAS_IMPORTED and _tfconf_hook.watcher().depth:
+            return False
+        cannot_wait = self._phase >= Phase.IMPORTED and not internals.can_wait()
+        return item.earliest <= self._phase or cannot_wait
 
     def _watch(self) -> None:
-        self.watcher.on_settled = self._guarded(self._settled)
+        _tfconf_hook.watcher().on_settled = self._guarded(self._after_keras_import)
         if not internals.can_wait():
-            self._after_listing()
             return
-        if not internals.has_listed():
-            before = self._guarded(lambda: self._before(Deadline.LISTING))
-            internals.around_first(internals.LISTING, before, self._guarded(self._after_listing))
-        if not internals.has_started():
-            before = self._guarded(lambda: self._before(Deadline.RUNTIME))
-            internals.around_first(internals.RUNTIME, before, self._guarded(self._after_start))
+        if self._phase < Phase.LISTED:
+            internals.around_first(
+                internals.LISTING, self._guarded(self._before_listing), self._guarded(self._catch_up)
+            )
+        if self._phase < Phase.RUNNING:
+            internals.around_first(
+                internals.RUNTIME, self._guarded(self._before_start), self._guarded(self._after_start)
+            )
 
     def _guarded(self, function: Callable[[], None]) -> Callable[[], None]:
         def run() -> None:
-            with self.guard():
+            with self._caller.guard():
                 function()
 
         return run
 
-    def _settled(self) -> None:
+    def _after_keras_import(self) -> None:
         """tf_keras may be imported long after TensorFlow."""
-        if self.plan and (policy := self.plan.context.value("runtime.precision")):
-            internals.keep_keras_policy(policy)
+        for step in self._current.plan.steps(steps.SetPrecision):
+            keras_internals.keep_policy(step.policy)
         self._advance()
 
-    def _before(self, coming: Deadline) -> None:
-        if coming == Deadline.RUNTIME:
-            self.live.tf.config.list_physical_devices()
-        assert self.plan
-        watched = [
-            step.variable for _, step in self.plan.steps() if step.variable and coming <= step.deadline < Deadline.NEVER
-        ]
-        touched = any(os.environ.get(name) != self._last_environ.get(name) for name in watched)
-        if touched or script.changed_variables(self._last_environ, os.environ, coming):
-            start = self.inheritance()
-            settings, overridden = self.follow_script(self.plan.context.settings, coming)
-            self._commit(start, self._make_plan(start, settings), [], rewrite=watched)
-            self.setbacks |= overridden
+    def _before_listing(self) -> None:
+        self._replan_for_script(Phase.LISTED)
 
-    def _after_listing(self) -> None:
-        assert self.plan
-        context = self.plan.context
-        self.live.note_variables()
-        self.live.note_cards(context.host)
-        if context.cards != self.live.cards:
-            self._commit(self._planned_from, make_plan(context.replaced(listed=self.live.cards)), [])
-        if context.gpus.cards and not self.live.cards:
-            found = counted(len(context.gpus.cards), "GPU")
-            message = f"the driver shows {found}, but TensorFlow registered none; `tfconf doctor` says why"
-            preparation.warn_once([Problem(message).as_warning()], self._done, self.warn)
-        self._advance()
+    def _before_start(self) -> None:
+        self._live.tf.config.list_physical_devices()
+        self._replan_for_script(Phase.RUNNING)
 
     def _after_start(self) -> None:
-        assert self.plan
-        self.live.note_variables()
-        overridden = {key: setback for key, setback in self.setbacks.items() if setback.status == "overridden"}
-        keys = self.plan.decisions.keys() - self.setbacks.keys() - dict(self.pending).keys()
-        self._warn_of(overridden | script.changed_by_calls(self.plan, keys, self.live))
-        self._advance()
+        plan = self._current.plan
+        self._look(self._current.context)
+        overridden = {key: one for key, one in self._not_in_effect.items() if one.status is Status.OVERRIDDEN}
+        keys = plan.decisions.keys() - self._not_in_effect.keys() - dict(self._queue).keys()
+        overridden |= script.changed_by_calls(plan, observation.read_back(plan, keys, self._process(self._current)))
+        self._preparation.warn_once(as_warnings(overridden), self._caller.warn)
+        self._catch_up()
 
-    def _warn_of(self, setbacks: dict[str, Setback]) -> None:
-        problems = [setback.setting.problem(key, setback.reason).as_warning() for key, setback in setbacks.items()]
-        preparation.warn_once(problems, self._done, self.warn)
+    def _follow_variables(self, settings: Settings, coming: Phase) -> tuple[Settings, dict[str, Outcome]]:
+        return script.follow_variables(settings, self._live.environment.as_we_left_it, os.environ, coming)
 
-    def _has_come(self, moment: Moment) -> bool:
-        if moment == Moment.AT_ONCE or moment == Moment.IMPORTING or not self._imported:
-            return moment == Moment.AT_ONCE
-        if moment == Moment.LISTED:
-            return self.live.cards is not None
-        if moment == Moment.STARTED:
-            return not internals.can_wait() or internals.has_started()
-        return moment == Moment.IMPORTED or not self.watcher.depth
+    def _replan_for_script(self, coming: Phase) -> None:
+        """The script may have changed variables that TensorFlow is about to read."""
+        if touched := script.touched(self._live.environment.as_we_left_it, os.environ, coming):
+            settings, overridden = self._follow_variables(self._current.plan.settings, coming)
+            self._commit(self._plan(self.inheritance(), settings), [], reclaim=touched)
+            self._not_in_effect |= overridden
+            self._advance()
 
-    def _advance(self) -> None:
-        """A step may list devices, and so come back here. One that fails stays, to fail again at the next attempt."""
-        while item := next((item for item in self.pending if self._has_come(ACTIONS[item[1].action][0])), None):
-            self.pending.remove(item)
-            try:
-                ACTIONS[item[1].action][1](self, *item[1].args)
-            except TfconfError:
-                self.pending.insert(0, item)
-                raise
+    def _yield_limit(self, options: str) -> None:
+        for key in ("memory.limit", "memory.split"):
+            if (asked := self._current.plan.settings.get(key)) and key not in self._not_in_effect:
+                reason = f"the script's own Session has {options}, which wins over {shown(asked.value)}"
+                self._not_in_effect[key] = Outcome(asked, Status.OVERRIDDEN, None, reason)
+                self._preparation.warn_once(as_warnings({key: self._not_in_effect[key]}), self._caller.warn)
 
 
 @functools.cache

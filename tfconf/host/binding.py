@@ -31,12 +31,12 @@ def of_cpus(worker: Worker, environ: Mapping[str, str], mask: list[int], root: s
     if masks_on_host < 2:
         return Share(rank, size)
     if worker.launcher == MPICH and environ.get("HYDRA_USER_PROVIDED_BINDING") == "1":
-        return _dealt(worker, masks_on_host)
+        return _round_robin(worker, masks_on_host)
     if worker.launcher == OPEN_MPI and environ.get("OMPI_MCA_orte_bound_at_launch") == "1":
         return _by_open_mpi_4(worker, environ, sum(map(len, cpus.topology(root, mask))), masks_on_host)
     # Open MPI 5 binds by default, and leaves no variable to say so. Its own daemon keeps the whole mask.
     if worker.launcher == OPEN_MPI and cpus.of_ancestor(root, ("prterun", "prted")) not in (None, mask):
-        return _filled(worker, math.ceil(size / masks_on_host))
+        return _mask_by_mask(worker, math.ceil(size / masks_on_host))
     return Share(rank, size)
 
 
@@ -45,18 +45,18 @@ def _by_open_mpi_4(worker: Worker, environ: Mapping[str, str], cores: int, masks
     if "pe=" in policy:
         return Share(0, 1)
     if per_resource := re.match(r"ppr:([1-9][0-9]{0,5}):(?!node)", policy):
-        return _filled(worker, min(int(per_resource[1]), cores))
+        return _mask_by_mask(worker, min(int(per_resource[1]), cores))
     if policy.startswith(("core", "slot", "hwthread", "node", "ppr")):
-        return _filled(worker, cores)
-    return _dealt(worker, masks_on_host)
+        return _mask_by_mask(worker, cores)
+    return _round_robin(worker, masks_on_host)
 
 
-def _filled(worker: Worker, room: int) -> Share:
+def _mask_by_mask(worker: Worker, room: int) -> Share:
     """Each mask takes `room` workers before the next one takes any."""
     return Share(worker.local_rank % room, min(room, worker.local_size - worker.local_rank // room * room))
 
 
-def _dealt(worker: Worker, masks: int) -> Share:
+def _round_robin(worker: Worker, masks: int) -> Share:
     """Each worker goes to the next mask, round and round."""
     return Share(worker.local_rank // masks, len(range(worker.local_rank % masks, worker.local_size, masks)))
 

@@ -12,6 +12,7 @@ class Answer(NamedTuple):
     output: str
     errors: str
     failure: str | None
+    signal: int | None = None  # that killed it
 
     @property
     def last_words(self) -> str:
@@ -29,7 +30,8 @@ def ask(command: Sequence[str], environ: Mapping[str, str], seconds: float) -> A
         return Answer((error.stdout or b"").decode(errors="replace"), "", f"did not finish in {seconds:g}s")
     except OSError as error:
         return Answer("", "", f"could not start: {error.strerror}")
-    return Answer(done.stdout, done.stderr, ending(done.returncode) if done.returncode else None)
+    code = done.returncode
+    return Answer(done.stdout, done.stderr, ending(code) if code else None, -code if code < 0 else None)
 
 
 def ending(code: int) -> str:

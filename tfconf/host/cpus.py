@@ -61,6 +61,6 @@ def topology(root: str, cpus: list[int]) -> list[Node]:
     return [list(cores.values()) for cores in nodes.values()]
 
 
-def instruction_sets(root: str) -> set[str]:
+def instruction_sets(root: str) -> frozenset[str]:
     match = re.search(r"^(?:flags|Features)\s*:(.*)", read(root, "/proc/cpuinfo"), re.MULTILINE)
-    return set(match[1].split()) if match else set()
+    return frozenset(match[1].split() if match else ())

@@ -7,6 +7,7 @@ import functools
 import glob
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -52,6 +53,29 @@ def version_of(path: str) -> Version:
     return version if len(version) > 1 else ()
 
 
+class Files(NamedTuple):
+    """A machine's file look-ups. Tests move `root`, under which the system's own folders lie."""
+
+    environ: Mapping[str, str]
+    platform: str
+    root: str
+
+    def search(self, paths: Sequence[str], target: Interpreter) -> Search:
+        return Search(paths, target, self.environ, self.platform, self.root)
+
+    def exists(self, path: str) -> bool:
+        return os.path.lexists(path)
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def real_path(self, path: str) -> str:
+        return os.path.realpath(path)
+
+    def version_of(self, path: str) -> Version:
+        return version_of(path)
+
+
 class Search:
     def __init__(
         self, paths: Sequence[str], target: Interpreter, environ: Mapping[str, str], platform: str, root: str
@@ -84,7 +108,17 @@ class Search:
         absent = [f"{path} (no such folder)" for path in self._paths if not os.path.isdir(path)]
         return ", ".join([*absent, *dict.fromkeys(named), "the system's library folders"])
 
-    def toolkits(self) -> list[Place]:
+    def libdevice(self) -> Place | None:
+        """The toolkit that holds XLA's device library."""
+        toolkits = [*self._toolkits(), Place(os.path.join(self._root, "usr/local/cuda"), "the CUDA toolkit")]
+        holders = (at for at in toolkits if os.path.isfile(os.path.join(at.path, "nvvm/libdevice/libdevice.10.bc")))
+        return next(holders, None)
+
+    def ptxas(self) -> str | None:
+        folders = [os.path.join(place.path, "bin") for place in (self.libdevice(), *self._toolkits()) if place]
+        return shutil.which("ptxas", path=os.pathsep.join([*folders, self._environ.get("PATH", "")]))
+
+    def _toolkits(self) -> list[Place]:
         """Folders that may hold nvvm/libdevice and bin/ptxas."""
         places = [Place(folder, PROFILE) for path in self._paths for folder in (path, os.path.dirname(path))]
         places += [Place(folder, WHEEL) for site in self._target.path for folder in _glob(site, "nvidia/*")]

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from ..profile.variables import MASK
 from .nvml import Card
 
-VARIABLE = "CUDA_VISIBLE_DEVICES"
+VARIABLE = MASK
 
 
 class Gpu(NamedTuple):

@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from . import borrowed
+from . import dependencies
 
 _LIBRARIES = {"linux": ("libnvidia-ml.so.1", "libcuda.so.1"), "win32": ("nvml.dll", "nvcuda.dll")}
 
@@ -39,17 +39,18 @@ class Driver(NamedTuple):
     trouble: str = ""
     version: str | None = None
     cuda_version: int | None = None
+    is_installed: bool = True
 
 
 def read(platform: str, modules: Mapping[str, str]) -> Driver:
     if platform not in _LIBRARIES:
-        return Driver([], "this platform has no NVIDIA driver")
+        return Driver([], "this platform has no NVIDIA driver", is_installed=False)
     nvml_library, cuda_library = _LIBRARIES[platform]
     if not _opens(nvml_library):
         if _opens(cuda_library):
             return Driver(None, f"{cuda_library} is here, but {nvml_library} is not")
-        return Driver([], f"no NVIDIA driver was found ({nvml_library})")
-    nvml = borrowed.load("pynvml", modules)
+        return Driver([], f"no NVIDIA driver was found ({nvml_library})", is_installed=False)
+    nvml = dependencies.load("pynvml", modules)
     try:
         nvml.nvmlInit()
         try:

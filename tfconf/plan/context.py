@@ -1,69 +1,70 @@
-"""What a rule may look at, and the table of rules."""
+"""What a rule may look at."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..host.facts import Host
+from ..host.launchers import Worker
 from ..host.libraries import Search
+from ..host.machine import Machine
+from ..host.mask import Gpu
 from ..host.nvml import Card
 from ..profile.settings import Settings, value_of
 from . import cpu_budget, gpu_choice
-from .model import Decision
+from .decision import Decision
+from .placement import Placement
 
 
-class Allotment(NamedTuple):
-    """What one worker was given. Workers that it launches in turn divide this, and not the whole host."""
-
-    threads: int | None = None
-    gpu_sharers: int = 1
-    own_cpus: bool = False
-    own_gpus: bool = False
+def environ_with(settings: Settings, inherited: Mapping[str, str]) -> dict[str, str]:
+    """The profile's `env` counts in searches too, as CUDA_HOME does."""
+    return {key[4:]: setting.value for key, setting in settings.items() if key.startswith("env.")} | dict(inherited)
 
 
 class Context:
     def __init__(
         self,
         settings: Settings,
-        host: Host,
-        *,
-        inherited: Mapping[str, str] | None = None,
-        within: Allotment | None = None,
-        lease: gpu_choice.Lease | None = None,
+        machine: Machine,
+        placement: Placement,
+        inherited: Mapping[str, str],
+        command: Sequence[str] = (),
         listed: list[Card] | None = None,
     ) -> None:
-        """`inherited` is the environment before the profile's `env`. `listed` is TensorFlow's GPUs, once it has any."""
-        self.settings = settings
-        self.host = host
-        self.inherited = host.environ if inherited is None else inherited
-        self.within = within or Allotment()
-        self.lease = lease
-        self.listed = listed
+        """`command` is what this process is about to become. `listed` is TensorFlow's GPUs, once it has listed them."""
+        self.settings, self.machine, self.placement = settings, machine, placement
+        self.inherited, self.command, self.listed = inherited, command, listed
+        self.environ = environ_with(settings, inherited)
 
-    def replaced(self, *, lease: gpu_choice.Lease | None = None, listed: list[Card] | None = None) -> Context:
+    def replaced(self, *, placement: Placement | None = None, listed: list[Card] | None = None) -> Context:
         """With what has become known since."""
-        lease, listed = lease or self.lease, self.listed if listed is None else listed
-        return Context(
-            self.settings, self.host, inherited=self.inherited, within=self.within, lease=lease, listed=listed
-        )
+        listed = self.listed if listed is None else listed
+        return Context(self.settings, self.machine, placement or self.placement, self.inherited, self.command, listed)
 
     def value(self, key: str, default: Any = None) -> Any:
         return value_of(self.settings, key, default)
 
     @property
+    def worker(self) -> Worker | None:
+        return self.placement.checked_worker()
+
+    @property
     def may_launch_workers(self) -> bool:
         """COMMAND may be a launcher, so what depends on a rank is for each worker to judge."""
-        return bool(self.host.command) and not self.host.worker
+        return bool(self.command) and not self.worker
 
     @cached_property
     def budget(self) -> cpu_budget.Budget:
-        return cpu_budget.budget(self.host, self.value("threads.affinity"), self.within.threads)
+        return cpu_budget.budget(self.machine, self.placement, self.value("threads.affinity"))
+
+    @cached_property
+    def allowed_gpus(self) -> list[Gpu] | None:
+        return gpu_choice.allowed(self.machine, self.environ)
 
     @cached_property
     def gpus(self) -> gpu_choice.Choice:
-        return gpu_choice.choose(self.settings, self.host, self.lease)
+        return gpu_choice.Chooser(self.settings, self.machine, self.placement, self.environ).choose()
 
     @property
     def cards(self) -> list[Card] | None:
@@ -77,21 +78,13 @@ class Context:
 
     @property
     def gpu_sharers(self) -> int:
-        return gpu_choice.sharers(self.gpus, self.host) * self.within.gpu_sharers
+        """How many local workers use each of the chosen cards."""
+        chooser = gpu_choice.Chooser(self.settings, self.machine, self.placement, self.environ)
+        return (self.gpus.sharers or chooser.with_same_mask()) * self.placement.within.gpu_sharers
 
     @cached_property
     def search(self) -> Search:
-        return self.host.search(self.value("preload.paths", []))
+        return self.machine.files.search(self.value("preload.paths", []), self.machine.python)
 
 
 Rule = Callable[[Any, Context], Decision]
-# In the order that their steps run.
-RULES: dict[str, Rule] = {}
-
-
-def rule(key: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES[key] = function
-        return function
-
-    return register

@@ -6,8 +6,9 @@ from typing import NamedTuple, TypeVar
 
 from .._text import counted
 from ..host.cpus import Node, as_list
-from ..host.facts import Host
-from .model import Cannot
+from ..host.machine import Machine
+from .decision import CannotHold
+from .placement import Placement
 
 Item = TypeVar("Item")
 
@@ -18,25 +19,26 @@ class Budget(NamedTuple):
     reason: str
 
 
-def budget(host: Host, affinity: list[int] | str | None, outer_threads: int | None = None) -> Budget:
-    place, among = host.cpu_share
-    workers = host.worker.local_size if host.worker else 1
-    mask = host.allowed_cpus
+def budget(machine: Machine, placement: Placement, affinity: list[int] | str | None) -> Budget:
+    worker, outer_threads = placement.checked_worker(), placement.within.threads
+    place, among = placement.cpu_share
+    workers = worker.local_size if worker else 1
+    mask = machine.cpus
     if isinstance(affinity, list):
         if outside := set(affinity) - set(mask):
             message = f"CPU {as_list(outside)} is outside the allowed mask {as_list(mask)}; choose from it, or use auto"
-            raise Cannot(message, key="threads.affinity")
+            raise CannotHold(message, key="threads.affinity")
         mask = affinity
-    cpus = own_cpus(host.topology, place, among) if affinity == "auto" else mask
+    cpus = own_cpus(machine.topology, place, among) if affinity == "auto" else mask
     threads = len(cpus) if affinity == "auto" else len(mask) // among
     reason = f"{counted(len(mask), 'CPU')} in the affinity mask"
-    if host.worker and workers > 1:
-        name = host.worker.launcher
+    if worker and workers > 1:
+        name = worker.launcher
         reason += f", among {among} local {name} workers" if among > 1 else f", which {name} made this worker's own"
     divided = f", among {workers} local workers" if workers > 1 else ""
-    if host.quota and host.quota.cpus / workers < threads:
-        threads = int(host.quota.cpus / workers)
-        reason = f"a cgroup quota of {host.quota.cpus:g} CPUs ({host.quota.file}){divided}"
+    if machine.quota and machine.quota.cpus / workers < threads:
+        threads = int(machine.quota.cpus / workers)
+        reason = f"a cgroup quota of {machine.quota.cpus:g} CPUs ({machine.quota.file}){divided}"
     if outer_threads and outer_threads // workers < threads:
         threads, reason = outer_threads // workers, f"the launching worker's budget of {outer_threads}{divided}"
     return Budget(max(1, threads), cpus, reason + ("; never below 1" if threads < 1 else ""))

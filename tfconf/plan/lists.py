@@ -6,7 +6,6 @@ import os
 import re
 
 FLAG_VARIABLES = ("XLA_FLAGS", "TF_XLA_FLAGS")
-VARIABLES = (*FLAG_VARIABLES, "LD_PRELOAD", "PYTHONPATH")
 # As XLA reads them: a value may be quoted, with backslash escapes inside double quotes.
 _FLAG = r"""[^\s=]+="(?:\\.|[^"\\])*"|[^\s=]+='[^']*'|\S+"""
 

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import fnmatch
 import os
-import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from .._timeline import Phase
 from ..host import libraries
 from ..host.installed import TensorFlow, Version
 from ..host.libraries import Place
 from . import catalogue, lists
 from .catalogue import Entry
 from .context import Context
-from .model import Cannot, Deadline, Decision, Step, add
+from .decision import CannotHold, Decision, IfLate, Scheduled, add_to_variable
+from .outcome import Status
+from .probes import ReadLoaded
+from .steps import LoadLibrary
+from .trials import LibrariesLoad
 
 _DATA_FLAG = "xla_gpu_cuda_data_dir"
 
@@ -28,14 +32,18 @@ class Lookup(NamedTuple):
     copies: list[Place]
 
 
-def load(place: Place, file: str | None, deadline: Deadline) -> Step:
-    """With `file`, the library must then answer to that name; without, its symbols are for every other to use."""
-    return Step("load", (place.path, file), deadline, f"load {place.path} (found in {place.how})")
+def load(place: Place, deadline: Phase, *, is_global: bool = False, answers_to: str | None = None) -> Scheduled:
+    step = LoadLibrary(place.path, is_global, answers_to)
+    return Scheduled(step, f"load {place.path} (found in {place.how})", Phase.STARTED, deadline)
+
+
+def loads_in(steps: Iterable[Scheduled]) -> list[LoadLibrary]:
+    return [item.step for item in steps if isinstance(item.step, LoadLibrary)]
 
 
 def decide(names: list[str], own: list[Place], context: Context) -> Decision:
     """`own` is the profile's own libraries, which take the place of a preset's."""
-    steps: list[Step] = []
+    steps: list[Scheduled] = []
     reasons, warnings, faults, files = [], [], [], {}
     for name in (name for name in catalogue.PRESETS if name in names):
         if why := why_skipped(name, context):
@@ -49,32 +57,33 @@ def decide(names: list[str], own: list[Place], context: Context) -> Decision:
             faults.append(f"{name} needs {', '.join(missing)}, not found in {context.search.described()}; {fix}")
             continue
         found = [lookup for lookup in lookups if lookup.copies]
-        steps += [load(lookup.copies[0], _answers_to(lookup), _deadline(name, lookup.entry)) for lookup in found]
-        files[name] = [_answers_to(lookup) or lookup.copies[0].path for lookup in found if lookup.entry.required]
+        steps += [load(one.copies[0], _deadline(name, one.entry), answers_to=_answers_to(one)) for one in found]
+        files[name] = [_answers_to(lookup) for lookup in found if lookup.entry.required]
         note = ", though PyPI's TensorFlow does not call MKL" if name == "mkl" else ""
         reasons.append(f"{name}: {len(found)} libraries{note}")
         steps += xla_tools(context) if name == "cuda" else []
-    if context.host.command and not context.host.interpreter.certain:
-        return Decision(names, "looked for by each Python process, as COMMAND does not show which", status="pending")
+    if context.command and not context.machine.python.certain:
+        return Decision(
+            names, "looked for by each Python process, as COMMAND does not show which", status=Status.PENDING
+        )
     if faults:
-        raise Cannot(*faults)
+        raise CannotHold(*faults)
     reason = "; ".join(reasons) or "the list is empty"
     if not files:
-        return Decision(None, reason, status="skipped", warnings=warnings)
-    trial = ("loads", [step.args for step in steps if step.action == "load"])
-    return Decision(list(files), reason, steps, ("loaded", files), [trial], warnings=warnings)
+        return Decision(None, reason, status=Status.SKIPPED, warnings=warnings)
+    return Decision(list(files), reason, steps, ReadLoaded(files), [LibrariesLoad(loads_in(steps))], warnings=warnings)
 
 
 def why_skipped(name: str, context: Context) -> str | None:
     if name == "mkl":
         return None
-    if context.host.platform == "darwin":
+    if context.machine.platform == "darwin":
         return "macOS has no CUDA"
     if context.gpus.cards == []:
         return context.gpus.reason
-    build = context.host.tensorflow
+    build = context.machine.tensorflow
     if not build:
-        return f"{context.host.interpreter.executable} has no TensorFlow"
+        return f"{context.machine.python.executable} has no TensorFlow"
     if build.cuda is False:
         return "this TensorFlow is a CPU-only build"
     if name == "tensorrt" and not build.tensorrt:
@@ -83,14 +92,14 @@ def why_skipped(name: str, context: Context) -> str | None:
 
 
 def look_up(name: str, own: list[Place], context: Context) -> Iterator[Lookup]:
-    platform, build = context.host.platform, context.host.tensorflow
+    platform, build = context.machine.platform, context.machine.tensorflow
     cudnn_folder: list[Place] = []
     for entry in catalogue.PRESETS[name]:
         stem = entry.on_windows if platform == "win32" and entry.on_windows else entry.name
         patterns = libraries.file_patterns(stem, entry.version or _major(entry, build), platform)
         # Parts of two cuDNNs do not work together.
         copies = context.search.copies(patterns, cudnn_folder if entry.name.startswith("cudnn_") else None)
-        copies.sort(key=lambda place: is_too_old(entry, libraries.version_of(place.path), build))
+        copies.sort(key=lambda place: is_too_old(entry, context.machine.files.version_of(place.path), build))
         copies[:0] = [at for at in own if any(fnmatch.fnmatch(os.path.basename(at.path), one) for one in patterns)]
         if entry.name == "cudnn":
             cudnn_folder = [Place(os.path.dirname(place.path), place.how) for place in copies[:1]]
@@ -114,37 +123,21 @@ def _answers_to(lookup: Lookup) -> str:
     return lookup.file if lookup.file[-1].isdigit() else lookup.copies[0].path
 
 
-def _deadline(preset: str, entry: Entry) -> Deadline:
+def _deadline(preset: str, entry: Entry) -> Phase:
     if not entry.required:
-        return Deadline.NEVER
+        return Phase.NEVER
     # The import opens the runtime, and remembers a failure. The first listing opens the rest.
-    return Deadline.LISTING if preset == "cuda" and entry.name != "cudart" else Deadline.IMPORT
+    return Phase.LISTED if preset == "cuda" and entry.name != "cudart" else Phase.IMPORTED
 
 
-def libdevice(context: Context) -> Place | None:
-    toolkits = [
-        *context.search.toolkits(),
-        Place(os.path.join(context.host.root, "usr/local/cuda"), "the CUDA toolkit"),
-    ]
-    return next(
-        (at for at in toolkits if os.path.isfile(os.path.join(at.path, "nvvm/libdevice/libdevice.10.bc"))), None
-    )
-
-
-def ptxas(context: Context) -> str | None:
-    homes = [place.path for place in (libdevice(context), *context.search.toolkits()) if place]
-    folders = [*(os.path.join(home, "bin") for home in homes), context.host.environ.get("PATH", "")]
-    return shutil.which("ptxas", path=os.pathsep.join(folders))
-
-
-def xla_tools(context: Context) -> list[Step]:
-    steps, data, compiler = [], libdevice(context), ptxas(context)
+def xla_tools(context: Context) -> list[Scheduled]:
+    steps, data, compiler = [], context.search.libdevice(), context.search.ptxas()
     flags = f"{context.inherited.get('XLA_FLAGS', '')} {context.value('env.XLA_FLAGS', '')}"
     names_a_file = not flags.lstrip().startswith("-") and flags.strip()
     if names_a_file or lists.counterpart("XLA_FLAGS", flags, f"--{_DATA_FLAG}"):
         data = None
     if data:
-        steps.append(add("XLA_FLAGS", lists.flag(_DATA_FLAG, data.path), Deadline.NEVER))
+        steps.append(add_to_variable("XLA_FLAGS", lists.flag(_DATA_FLAG, data.path), IfLate.IGNORE))
     if compiler and not (data and os.path.dirname(compiler) == os.path.join(data.path, "bin")):  # XLA looks there
-        steps.append(add("PATH", os.path.dirname(compiler), Deadline.NEVER))
+        steps.append(add_to_variable("PATH", os.path.dirname(compiler), IfLate.IGNORE))
     return steps

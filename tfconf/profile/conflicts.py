@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from .._errors import Problem
 from .._text import shown
-from . import schema
+from . import variables
 from .settings import Settings, value_of
 from .tf_variables import verbose_key
 
@@ -27,8 +27,7 @@ def conflicts(settings: Settings) -> Iterator[Problem]:
         yield clash("cluster.connect", "cluster.workers", "TensorFlow cannot do both; set one of them to null")
     if verbose := verbose_key(settings):
         yield clash(verbose, "logging.level", "that level hides verbose logs; set it to info")
-    for key, body in schema.by_key().items():
-        for name in body.get("x-variables", []):
-            # A key that came from this very variable is only an inherited value, which wins with a warning.
-            if key in settings and f"env.{name}" in settings and settings[key].source != name:
-                yield clash(f"env.{name}", key, "that key governs this variable; remove one of them")
+    for name, variable in variables.TABLE.items():
+        # A key that came from this very variable is only an inherited value, which wins with a warning.
+        if variable.key in settings and f"env.{name}" in settings and settings[variable.key].source != name:
+            yield clash(f"env.{name}", variable.key, "that key governs this variable; remove one of them")

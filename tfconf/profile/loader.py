@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from .. import _start
 from .._errors import Problem, TfconfError, problems_of
 from .._text import closest, quoted
-from . import schema, search, tf_variables
+from . import schema, search, tf_variables, variables
 from .conflicts import conflicts
 from .files import Files
 from .layer import Layer
@@ -45,7 +45,7 @@ def load(
 
     paths = Paths(start_folder(), environ)
     if not isinstance(source, Profile):  # a loaded profile has had its variables
-        theirs = {n: environ[n] for n, (key, _, _) in tf_variables.VARIABLES.items() if n in environ and counts(n, key)}
+        theirs = {n: environ[n] for n, key in variables.LAYER.items() if n in environ and counts(n, key)}
         tf_variables.adopt(settings, theirs, problems)
         for name, key in _variable_keys(environ, problems).items():
             if counts(name, key):

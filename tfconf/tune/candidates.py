@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import platform
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._errors import TfconfError
+from .._errors import TfconfError, problems_of
 from .._text import shown
 from ..host import cpus
 from ..plan import cpu_budget, lists
@@ -30,9 +29,10 @@ def assignments(change: Change) -> list[str]:
     return [f"{key}={shown(value)}" for key, value in change.items()]
 
 
-def choose(base: Plan, plan_with: Callable[[Change], Plan], allow_numerics: bool) -> tuple[list[Change], list[str]]:
+def choose(
+    context: Context, plan_with: Callable[[Change], Plan], allow_numerics: bool
+) -> tuple[list[Change], list[str]]:
     """The changes to try, and a line on each thing that is left out."""
-    context = base.context
     fixed = _fixed(context)
     notes = [f"{key} is not searched: {why}" for key, why in fixed.items()]
     deterministic = context.value("runtime.deterministic")
@@ -42,14 +42,14 @@ def choose(base: Plan, plan_with: Callable[[Change], Plan], allow_numerics: bool
         notes.append("runtime.precision is not searched: this host has no GPU, and its CPU no bfloat16")
 
     changes: list[Change] = []
-    for change in _ideas(base, allow_numerics):
+    for change in _ideas(context, plan_with({}), allow_numerics):
         if change in changes or any(key in fixed or (deterministic and key.startswith(_INEXACT)) for key in change):
             continue
         try:
             if not any(plan_with(change).decisions[key].status for key in change):
                 changes.append(change)
-        except TfconfError:
-            notes.append(f"{', '.join(assignments(change))} is not tried: it cannot hold here, as `tfconf apply` shows")
+        except TfconfError as error:
+            notes.append(f"{', '.join(assignments(change))} is not tried: {problems_of(error)[0].message}")
     return changes, notes
 
 
@@ -59,38 +59,36 @@ def _fixed(context: Context) -> dict[str, str]:
         for key, setting in context.settings.items()
         if key in _SEARCHED and not setting.line
     }
-    if lists.counterpart("TF_XLA_FLAGS", context.host.environ.get("TF_XLA_FLAGS", ""), "--tf_xla_auto_jit"):
+    if lists.counterpart("TF_XLA_FLAGS", context.environ.get("TF_XLA_FLAGS", ""), "--tf_xla_auto_jit"):
         fixed["runtime.xla"] = "TF_XLA_FLAGS fixes it"
-    if any(name in context.host.environ.get("LD_PRELOAD", "") for name in ALLOCATORS):
+    if any(name in context.environ.get("LD_PRELOAD", "") for name in ALLOCATORS):
         fixed["preload.allocator"] = "LD_PRELOAD fixes it"
     return fixed
 
 
-def _ideas(base: Plan, allow_numerics: bool) -> Iterator[Change]:
-    context = base.context
-    host = context.host
+def _ideas(context: Context, base: Plan, allow_numerics: bool) -> Iterator[Change]:
+    machine = context.machine
     for policy in _precisions(context) if allow_numerics else []:
         if policy != context.value("runtime.precision"):
             yield {"runtime.precision": policy}
     yield {"runtime.xla": not context.value("runtime.xla", False)}
 
-    by_default = host.platform == "linux" and bool(_ONEDNN_SETS & cpus.instruction_sets(host.root))
-    known = host.platform == "linux" and platform.machine() == "x86_64"
+    by_default = machine.platform == "linux" and bool(_ONEDNN_SETS & machine.instruction_sets)
+    known = machine.platform == "linux" and machine.architecture == "x86_64"
     now = context.value("runtime.onednn", by_default if known else None)
     yield from ({"runtime.onednn": value} for value in (False, True) if value != now)
-    yield from _threads(base)
+    yield from _threads(context, base)
     yield from ({"preload.allocator": name} for name in ALLOCATORS if name != context.value("preload.allocator"))
 
 
 def _precisions(context: Context) -> list[str]:
     if context.cards != []:
         return ["mixed_float16", "mixed_bfloat16"]
-    return ["mixed_bfloat16"] if _BFLOAT16_SETS & cpus.instruction_sets(context.host.root) else []
+    return ["mixed_bfloat16"] if _BFLOAT16_SETS & context.machine.instruction_sets else []
 
 
-def _threads(base: Plan) -> Iterator[Change]:
-    context = base.context
-    host, budget = context.host, context.budget
+def _threads(context: Context, base: Plan) -> Iterator[Change]:
+    machine, budget = context.machine, context.budget
     now = {
         key: base.decisions[key].value if key in base.decisions else len(budget.cpus)
         for key in ("threads.intra_op", "threads.inter_op")
@@ -103,12 +101,12 @@ def _threads(base: Plan) -> Iterator[Change]:
     if 1 not in now.values():
         yield dict.fromkeys(now, 1)
 
-    if host.platform != "linux" or len(host.allowed_cpus) < 2 or context.value("threads.affinity"):
+    if machine.platform != "linux" or len(machine.cpus) < 2 or context.value("threads.affinity"):
         return
-    if host.worker or not host.interpreter.certain:  # COMMAND may be a launcher
+    if context.worker or not machine.python.certain:  # COMMAND may be a launcher
         yield dict.fromkeys([*now, "threads.affinity"], "auto")
         return
-    one_for_each_core = [core[0] for node in host.topology for core in node]
-    for part in (cpu_budget.own_cpus(host.topology, 0, 2), one_for_each_core):
-        if len(part) < len(host.allowed_cpus):
+    one_for_each_core = [core[0] for node in machine.topology for core in node]
+    for part in (cpu_budget.own_cpus(machine.topology, 0, 2), one_for_each_core):
+        if len(part) < len(machine.cpus):
             yield {"threads.affinity": cpus.as_list(part)}

@@ -1,5 +1,11 @@
-"""One module for each section of a profile. Importing this package fills the table of rules."""
+"""One module for each section of a profile."""
 
-from . import cluster, env, gpus, logging, memory, preload, runtime, threads
+from ..context import Rule
+from . import cluster, gpus, logging, memory, preload, runtime, threads
 
-__all__ = ["cluster", "env", "gpus", "logging", "memory", "preload", "runtime", "threads"]
+# In the order that their steps run.
+RULES: dict[str, Rule] = {
+    f"{section.__name__.rpartition('.')[2]}.{rule.__name__}": rule
+    for section in (cluster, gpus, logging, memory, preload, runtime, threads)
+    for rule in section.RULES
+}

@@ -3,43 +3,35 @@ from __future__ import annotations
 import re
 
 from ..._text import quoted
+from ..._timeline import Phase
+from ...profile import variables
 from .. import lists
 from ..context import Context
-from ..model import Deadline, Decision, Step, add, variable
-
-# When each family of variables is read. Only for the first is that certain, so for the rest lateness is a warning.
-_READ_AT = [
-    (r"LD_|DYLD_|GLIBC_TUNABLES$", Deadline.START, False),
-    (r"MALLOC_|TCMALLOC_|MIMALLOC_|PYTHON(?!PATH$)", Deadline.START, True),
-    (r"TF_CONFIG$|TF_GPU_|TF_FORCE_GPU_|TF_NUM_", Deadline.RUNTIME, True),
-    (r"CUDA_", Deadline.LISTING, True),
-    (r"TF_|TF2_|KERAS_|ONEDNN_|DNNL_|OMP_|KMP_|MKL_|OPENBLAS_", Deadline.IMPORT, True),
-    (r"", Deadline.NEVER, False),
-]
+from ..decision import Decision, IfLate, Scheduled, add_to_variable, set_variable
+from ..outcome import Status
+from ..steps import ExtendPythonPath
+from ..trials import ProcessStarts, XlaAccepts
 
 
 def any_variable(name: str, value: str, context: Context) -> Decision:
     """The rule for every key under `env`."""
-    if name in lists.VARIABLES:
+    if variables.about(name).is_list:
         return _list(name, value)
     if context.inherited.get(name, value) != value:
         reason = f"the inherited {quoted(context.inherited[name])} wins over {quoted(value)}"
-        if re.search("KEY|TOKEN|SECRET|PASS|CREDENTIAL", name.upper()):  # warnings end up in logs
+        if variables.looks_secret(name):  # warnings end up in logs
             reason = "the inherited value differs, and wins"
         warning = f"{reason}; unset {name} to get the profile's value"
-        return Decision(context.inherited[name], reason, status="overridden", warnings=[warning])
-    deadline, optional = next((at, optional) for family, at, optional in _READ_AT if re.match(family, name))
-    return Decision(value, "", [variable(name, value, deadline, optional=optional)])
+        return Decision(context.inherited[name], reason, status=Status.OVERRIDDEN, warnings=[warning])
+    if_late = IfLate.FAIL if re.match(variables.LOADERS_OWN, name) else IfLate.WARN
+    return Decision(value, "", [set_variable(name, value, if_late)])
 
 
 def _list(name: str, value: str) -> Decision:
     items = lists.items(name, value)
+    steps = [add_to_variable(name, item) for item in items]
     if name == "PYTHONPATH":
-        steps = [add(name, item, Deadline.NEVER) for item in items]
-        return Decision(value, "", [*steps, Step("python_path", (items,), Deadline.NEVER, "add it to sys.path")])
+        return Decision(value, "", [*steps, Scheduled(ExtendPythonPath(items), "add it to sys.path", Phase.STARTED)])
     if name == "LD_PRELOAD":
-        return Decision(
-            value, "", [add(name, item, Deadline.START) for item in items], trials=[("starts", name, items)]
-        )
-    steps = [add(name, item, Deadline.LISTING) for item in items]
-    return Decision(value, "", steps, trials=[("xla_flags", name, value)] if items else [])
+        return Decision(value, "", steps, trials=[ProcessStarts(name, items)])
+    return Decision(value, "", steps, trials=[XlaAccepts(name, value)] if items else [])

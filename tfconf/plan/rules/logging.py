@@ -1,45 +1,49 @@
 from __future__ import annotations
 
-from ...profile.tf_variables import CPP_LEVELS
-from ..context import Context, rule
-from ..model import Deadline, Decision, Step, call, variable
+from ..._text import shown
+from ..._timeline import Phase
+from ...profile.variables import CPP_LEVELS
+from ..context import Context
+from ..decision import Decision, IfLate, Scheduled, set_variable
+from ..probes import ReadLogLevel, ReadSwitch
+from ..steps import FilterNoise, PrintReport, SetLogLevel, SetSwitch
 
 
-@rule("logging.level")
 def level(value: str, context: Context) -> Decision:
     # Every built-in has a level. It must not keep them from being applied after the import.
-    optional = context.settings["logging.level"].built_in
+    if_late = IfLate.WARN if context.settings["logging.level"].built_in else IfLate.FAIL
     steps = [
-        variable("TF_CPP_MIN_LOG_LEVEL", CPP_LEVELS[value], Deadline.IMPORT, optional=optional),
-        Step("log_level", (value,), Deadline.NEVER, f"show TensorFlow's and Keras's Python lines from {value} up"),
+        set_variable("TF_CPP_MIN_LOG_LEVEL", CPP_LEVELS[value], if_late),
+        Scheduled(SetLogLevel(value), f"show TensorFlow's and Keras's Python lines from {value} up"),
     ]
-    return Decision(value, "", steps, ("log_level", value))
+    return Decision(value, "", steps, ReadLogLevel(value))
 
 
-@rule("logging.verbosity")
 def verbosity(value: int, context: Context) -> Decision:
-    return Decision(value, "", [variable("TF_CPP_MAX_VLOG_LEVEL", value or None, Deadline.IMPORT)])
+    return Decision(value, "", [set_variable("TF_CPP_MAX_VLOG_LEVEL", value or None)])
 
 
-@rule("logging.vmodule")
 def vmodule(value: dict[str, int], context: Context) -> Decision:
     text = ",".join(f"{name}={level}" for name, level in value.items())
-    return Decision(value, "", [variable("TF_CPP_VMODULE", text, Deadline.IMPORT)])
+    return Decision(value, "", [set_variable("TF_CPP_VMODULE", text)])
 
 
-@rule("logging.device_placement")
 def device_placement(value: bool, context: Context) -> Decision:
-    step = call("debugging.set_log_device_placement", value)
-    return Decision(value, "", [step], ("getter", "debugging.get_log_device_placement"))
+    step = Scheduled(
+        SetSwitch("device_placement", value), f"call tf.debugging.set_log_device_placement({shown(value)})"
+    )
+    return Decision(value, "", [step], ReadSwitch("device_placement"))
 
 
-@rule("logging.filter_noise")
 def filter_noise(value: bool, context: Context) -> Decision:
-    step = Step("filter_noise", (), Deadline.IMPORT, "drop the known start-up lines during the import", optional=True)
+    text = "drop the known start-up lines during the import"
+    step = Scheduled(FilterNoise(), text, Phase.IMPORTING, Phase.IMPORTED, IfLate.WARN)
     return Decision(value, "", [step] if value else [])
 
 
-@rule("logging.report")
 def report(value: bool, context: Context) -> Decision:
-    step = Step("report", (), Deadline.NEVER, "print the report when the runtime starts")
+    step = Scheduled(PrintReport(), "print the report when the runtime starts", Phase.RUNNING)
     return Decision(value, "", [step] if value else [])
+
+
+RULES = (level, verbosity, vmodule, device_placement, filter_noise, report)

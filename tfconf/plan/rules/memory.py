@@ -5,12 +5,15 @@ from fractions import Fraction
 from typing import Any
 
 from ..._text import counted, shown
+from ..._timeline import Phase
 from ...host.nvml import Card
-from ..context import Context, rule
-from ..model import Cannot, Deadline, Decision, Step, skipped, variable
+from ...profile.variables import ALLOCATOR, GROWTH
+from ..context import Context
+from ..decision import CannotHold, Decision, Scheduled, set_variable, skipped
+from ..outcome import Status
+from ..probes import ReadGpuAllocator, ReadGrowth, ReadLimits
+from ..steps import GuardLimits, LimitGpus, SetGrowth
 
-GROWTH_VARIABLE = "TF_FORCE_GPU_ALLOW_GROWTH"
-ALLOCATOR_VARIABLE = "TF_GPU_ALLOCATOR"
 _CONTEXT_MIB = 512  # what CUDA takes on a card for each process, beside TensorFlow's allocator
 
 Size = int | str
@@ -21,39 +24,37 @@ def compact(per_card: list[Any]) -> Any:
     return per_card[0] if per_card and per_card.count(per_card[0]) == len(per_card) else per_card
 
 
-@rule("memory.growth")
 def growth(value: bool, context: Context) -> Decision:
     # TensorFlow drops the API's growth beside any logical device. The variable holds.
-    export = variable(GROWTH_VARIABLE, shown(value), Deadline.RUNTIME)
+    export = set_variable(GROWTH, shown(value))
     if context.why_no_gpu:
         return skipped(context.why_no_gpu, export)
-    step = Step("growth", (value,), Deadline.RUNTIME, "make the API's getter agree, and follow the script's own calls")
-    return Decision(value, "", [export, step], ("growth",))
+    text = "make the API's getter agree, and follow the script's own calls"
+    step = Scheduled(SetGrowth(value), text, Phase.LISTED, Phase.RUNNING)
+    return Decision(value, "", [export, step], ReadGrowth())
 
 
-@rule("memory.gpu_allocator")
 def gpu_allocator(value: str, context: Context) -> Decision:
-    export = variable(ALLOCATOR_VARIABLE, None if value == "bfc" else value, Deadline.RUNTIME)
+    export = set_variable(ALLOCATOR, None if value == "bfc" else value)
     if context.why_no_gpu:
         return skipped(context.why_no_gpu, export)
-    return Decision(value, "", [export], ("gpu_allocator",))
+    return Decision(value, "", [export], ReadGpuAllocator())
 
 
-@rule("memory.limit")
 def limit(value: Size | list[Size], context: Context) -> Decision:
     cards = context.cards
     if isinstance(value, list) and cards and len(value) != len(cards):
         if context.may_launch_workers and context.value("gpus.visible") == "rank":
-            return Decision(value, "each worker's GPUs are known only in that worker", [_GUARD], status="pending")
+            return Decision(value, "each worker's GPUs are known only in that worker", [_GUARD], status=Status.PENDING)
         sizes, gpus = counted(len(value), "size"), counted(len(cards), "visible GPU")
-        raise Cannot(f"{sizes} for {gpus}; give one for each, or a single size for all")
+        raise CannotHold(f"{sizes} for {gpus}; give one for each, or a single size for all")
     if value != "auto" or not cards:
         return _logical_gpus(value, context, lambda at, card: [value[at] if isinstance(value, list) else value])
     sharers = context.gpu_sharers
 
     def share(_: int, card: Card) -> list[Size]:
         if (mib := _total(card, "auto") // sharers - _CONTEXT_MIB) < 1:
-            raise Cannot(
+            raise CannotHold(
                 f"{sharers} workers leave each other nothing of the {card.total_mib} MiB on {card}; start fewer"
             )
         return [mib]
@@ -63,12 +64,11 @@ def limit(value: Size | list[Size], context: Context) -> Decision:
     return decision._replace(reason=decision.reason or reason)
 
 
-@rule("memory.split")
 def split(value: list[Size], context: Context) -> Decision:
     return _logical_gpus(value, context, lambda at, card: value, is_split=True)
 
 
-_GUARD = Step("guard_limits", (), Deadline.NEVER, "keep the limit in device listings and sessions that would void it")
+_GUARD = Scheduled(GuardLimits(), "keep the limit in device listings and sessions that would void it")
 
 
 def _logical_gpus(
@@ -77,22 +77,26 @@ def _logical_gpus(
     if context.why_no_gpu:
         return skipped(context.why_no_gpu)
     if context.cards is None:
-        return Decision(value, "the cards are not known yet", [_GUARD], status="pending")
+        return Decision(value, "the cards are not known yet", [_GUARD], status=Status.PENDING)
     per_card = [_fitted(sizes_for(at, card), card) for at, card in enumerate(context.cards)]
     result = compact([sizes if is_split else sizes[0] for sizes in per_card])
     text = f"{'split each GPU into' if is_split else 'limit each GPU to'} {shown(result)} MiB"
-    steps = [_GUARD, Step("limits", (per_card,), Deadline.RUNTIME, text)]
+    steps = [_GUARD, Scheduled(LimitGpus(per_card), text, Phase.LISTED, Phase.RUNNING)]
     # The loader refuses this pair, but a script or a parent process can set the variable after it has run.
-    allocator = context.value("memory.gpu_allocator") or context.inherited.get(ALLOCATOR_VARIABLE)
+    allocator = context.value("memory.gpu_allocator") or context.inherited.get(ALLOCATOR)
     if allocator in ("cuda_malloc_async", "cuda_malloc"):
-        reason = f"{ALLOCATOR_VARIABLE}={allocator} enforces no limit, and wins over {shown(value)}"
-        return Decision(None, reason, steps, status="overridden", warnings=[f"{reason}; unset it to keep the limit"])
-    return Decision(result, "", steps, ("limits", is_split))
+        reason = f"{ALLOCATOR}={allocator} enforces no limit, and wins over {shown(value)}"
+        return Decision(
+            None, reason, steps, status=Status.OVERRIDDEN, warnings=[f"{reason}; unset it to keep the limit"]
+        )
+    return Decision(result, "", steps, ReadLimits(is_split))
 
 
 def _total(card: Card, size: Size) -> int:
     if card.total_mib is None:
-        raise Cannot(f"{size} needs the card's total memory, which NVML does not give here; write a size such as 4GiB")
+        raise CannotHold(
+            f"{size} needs the card's total memory, which NVML does not give here; write a size such as 4GiB"
+        )
     return card.total_mib
 
 
@@ -101,7 +105,15 @@ def _fitted(sizes: list[Size], card: Card) -> list[int]:
         size if isinstance(size, int) else max(1, _total(card, size) * Fraction(size[:-1]) // 100) for size in sizes
     ]
     if card.total_mib and sum(mibs) > card.total_mib:
-        raise Cannot(
+        raise CannotHold(
             f"{sum(mibs)} MiB is more than the {card.total_mib} MiB of {card}; ask for less, or give a percentage"
         )
     return mibs
+
+
+RULES = (
+    growth,
+    gpu_allocator,
+    limit,
+    split,
+)

@@ -1,51 +1,53 @@
 from __future__ import annotations
 
+from ..._timeline import Phase
 from ...host.cpus import as_list
-from ..context import Context, rule
-from ..model import Deadline, Decision, Step, call, skipped, variable
-
-_BLAS_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+from ...profile import variables
+from ..context import Context
+from ..decision import Decision, IfLate, Scheduled, set_variable, skipped
+from ..probes import ReadAffinity, ReadBlas, ReadThreads
+from ..steps import ResizeBlas, SetAffinity, SetThreads
 
 
 def _count(value: int | str, context: Context) -> tuple[int, str]:
     return (value, "") if isinstance(value, int) else (context.budget.threads, context.budget.reason)
 
 
-def _pool(pool: str, name: str, value: int | str, context: Context) -> Decision:
+def _pool(pool: str, value: int | str, context: Context) -> Decision:
     count, reason = _count(value, context)
+    text = f"call tf.config.threading.set_{pool}_parallelism_threads({count})"
     steps = [
-        variable(name, count or None, Deadline.RUNTIME),
-        call(f"config.threading.set_{pool}_parallelism_threads", count, Deadline.RUNTIME),
+        set_variable(variables.POOLS[pool], count or None),
+        Scheduled(SetThreads(pool, count), text, deadline=Phase.RUNNING),
     ]
     if not count:
-        cpus = context.budget.cpus if context.value("threads.affinity") else context.host.allowed_cpus
+        cpus = context.budget.cpus if context.value("threads.affinity") else context.machine.cpus
         count, reason = len(cpus), "TensorFlow's own choice: one for each CPU in the affinity mask"
-    return Decision(count, reason, steps, ("threads", pool, name))
+    return Decision(count, reason, steps, ReadThreads(pool))
 
 
-@rule("threads.intra_op")
 def intra_op(value: int | str, context: Context) -> Decision:
-    return _pool("intra_op", "TF_NUM_INTRAOP_THREADS", value, context)
+    return _pool("intra_op", value, context)
 
 
-@rule("threads.inter_op")
 def inter_op(value: int | str, context: Context) -> Decision:
-    return _pool("inter_op", "TF_NUM_INTEROP_THREADS", value, context)
+    return _pool("inter_op", value, context)
 
 
-@rule("threads.blas")
 def blas(value: int | str, context: Context) -> Decision:
     count, reason = _count(value, context)
-    steps = [variable(name, count, Deadline.NEVER) for name in _BLAS_VARIABLES]
-    steps.append(Step("blas", (count,), Deadline.NEVER, f"resize the pools that have started to {count}"))
-    return Decision(count, reason, steps, ("blas",))
+    steps = [set_variable(name, count, IfLate.IGNORE) for name in variables.BLAS]
+    steps.append(Scheduled(ResizeBlas(count), f"resize the pools that have started to {count}"))
+    return Decision(count, reason, steps, ReadBlas())
 
 
-@rule("threads.affinity")
 def affinity(value: list[int] | str, context: Context) -> Decision:
-    if context.host.platform != "linux":
+    if context.machine.platform != "linux":
         return skipped("tfconf sets CPU affinity on Linux only", warn=True)
     cpus = context.budget.cpus
-    reason = f"the share of {context.host.worker or 'a lone worker'}" if value == "auto" else ""
-    step = Step("affinity", (cpus,), Deadline.NEVER, f"keep every thread on CPU {as_list(cpus)}")
-    return Decision(cpus, reason, [step], ("affinity",))
+    reason = f"the share of {context.worker or 'a lone worker'}" if value == "auto" else ""
+    step = Scheduled(SetAffinity(cpus), f"keep every thread on CPU {as_list(cpus)}", Phase.STARTED)
+    return Decision(cpus, reason, [step], ReadAffinity())
+
+
+RULES = (intra_op, inter_op, blas, affinity)

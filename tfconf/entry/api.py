@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import importlib.util
 import sys
@@ -10,10 +9,12 @@ import warnings
 from collections.abc import Mapping
 
 from .._errors import Problem, TfconfError, TfconfWarning
+from .._timeline import Phase
+from ..executor import internals, session
+from ..executor.boot import _tfconf_hook
 from ..profile import loader
 from ..profile.settings import Profile, ProfileSource, Settings
-from . import session
-from .report import Report
+from ..report.table import Report
 
 
 def load(profile: ProfileSource, overrides: Mapping[str, object] | None) -> Profile:
@@ -26,10 +27,9 @@ def load(profile: ProfileSource, overrides: Mapping[str, object] | None) -> Prof
 def apply(profile: ProfileSource, overrides: Mapping[str, object] | None, on_late: str) -> Report:
     if on_late not in ("error", "warn"):
         raise TfconfError(f'on_late is "error" or "warn", not {on_late!r}')
-    running = session.current()
     settings, notices = merged(profile, overrides, keep_applied=True)
-    running.hooked, running.warn, running.guard = False, _warn, contextlib.nullcontext
-    return configure_and_import(settings, notices, on_late)
+    configure_and_import(settings, notices, session.Caller(warn=_warn), on_late)
+    return Report(session.current().snapshot)
 
 
 def merged(
@@ -39,8 +39,8 @@ def merged(
         raise TfconfError(f'overrides is a mapping, such as {{"threads.intra_op": 4}}, not {type(overrides).__name__}')
     running = session.current()
     start = running.inheritance()
-    if running.plan and keep_applied:
-        return loader.load(profile, overrides, start.users_environ, running.plan.context.settings, running.inputs)
+    if (applied := running.applied) and keep_applied:
+        return loader.load(profile, overrides, start.users_environ, applied.plan.settings, applied.start.users_environ)
     if profile is None and (outer := start.handed_down()):
         return loader.load(None, overrides, start.users_environ, outer.settings, outer.inputs)
     return loader.load(profile, overrides, start.users_environ)
@@ -54,15 +54,15 @@ def require_tensorflow() -> None:
         )
 
 
-def configure_and_import(settings: Settings, notices: list[Problem], on_late: str = "error") -> Report:
+def configure_and_import(
+    settings: Settings, notices: list[Problem], caller: session.Caller, on_late: str = "error"
+) -> None:
     require_tensorflow()
-    running = session.current()
-    running.configure(settings, notices, on_late)
-    running.watcher.armed = "tensorflow.python" not in sys.modules  # so that we act before any neighbour's hook
+    session.current().configure(settings, notices, caller, on_late)
+    _tfconf_hook.watcher().armed = internals.phase() == Phase.STARTED  # to act before a neighbour's hook
     importlib.import_module("tensorflow").config  # noqa: B018  (a lazily loaded module runs only when touched)
-    with running.importing():  # where it was imported earlier, or past the watcher
+    with session.current().importing():  # in case it came past the watcher
         pass
-    return running.report()
 
 
 def _warn(problem: Problem) -> None:

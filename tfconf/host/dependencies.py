@@ -12,7 +12,6 @@ from typing import Any
 from .._errors import TfconfError
 
 NAMES = ("pynvml", "threadpoolctl")
-_SET_BY_THREADPOOLCTL = "KMP_DUPLICATE_LIB_OK"  # as it is imported; the job did not ask for it
 
 
 def locate(handed_down: Mapping[str, str]) -> dict[str, str]:
@@ -32,8 +31,5 @@ def load(name: str, paths: Mapping[str, str]) -> Any:
         if not spec or not spec.loader:
             raise TfconfError(f"tfconf's dependency {name} is missing; install tfconf again")
         sys.modules[private] = importlib.util.module_from_spec(spec)  # pynvml looks itself up while it loads
-        was_set = _SET_BY_THREADPOOLCTL in os.environ
         spec.loader.exec_module(sys.modules[private])
-        if not was_set:
-            os.environ.pop(_SET_BY_THREADPOOLCTL, None)
     return sys.modules[private]

@@ -1,4 +1,7 @@
-"""What crosses exec: the merged settings, and what was changed for them. Each process makes its own plan."""
+"""The hand-off: the merged settings, and what was changed for them. Each process makes its own plan.
+
+Another release may read what this one writes. So fields may be added, but none may change its shape.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,12 @@ from typing import NamedTuple
 
 from .._errors import TfconfError
 from ..host.launchers import Worker
-from ..plan.context import Allotment
-from ..plan.gpu_choice import Lease
+from ..plan.placement import Allotment, Lease
 from ..profile.settings import Setting, Settings
 
 VARIABLE = "_TFCONF_HANDOFF"
 _VERSION = 1
+_NEWER = " (as written for 1.1)"
 _MOST_BYTES = 120 * 1024  # Linux refuses to start a program with a variable of over 128 KiB
 _LONGEST_UNDONE = 8 * 1024
 
@@ -23,25 +26,33 @@ Changes = dict[str, tuple[str | None, str | None]]
 
 
 class Handoff(NamedTuple):
-    """`inputs` is the variables that went into `settings`. `done` marks the warnings given and the trials passed."""
-
     settings: Settings
-    inputs: dict[str, str]
+    inputs: dict[str, str]  # the variables that went into `settings`
     variables: Changes
-    cpus: tuple[list[int], list[int]] | None
+    cpus: tuple[list[int], list[int]] | None  # the affinity mask, before and after
     worker: Worker | None
-    allotment: Allotment
-    within: Allotment
+    allotment: Allotment  # what that worker was given
+    within: Allotment  # and what it was a part of
     lease: Lease | None
-    modules: dict[str, str]
-    done: list[int]
+    modules: dict[str, str]  # where our dependencies lie
+    done: list[int]  # marks of the warnings given and the trials passed, which no descendant repeats
     restarted: bool = False
+    job: str | None = None  # by which the job's processes know each other's leases
+
+
+def _key_to_hand_down(key: str, value: object) -> str:
+    """Release 1.0.0 would misread a newer value. It does refuse an unknown key, and asks for an upgrade."""
+    items = value if key == "preload.libraries" and isinstance(value, list) else []
+    is_newer = any(isinstance(item, dict) and item.keys() & {"path", "scope"} for item in items)
+    return key + _NEWER if is_newer else key
 
 
 def encode(handoff: Handoff) -> str:
     # A long list, such as PYTHONPATH, is left out: adding to it again changes nothing, so it need not be undone.
     variables = {name: pair for name, pair in handoff.variables.items() if len(pair[0] or "") < _LONGEST_UNDONE}
-    text = json.dumps({"version": _VERSION, **handoff._asdict(), "variables": variables}, separators=(",", ":"))
+    settings = {_key_to_hand_down(key, setting.value): setting for key, setting in handoff.settings.items()}
+    fields = handoff._replace(settings=settings, variables=variables)._asdict()
+    text = json.dumps({"version": _VERSION, **fields}, separators=(",", ":"))
     if len(text) > _MOST_BYTES:
         sizes = f"{len(text) // 1024} KiB, and a variable carries at most {_MOST_BYTES // 1024} KiB"
         raise TfconfError(f"the profile is too large to hand down: it takes {sizes}; shorten its longest values")
@@ -56,7 +67,7 @@ def decode(environ: Mapping[str, str]) -> Handoff | None:
         if data["version"] != _VERSION:
             raise TfconfError("another version of tfconf started this process; install the same one in both places")
         return Handoff(
-            settings={key: Setting(*setting) for key, setting in data["settings"].items()},
+            settings={key.removesuffix(_NEWER): Setting(*setting) for key, setting in data["settings"].items()},
             inputs=dict(data["inputs"]),
             variables={name: (original, written) for name, (original, written) in data["variables"].items()},
             cpus=data["cpus"] and (data["cpus"][0], data["cpus"][1]),
@@ -67,6 +78,7 @@ def decode(environ: Mapping[str, str]) -> Handoff | None:
             modules=dict(data["modules"]),
             done=list(data["done"]),
             restarted=data["restarted"],
+            job=data.get("job"),
         )
     except (ValueError, LookupError, TypeError, AttributeError):
         raise TfconfError(f"{VARIABLE} was damaged on its way here; unset it, or pass it on unchanged") from None

@@ -6,6 +6,9 @@ import logging
 import os
 import sys
 
+from ...profile.variables import CPP_LEVELS
+from ..live import Live
+
 _PACKAGES = ("tensorflow", "keras", "tf_keras")
 
 
@@ -29,9 +32,9 @@ class _AbslLevel(logging.Filter):
 _absl_level = _AbslLevel()
 
 
-def set_level(name: str) -> None:
+def set_level(live: Live, name: str) -> None:
     level = getattr(logging, name.upper())
-    sys.modules["tensorflow"].get_logger().setLevel(level)
+    live.tf.get_logger().setLevel(level)
     absl = logging.getLogger("absl")
     if absl.level == _absl_level.lowered:
         absl.setLevel(logging.NOTSET)
@@ -39,3 +42,10 @@ def set_level(name: str) -> None:
     absl.addFilter(_absl_level)
     if absl.level == logging.NOTSET and level < logging.root.level:
         absl.setLevel(_absl_level.lowered)
+
+
+def read_level(live: Live, wanted: str) -> str:
+    in_cpp = str(live.environment.parsed("TF_CPP_MIN_LOG_LEVEL") or "info")
+    if CPP_LEVELS[in_cpp] != CPP_LEVELS[wanted]:
+        return in_cpp
+    return str(logging.getLevelName(live.tf.get_logger().getEffectiveLevel())).lower().replace("critical", "fatal")

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 import shutil
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NoReturn
 
-from .._errors import Problem
+from .._errors import Problem, print_problem
+from .._timeline import Phase
+from ..executor.preparation import Preparation
+from ..handoff.inheritance import Inheritance
 from ..host import cpus, files
-from ..plan.model import Deadline
+from ..plan.context import Context
+from ..plan.decision import IfLate
 from ..plan.planner import Plan, make_plan
+from ..plan.steps import AddToVariable, SetVariable
 from ..profile.settings import Settings
-from . import preparation
-from .inheritance import Inheritance
-
-Warn = Callable[[Problem], None]
 
 
 def inheritance() -> Inheritance:
@@ -30,37 +32,42 @@ def _environ_as_given() -> dict[str, str]:
     environ = dict(os.environ)
     if given := files.read("/", "/proc/self/environ"):
         environ.pop("LC_CTYPE", None)
-        environ.update(entry.split("=", 1) for entry in given.split("\0") if entry.startswith("LC_CTYPE="))
+        environ.update(re.findall("(?:^|\0)(LC_CTYPE)=([^\0]*)", given))
     return environ
 
 
-def become(command: Sequence[str], settings: Settings, warnings: list[Problem], warn: Warn) -> NoReturn:
+def become(command: Sequence[str], settings: Settings, warnings: list[Problem]) -> NoReturn:
     """Raises OSError, as exec does, if `command` cannot be run."""
     start = inheritance()
-    plan = make_plan(start.context(settings, command))
+    context = start.context(settings, command)
+    plan = make_plan(context)
     if not shutil.which(command[0]) and not os.path.exists(command[0]):  # before any wait for a GPU
         raise FileNotFoundError(errno.ENOENT, "command not found")
-    _exec(command, start, plan, warnings, warn, restarted=False)
+    _exec(command, start, context, plan, warnings)
 
 
-def restart_if_needed(settings: Settings, warnings: list[Problem], warn: Warn) -> None:
+def restart_if_needed(settings: Settings, warnings: list[Problem]) -> None:
     """Runs this very command line again, if a setting must hold from process start."""
     start = inheritance()
-    plan = make_plan(start.context(settings))
-    names = [step.args[0] for _, step in plan.steps() if step.deadline == Deadline.START]
+    context = start.context(settings)
+    plan = make_plan(context)
+    steps = [
+        item.step for _, item in plan.schedule() if item.deadline == Phase.STARTED and item.if_late != IfLate.IGNORE
+    ]
+    names = [step.name for step in steps if isinstance(step, SetVariable | AddToVariable)]
     if any(os.environ.get(name) != plan.variables[name] for name in names):
-        _exec([sys.executable, *sys.orig_argv[1:]], start, plan, warnings, warn, restarted=True)
+        _exec([sys.executable, *sys.orig_argv[1:]], start, context, plan, warnings)
 
 
 def _exec(
-    command: Sequence[str], start: Inheritance, plan: Plan, warnings: list[Problem], warn: Warn, *, restarted: bool
+    command: Sequence[str], start: Inheritance, context: Context, plan: Plan, warnings: list[Problem]
 ) -> NoReturn:
-    done = set(start.outer.done if start.outer else [])
-    plan = preparation.prepare(plan, plan.decisions, done)
-    preparation.warn_once([*warnings, *plan.warnings], done, warn)
-    environ = start.environ_under(plan, done, restarted=restarted)
+    preparation = Preparation()
+    context, plan = preparation.prepare(start, context, plan, plan.decisions, print_problem)
+    preparation.warn_once([*warnings, *plan.warnings], print_problem)
+    environ = start.environ_under(context, plan, preparation.done, restarted=not context.command)
     if plan.affinity:
-        preparation.keep_threads_on(plan.affinity)
+        os.sched_setaffinity(0, plan.affinity)  # only this thread lives on
     if sys.platform == "win32":  # its exec would return to the shell while COMMAND still runs
         import subprocess
 

@@ -1,0 +1,54 @@
+"""The two hooked forms: configures TensorFlow as a script that knows nothing of tfconf imports it."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+
+from .. import _start
+from .._errors import TfconfError, problems_of
+from ..executor import session
+from ..executor.boot._tfconf_hook import Watcher
+from ..handoff import message
+from ..handoff.inheritance import Inheritance
+from ..host import cpus
+from ..profile import variables
+
+
+def import_tensorflow(watcher: Watcher, execute: Callable[[], None]) -> None:
+    if not os.environ.get("TFCONF_PROFILE") and not os.environ.get(message.VARIABLE):  # the script has opted out
+        execute()
+        return
+    running, logger, scripts_level = session.current(), logging.getLogger("tensorflow"), logging.NOTSET
+    if not running.applied:  # else tfconf.apply() is what imports
+        _start.FOLDER, scripts_level = watcher.start_folder, logger.level
+        caller = session.Caller(guard=lambda: _stopping_the_job(watcher), script_wins=True)
+        with caller.guard():
+            # TensorFlow's variables as they were at the start: what the script has set since outranks every layer.
+            at_start = {name: watcher.start_environ.get(name) for name in variables.LAYER}
+            running.configure(*Inheritance(message.overlaid(os.environ, at_start), cpus.allowed()).settings(), caller)
+    with running.importing():
+        execute()
+    if scripts_level:
+        logger.setLevel(scripts_level)
+
+
+@contextlib.contextmanager
+def _stopping_the_job(watcher: Watcher) -> Iterator[None]:
+    """No exception will do: the script may catch it, and run on unconfigured."""
+    try:
+        yield
+    except TfconfError as error:
+        if hasattr(sys, "ps1") or sys.flags.interactive or hasattr(builtins, "__IPYTHON__"):
+            raise
+        try:
+            with contextlib.suppress(Exception):
+                sys.stdout.flush()
+            message = "".join(f"{problem.labelled()}\n" for problem in problems_of(error))
+            os.write(watcher.first_stderr(), message.encode())
+        finally:
+            os._exit(1)

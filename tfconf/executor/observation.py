@@ -1,0 +1,88 @@
+"""Reads settings back from the running process. Looking never lists devices or starts the runtime."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Collection, Iterable
+
+from .._text import shown
+from .._timeline import Phase
+from ..host.installed import version_in
+from ..plan import steps
+from ..plan.outcome import Outcome, Status
+from ..plan.planner import Plan
+from ..plan.probes import ready_at
+from ..plan.reconcile import AlreadyRead
+from ..report.snapshot import Device, Snapshot, as_planned
+from . import internals, keras_internals
+from .effects import dispatch, preload
+from .effects.dispatch import Process
+from .live import Live
+
+
+def read_back(plan: Plan, keys: Iterable[str], process: Process) -> dict[str, object]:
+    """The actual value of each key that can be read by now."""
+    actual, phase = {}, internals.phase()
+    for key in keys:
+        probe = plan.decisions[key].probe
+        if probe is not None and ready_at(probe) <= phase:
+            with contextlib.suppress(NotImplementedError):
+                actual[key] = dispatch.read(probe, process)
+    return actual
+
+
+def already_read(plan: Plan, keys: Collection[str], process: Process) -> AlreadyRead:
+    phase = internals.phase()
+    passed = [(key, item.step) for key, item in plan.schedule() if key in keys and item.deadline <= phase]
+    as_read = {name: process.live.environment.as_read(name) for name in plan.variables}
+    libraries = [step for _, step in passed if isinstance(step, steps.LoadLibrary)]
+    return AlreadyRead(
+        phase,
+        {name: value for name, value in as_read.items() if value is not None},
+        read_back(plan, dict(passed), process),
+        [library for library in libraries if preload.is_loaded(library.answers_to or library.path)],
+    )
+
+
+def snapshot(plan: Plan, queued: Collection[str], process: Process) -> Snapshot:
+    phase = internals.phase()
+    devices = _devices(process.live) if phase == Phase.RUNNING else []
+    actual, outcomes = read_back(plan, plan.decisions, process), {}
+    for key, setting in plan.settings.items():
+        decision = plan.decisions[key]
+        caveats = [_caveat(item.step, process.live) for item in decision.steps] if phase >= Phase.IMPORTED else []
+        reason = "; ".join(dict.fromkeys(filter(None, [decision.reason, *caveats])))
+        if decision.status or key in queued or (decision.probe is not None and ready_at(decision.probe) > phase):
+            outcomes[key] = as_planned(setting, decision)
+        elif key not in actual:
+            outcomes[key] = Outcome(setting, Status.SET, decision.value, reason)
+        elif actual[key] == decision.value:
+            outcomes[key] = Outcome(setting, Status.OBSERVED, actual[key], reason)
+        else:
+            outcomes[key] = Outcome(setting, Status.OVERRIDDEN, actual[key], f"tfconf set {shown(decision.value)}")
+    return Snapshot(outcomes, devices)
+
+
+def _caveat(step: steps.Step, live: Live) -> str | None:
+    """What a step lacks on this version."""
+    if isinstance(step, steps.SetLogLevel) and version_in(live.tf.__version__) < (2, 22):
+        return "this TensorFlow may print a few C++ lines, about devices and XLA, at any level"
+    if isinstance(step, steps.SetPrecision) and not keras_internals.can_keep_policy():
+        return "with this Keras it holds in one thread only, and until clear_session()"
+    waits = isinstance(step, steps.LimitGpus | steps.SetGrowth | steps.SplitCpu | steps.HideGpus | steps.PrintReport)
+    if waits and not internals.can_wait():
+        return "this TensorFlow lists its devices at import, so do not fork after it; a script's changes go unreported"
+    return None
+
+
+def _devices(live: Live) -> list[Device]:
+    live.measure_gpus()
+    devices = []
+    for device in live.tf.config.list_logical_devices():
+        local = re.sub(r"^(/job:localhost/.*)?/device:", "", device.name)
+        place, mib = (live.real_gpus or {}).get(local, (None, None))
+        card = live.cards[place] if live.cards and place is not None else None
+        about = (card.name, card.number, card.uuid, mib) if card else ()
+        devices.append(Device(device.name, device.device_type, *about))
+    return devices

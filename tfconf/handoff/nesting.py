@@ -1,0 +1,48 @@
+"""Where a process stands under an outer tfconf, which may already have narrowed its CPU and GPU masks.
+
+An outer mask is undone only to make the same choice again, as a worker's own child does: dividing the narrowed mask
+would divide twice. Any other choice is made inside the outer mask.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..host.launchers import Worker
+from ..plan.placement import Allotment
+from ..profile.settings import Settings, value_of
+from .message import Handoff
+
+_GPU_KEYS = ("gpus.visible", "gpus.count", "gpus.on_shortage")
+
+
+class Nesting(NamedTuple):
+    within: Allotment = Allotment()
+    undo_gpu_mask: bool = False
+    undo_cpu_mask: bool = False
+
+
+def under(outer: Handoff, settings: Settings, worker: Worker | None, cpus: list[int]) -> Nesting:
+    """`worker` is what the launcher's variables say now, and `cpus` is the affinity mask now."""
+
+    def is_same(*keys: str) -> bool:
+        return all(value_of(settings, key) == value_of(outer.settings, key) for key in keys)
+
+    same_gpus = is_same(*_GPU_KEYS)
+    same_cpus = is_same("threads.affinity") and bool(outer.cpus and outer.cpus[1] == cpus)  # nobody has rebound us
+    if not outer.worker:
+        return Nesting(outer.within, same_gpus, same_cpus)
+
+    divided_gpus = value_of(outer.settings, "gpus.visible") == "rank"
+    divided_cpus = value_of(outer.settings, "threads.affinity") == "auto"
+    if worker and worker.launcher != outer.worker.launcher:
+        # That worker has launched workers of its own, which divide its share.
+        return Nesting(outer.allotment, same_gpus and not divided_gpus, same_cpus and not divided_cpus)
+
+    # This is still that worker. A share that is not undone is its own, and must not be divided by its rank again.
+    within = outer.within
+    if divided_cpus and not same_cpus:
+        within = within._replace(own_cpus=True)
+    if divided_gpus and not same_gpus:
+        within = within._replace(own_gpus=True, gpu_sharers=outer.allotment.gpu_sharers)
+    return Nesting(within, same_gpus, same_cpus)

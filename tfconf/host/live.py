@@ -1,0 +1,66 @@
+"""This host as a `Machine`. Each fact is read when it is first needed."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from . import cgroups, children, cpus, cuda_order, installed, interpreter, libraries, mask, nvml
+
+
+class LiveMachine:
+    platform = sys.platform
+
+    def __init__(
+        self, environ: Mapping[str, str], allowed_cpus: list[int], command: Sequence[str], modules: Mapping[str, str]
+    ) -> None:
+        """`command` is what this process is about to become. `modules` is where our dependencies lie."""
+        self.cpus = allowed_cpus
+        self._environ, self._command, self._modules = environ, command, modules
+
+    @property
+    def architecture(self) -> str:
+        return os.uname().machine if hasattr(os, "uname") else os.environ.get("PROCESSOR_ARCHITECTURE", "")
+
+    @cached_property
+    def topology(self) -> list[cpus.Node]:
+        return cpus.topology("/", self.cpus)
+
+    @cached_property
+    def instruction_sets(self) -> frozenset[str]:
+        return cpus.instruction_sets("/")
+
+    @cached_property
+    def quota(self) -> cgroups.Quota | None:
+        return cgroups.cpu_quota("/")
+
+    @cached_property
+    def driver(self) -> nvml.Driver:
+        return nvml.read(self.platform, self._modules)
+
+    @cached_property
+    def cuda_order(self) -> list[str]:
+        return _ask_cuda({name: value for name, value in self._environ.items() if name != mask.VARIABLE})
+
+    @cached_property
+    def cuda_count(self) -> int:
+        return len(_ask_cuda(self._environ))
+
+    @cached_property
+    def python(self) -> interpreter.Interpreter:
+        return interpreter.behind(self._command, self._environ) if self._command else interpreter.running()
+
+    @cached_property
+    def tensorflow(self) -> installed.TensorFlow | None:
+        return installed.tensorflow(self.python.path)
+
+    @cached_property
+    def files(self) -> libraries.Files:
+        return libraries.Files(self._environ, self.platform, "/")
+
+
+def _ask_cuda(environ: Mapping[str, str]) -> list[str]:
+    """In a child, since starting CUDA makes a fork unsafe."""
+    return children.ask([sys.executable, "-I", "-S", cuda_order.__file__], environ, 60).output.split()

@@ -1,0 +1,91 @@
+"""From an old plan to a new one: what must run, what comes too late, and what was removed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from .._text import shown
+from .._timeline import Phase
+from . import lists
+from .decision import Decision, IfLate, Scheduled
+from .outcome import Outcome, Status
+from .planner import Plan
+from .steps import AddToVariable, LoadLibrary, ProcessStep, SetVariable
+
+_COMMAND_FORM = "start the program as `tfconf apply PROFILE -- python ...`"
+_BEFORE = {
+    Phase.IMPORTED: "TensorFlow is imported",
+    Phase.LISTED: "devices are first listed",
+    Phase.RUNNING: "the first op",
+}
+
+
+class AlreadyRead(NamedTuple):
+    """What TensorFlow has by now. A setting whose deadline has passed is fine if it has that value."""
+
+    phase: Phase
+    variables: Mapping[str, str]  # each as it was at its deadline
+    values: Mapping[str, object]  # of the keys that can be read back
+    loaded: Collection[LoadLibrary] = ()
+
+
+class Difference(NamedTuple):
+    to_run: list[tuple[str, Scheduled]]
+    late: dict[str, Outcome]
+    refused: list[str]  # those of the late keys that are errors
+    removed: list[str]
+
+
+def changed_keys(old: Plan | None, new: Plan) -> list[str]:
+    before = old.decisions if old else {}
+    return [key for key, now in new.decisions.items() if key not in before or before[key].steps != now.steps]
+
+
+def reconcile(old: Plan | None, new: Plan, read: AlreadyRead) -> Difference:
+    removed = [key for key in old.decisions if key not in new.decisions] if old else []
+    difference = Difference([], {}, [], removed)
+    for key in changed_keys(old, new):
+        decision = new.decisions[key]
+        in_time = (item for item in decision.steps if item.deadline > read.phase)
+        difference.to_run.extend((key, item) for item in in_time if not isinstance(item.step, ProcessStep))
+        if missed := _missed(key, decision, read):
+            reason = _too_late(_state(key, missed[0], read), f"{shown(decision.value)} must be set", missed[0].deadline)
+            difference.late[key] = Outcome(new.settings[key], Status.FAILED, read.values.get(key), reason)
+            if any(item.if_late is IfLate.FAIL for item in missed):
+                difference.refused.append(key)
+    return difference
+
+
+def _missed(key: str, decision: Decision, read: AlreadyRead) -> list[Scheduled]:
+    if decision.status is Status.SKIPPED or (key in read.values and read.values[key] == decision.value):
+        return []
+    passed = [item for item in decision.steps if item.deadline <= read.phase and item.if_late is not IfLate.IGNORE]
+    # With nothing left to do, believe the read-back alone: a variable may have been set after it was read.
+    if key in read.values and len(passed) == len(decision.steps):
+        return passed
+    return [item for item in passed if not _holds(item, read)]
+
+
+def _holds(item: Scheduled, read: AlreadyRead) -> bool:
+    step = item.step
+    if isinstance(step, SetVariable):
+        return read.variables.get(step.name) == step.value
+    if isinstance(step, AddToVariable):
+        return bool(lists.counterpart(step.name, read.variables.get(step.name, ""), step.item))
+    return isinstance(step, LoadLibrary) and step in read.loaded
+
+
+def _state(key: str, item: Scheduled, read: AlreadyRead) -> str:
+    if key in read.values:
+        return f"it is {shown(read.values[key])}"
+    if isinstance(item.step, SetVariable | AddToVariable):
+        return f"{item.step.name} was {shown(read.variables.get(item.step.name))}"
+    return f"{item.step.path} is not loaded" if isinstance(item.step, LoadLibrary) else "it is off"
+
+
+def _too_late(state: str, need: str, deadline: Phase) -> str:
+    if deadline == Phase.STARTED:
+        return f"too late: {state}, and {need} before the process starts; {_COMMAND_FORM}"
+    remedy = f"apply it earlier (in a notebook, after a restart), or {_COMMAND_FORM}"
+    return f"too late: {state}, and {need} before {_BEFORE[deadline]}; {remedy}"

@@ -1,0 +1,122 @@
+"""What can be done to a process, as plain data. `executor/effects` does it."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+Switch = Literal["device_placement", "soft_placement", "tf32", "xla"]
+
+
+class SetVariable(NamedTuple):
+    name: str
+    value: str | None  # None removes it
+
+
+class AddToVariable(NamedTuple):
+    name: str
+    item: str
+    first: bool = False
+
+
+class SetAffinity(NamedTuple):
+    cpus: list[int]
+
+
+class TakeLease(NamedTuple):
+    candidates: list[str]
+    cards: int
+    wait: float
+
+
+class FilterNoise(NamedTuple): ...
+
+
+class PauseCollector(NamedTuple): ...
+
+
+class LoadLibrary(NamedTuple):
+    path: str
+    is_global: bool = False  # its symbols are offered to libraries loaded later
+    answers_to: str | None = None  # the name by which TensorFlow will open it
+
+
+class LoadOps(NamedTuple):
+    path: str
+
+
+class ExtendPythonPath(NamedTuple):
+    folders: list[str]
+
+
+class SetThreads(NamedTuple):
+    pool: str
+    threads: int
+
+
+class ResizeBlas(NamedTuple):
+    threads: int
+
+
+class HideGpus(NamedTuple): ...
+
+
+class SetGrowth(NamedTuple):
+    on: bool
+
+
+class LimitGpus(NamedTuple):
+    mib_per_card: list[list[int]]
+
+
+class GuardLimits(NamedTuple): ...
+
+
+class SetLogLevel(NamedTuple):
+    level: str
+
+
+class PrintReport(NamedTuple): ...
+
+
+class SetSwitch(NamedTuple):
+    switch: Switch
+    on: bool
+
+
+class SplitCpu(NamedTuple):
+    devices: int
+
+
+class SetSeed(NamedTuple):
+    seed: int
+
+
+class SetDeterminism(NamedTuple):
+    on: bool
+
+
+class SetPrecision(NamedTuple):
+    policy: str
+
+
+class SetInterrupt(NamedTuple):
+    how: str
+
+
+class Connect(NamedTuple):
+    server: str
+
+
+# These pass through exec, so they reach any program.
+ProcessStep = SetVariable | AddToVariable | SetAffinity | TakeLease
+# These last for as long as the import does.
+ImportStep = FilterNoise | PauseCollector
+PythonStep = (
+    (LoadLibrary | LoadOps | ExtendPythonPath)
+    | (SetThreads | ResizeBlas)
+    | (HideGpus | SetGrowth | LimitGpus | GuardLimits)
+    | (SetLogLevel | PrintReport)
+    | (SetSwitch | SplitCpu | SetSeed | SetDeterminism | SetPrecision | SetInterrupt)
+    | Connect
+)
+Step = ProcessStep | ImportStep | PythonStep

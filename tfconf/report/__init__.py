@@ -1,0 +1,1 @@
+"""Outcomes -> tables and JSON. Standard library only."""

@@ -1,0 +1,90 @@
+"""Each setting as requested and as it is, and the devices."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, NamedTuple
+
+from .._text import shown
+from .._timeline import Phase
+from ..plan.decision import Decision, IfLate, Scheduled
+from ..plan.outcome import Outcome, Status
+from ..plan.planner import Plan
+from ..plan.steps import ProcessStep
+from ..profile.settings import Setting
+
+_DEADLINES = {
+    Phase.STARTED: "process start",
+    Phase.IMPORTED: "import",
+    Phase.LISTED: "first device listing",
+    Phase.RUNNING: "runtime start",
+    Phase.NEVER: "any time",
+}
+
+
+class Device(NamedTuple):
+    name: str
+    type: str
+    card: str | None = None
+    number: int | None = None
+    uuid: str | None = None
+    memory: int | None = None
+
+
+class Snapshot(NamedTuple):
+    outcomes: dict[str, Outcome]
+    devices: list[Device]
+
+    def as_data(self) -> dict[str, Any]:
+        settings = {
+            key: {
+                "value": setting.value,
+                "origin": setting.origin,
+                "actual": actual,
+                "status": status.value,
+                "reason": reason,
+            }
+            for key, (setting, status, actual, reason) in self.outcomes.items()
+        }
+        fields = ("name", "type", "card", "index", "uuid", "memory")
+        devices = [dict(zip(fields, device, strict=True)) for device in self.devices]
+        return copy.deepcopy({"settings": settings, "devices": devices})
+
+
+class PlannedStep(NamedTuple):
+    key: str
+    origin: str
+    step: str
+    reason: str
+    deadline: str
+    needs_python: bool
+
+
+def as_planned(setting: Setting, decision: Decision) -> Outcome:
+    """Before anything is read back."""
+    if decision.status:
+        actual = decision.value if decision.status is Status.OVERRIDDEN else None
+        return Outcome(setting, decision.status, actual, decision.reason)
+    resolved = f"will be {shown(decision.value)}" if decision.value != setting.value else ""
+    return Outcome(setting, Status.PENDING, None, ": ".join(filter(None, (resolved, decision.reason))))
+
+
+def of_dry_run(plan: Plan) -> Snapshot:
+    return Snapshot({key: as_planned(setting, plan.decisions[key]) for key, setting in plan.settings.items()}, [])
+
+
+def planned_steps(plan: Plan) -> list[PlannedStep]:
+    def deadline(item: Scheduled) -> Phase:
+        return Phase.NEVER if item.if_late is IfLate.IGNORE else item.deadline
+
+    return [
+        PlannedStep(
+            key,
+            plan.settings[key].origin,
+            item.text,
+            plan.decisions[key].reason,
+            _DEADLINES[deadline(item)],
+            needs_python=not isinstance(item.step, ProcessStep),
+        )
+        for key, item in sorted(plan.schedule(), key=lambda pair: deadline(pair[1]))
+    ]
