@@ -69,12 +69,16 @@ def test_wrong_usage(sh, arguments):
     assert "usage: " in sh.tfconf(*arguments, code=2).err
 
 
-@pytest.mark.parametrize("arguments", [["validate", "cpu"], ["show"], ["list"], ["schema"], ["apply", "--", "true"]])
+@pytest.mark.parametrize(
+    "arguments", [["validate", "cpu"], ["show", "p.yaml"], ["list"], ["schema"], ["apply", "p.yaml", "--", "true"]]
+)
 def test_nothing_heavy_is_imported(sh, arguments):
+    sh.write("p.yaml", "extends: default\nmemory: {split: [1GiB, 1GiB]}")
     log = sh.tfconf(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}).err
     imported = {line.split("|")[-1].strip() for line in log.splitlines()}
     assert "tfconf.cli.main" in imported
-    assert not imported & {"tensorflow", "numpy", "rich", "jsonschema"}
+    assert not imported & {"tensorflow", "numpy", "rich"}
+    assert ("jsonschema" in imported) == (arguments[0] == "validate")
 
 
 def test_escape_codes_never_reach_the_terminal(sh):

@@ -7,35 +7,41 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tfconf import TfconfError
-from tfconf.profile import loader, schema
-from tfconf.profile.settings import Profile
+from tfconf.profile import canonical, constraints, loader, schema
+from tfconf.profile.settings import Profile, Setting
 
 from support.plans import read, values
 
 pytestmark = pytest.mark.usefixtures("here")
 KEYS = schema.by_key()
+PUBLISHED = jsonschema.Draft202012Validator(json.loads(schema.text()))
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=12)
 PIECES = [*"[]{}:,-&*!|>'\"#?%\t\n\\ ", ": ", "\n  ", "<<", "---", "a", "1", "1e999", "extends", "env", "~"]
 PIECES += [part for key in KEYS for part in key.split(".")]
 # What the schema cannot say: these are right in form, and wrong in meaning.
 BEYOND_THE_SCHEMA = ("runs backwards", "twice", "is not a port", "is not set", "base 60", "name each one once")
+BEYOND_THE_SCHEMA += ("not a usable size", "over 30 years")
 
 
 def accepted(body):
     """Values that the schema takes."""
-    body = schema.resolved(body)
     kind = body.get("type")
+    if isinstance(kind, list):
+        return st.one_of([accepted(body | {"type": one}) for one in kind])
     if "anyOf" in body:
         return st.one_of([accepted(option) for option in body["anyOf"]])
     if "enum" in body:
         return st.sampled_from(body["enum"])
-    if kind in ("integer", "number"):
-        return st.integers(body["minimum"], body.get("maximum", 99))
+    if kind == "integer":
+        return st.integers(body.get("minimum"), body.get("maximum"))
+    if kind == "number":
+        fractions = st.floats(body.get("minimum"), body.get("maximum"), allow_nan=False, allow_infinity=False)
+        return accepted(body | {"type": "integer"}) | fractions
     if kind == "array":
         return st.lists(accepted(body["items"]), min_size=body.get("minItems", 0), max_size=3, unique_by=str)
     if kind == "object" and "properties" in body:
         fields = {name: accepted(field) for name, field in body["properties"].items()}
-        return st.fixed_dictionaries({name: fields.pop(name) for name in body["required"]}, optional=fields)
+        return st.fixed_dictionaries({name: fields.pop(name) for name in body.get("required", [])}, optional=fields)
     if kind == "object":
         names = st.from_regex(body["propertyNames"]["pattern"], fullmatch=True)
         return st.dictionaries(names, accepted(body["additionalProperties"]), max_size=2)
@@ -91,7 +97,7 @@ def test_file_variable_and_set_agree(key, data):
 @given(st.data())
 def test_what_the_schema_accepts_means_the_same_to_tfconf(key, data):
     value = data.draw(accepted(KEYS[key]))
-    jsonschema.Draft202012Validator(schema.root()).validate(nested(key, value))
+    PUBLISHED.validate(nested(key, value))
     try:
         found = read(yaml.safe_dump(nested(key, value)))
     except TfconfError as error:
@@ -102,3 +108,62 @@ def test_what_the_schema_accepts_means_the_same_to_tfconf(key, data):
         assert found == {}
     elif isinstance(value, int) and value >= 0:
         assert found[key] in (value, [value])
+
+
+# Text as people type it, right or wrong, and so not drawn from the schema.
+NUMBERS = st.sampled_from([0, 1, 127, 128, 999, 1000, 5000, 9999, 10000, 10001, 2**30, 2**32, "1e30", "1e-9", "4.0"])
+NUMBERS |= st.integers(-2, 2**33) | st.decimals(0, 1100, places=4)
+UNITS = st.sampled_from(
+    ["", "", "", "", "%", " %", "k", "MB", " gib", "TiB", "ms", "s", " min", "h30m", "d", "-9", ",7"]
+)
+WORDS = ["AUTO", "None", "yes", "Off", "Info", "CUDA", "a=1,b=2", "gpu-Ab", "MIG-GPU-a/1/0", "libx.so", "~/$$x", "a b"]
+WORDS += ["node:080", "10.0.0.1:80", "GRPC://[::1]:1/"]
+TYPED = st.builds("{}{}".format, NUMBERS, UNITS) | st.sampled_from(WORDS) | TEXT
+FIELDS = st.sampled_from(["name", "path", "version", "optional", "scope", "gpu_device"])
+
+
+@pytest.mark.parametrize("key", [*KEYS, "env.A", "description"])
+@settings(max_examples=30)
+@given(st.data())
+def test_what_tfconf_accepts_the_schema_accepts_in_its_canonical_spelling(key, data):
+    one = TYPED | st.dictionaries(FIELDS, TYPED, max_size=2)
+    typed = data.draw(st.lists(one | st.lists(one, max_size=3), min_size=4, max_size=4))
+    for value in [*typed, data.draw(accepted(KEYS[key])) if key in KEYS else "a"]:
+        loaded = outcome(loader.load, {key: value}, None, {})
+        if loaded is not TfconfError:
+            assert canonical.problems(loaded[0]) == []
+            PUBLISHED.validate(yaml.safe_load(repr(Profile(loaded[0]))))
+
+
+@pytest.mark.parametrize(
+    ("key", "typed", "value"),
+    [
+        ("memory.limit", "1TiB", 1024**2),
+        ("memory.limit", "2097152KiB", 2048),
+        ("memory.limit", "0.05%", "0.05%"),
+        ("gpus.wait", "10000s", 10000),
+        ("gpus.visible", 5000, [5000]),
+        ("gpus.visible", "5000,1", [5000, 1]),
+    ],
+)
+def test_both_take_large_and_small_values(key, typed, value):
+    assert PUBLISHED.is_valid(nested(key, typed))
+    assert values(nested(key, typed)) == {key: value}
+
+
+def test_the_schema_s_complaint_is_placed_at_the_setting():
+    [problem] = canonical.problems({"threads.blas": Setting(0, "p.yaml", 3, 5), "env.A": Setting("a", "p.yaml", 1, 1)})
+    assert str(problem).startswith("p.yaml:3:5: threads.blas: the schema refuses it")
+
+
+def keywords(body):
+    inner = [*body.get("anyOf", []), *body.get("properties", {}).values()]
+    inner += [body[word] for word in ("items", "additionalProperties", "propertyNames") if body.get(word)]
+    return set(body).union(*map(keywords, inner))
+
+
+def test_the_schema_uses_no_keyword_that_the_reader_would_pass_over():
+    notes = {"$schema", "title", "description", "default", "examples"}
+    shapes = {"type", "enum", "const", "anyOf", "items", "properties", "additionalProperties", "propertyNames"}
+    unknown = keywords(schema.root()) - notes - shapes - {"required", *constraints.KEYWORDS}
+    assert [word for word in unknown if not word.startswith("x-")] == []

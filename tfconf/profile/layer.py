@@ -71,7 +71,7 @@ class Layer:
         if section not in top:
             raise nodes.invalid(key, f"unknown key; {_suggestion(section, top)}")
         body = top[section]
-        if "anyOf" in body and not name:
+        if "object" not in schema.types_of(body) and not name:
             self._store(section, key, value, body)
         elif not name:
             for name, (inner_key, inner) in _entries(value, "a section is a mapping; indent keys under it").items():

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from .. import _start
 from .._errors import Problem, TfconfError, problems_of
 from .._text import closest, quoted
-from . import schema, search, tf_variables, variables
+from . import canonical, schema, search, tf_variables, variables
 from .conflicts import conflicts
 from .files import Files
 from .layer import Layer
@@ -52,26 +52,31 @@ def load(
                 merge(settings, Layer(name, paths, problems).read_assignment(key, environ[name]))
     merge(settings, _override_layer(overrides, environ, problems))
     settings = _finished(settings, problems)
-    if any(problem.severity == "error" for problem in problems):
+    if _has_error(problems):
         raise TfconfError(*_in_order(problems))
     return settings, problems
 
 
 def validate(source: str, environ: Mapping[str, str]) -> list[Problem]:
-    """Every problem of one profile by itself: no variables and no overrides."""
+    return load_alone(source, environ)[1]
+
+
+def load_alone(source: str, environ: Mapping[str, str]) -> tuple[Settings | None, list[Problem]]:
+    """One profile with no variables and no overrides: its settings, or None if it has an error, and every problem."""
     problems: list[Problem] = []
     files = Files(environ, problems, allow_unset=True)
     try:
         path = absolute(source, working_folder()) if os.path.isfile(source) else locate(source, files)
-        _finished(dict(files.read(path)), problems)
+        settings = _finished(dict(files.read(path)), problems)
     except TfconfError as error:
-        return _in_order(problems + problems_of(error))
+        return None, _in_order(problems + problems_of(error))
+    problems += canonical.problems(settings)
     for parent in files.opened[1:]:
         homes = map(os.path.realpath, (_start.FOLDER, search.BUILT_IN_FOLDER))
         if not any(search.is_within(os.path.realpath(parent), home) for home in homes):
             message = f"{parent} lies outside this folder, so others may lack it or have another; move it here"
             problems.append(Problem(message, "extends", search.label(path)).as_warning())
-    return _in_order(problems)
+    return None if _has_error(problems) else settings, _in_order(problems)
 
 
 def locate(source: str | os.PathLike[str], files: Files) -> str:
@@ -141,6 +146,10 @@ def _finished(settings: Settings, problems: list[Problem]) -> Settings:
     problems += conflicts(settings)
     rank = {key: place for place, key in enumerate(["description", *schema.by_key()])}
     return dict(sorted(settings.items(), key=lambda item: (rank.get(item[0], len(rank)), item[0])))
+
+
+def _has_error(problems: list[Problem]) -> bool:
+    return any(problem.severity == "error" for problem in problems)
 
 
 def _in_order(problems: list[Problem]) -> list[Problem]:

@@ -5,12 +5,13 @@ Each function raises `Mismatch` for text of another kind, and `Refused` for text
 
 from __future__ import annotations
 
+import math
 import re
 from decimal import Decimal
 
 from .._text import quoted
 
-_NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{0,400})?|\.[0-9]{1,20})(?:e[+-]?[0-9]{1,3})?"
+_NUMBER = r"(?:[0-9]{1,1100}(?:\.[0-9]{0,1100})?|\.[0-9]{1,20})(?:e[+-]?[0-9]{1,3})?"
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _MIB = {"k": Decimal(1) / 1024, "m": Decimal(1), "g": Decimal(1024), "t": Decimal(1024**2)}
 _SECONDS = {
@@ -59,10 +60,19 @@ def _number(text: str) -> Decimal:
 
 
 def integer(text: str) -> int:
-    number = _number(text)
-    if number != int(number):
+    exact = _number(text)
+    if exact != int(exact):
         raise Mismatch
-    return int(number)
+    return int(exact)
+
+
+def number(text: str) -> int | float:
+    exact = _number(text)
+    if exact == int(exact):
+        return int(exact)
+    if not math.isfinite(exact):
+        raise Mismatch
+    return float(exact)
 
 
 def size(text: str) -> int | str:
@@ -80,7 +90,7 @@ def size(text: str) -> int | str:
     if not match and mib != int(mib):
         raise Refused(f"{text} is not a whole number of MiB; add a unit, as in 1.5GiB")
     if not 1 <= mib <= _LARGEST_MIB:
-        raise Refused(f"{text} is not a usable size; give one from 1MiB up to the card's total")
+        raise Refused(f"{text} is not a usable size; give one from 1MiB to 1024TiB")
     return int(mib)
 
 
@@ -92,8 +102,10 @@ def duration(text: str) -> int | float:
         seconds = sum((Decimal(amount) * _SECONDS[unit] for amount, unit in parts), Decimal(0))
     else:
         seconds = _number(text)
-    if not 0 <= seconds <= _LONGEST_SECONDS:
+    if seconds < 0:
         raise Mismatch
+    if seconds > _LONGEST_SECONDS:
+        raise Refused(f"{quoted(text)} is over 30 years; give a shorter duration")
     return int(seconds) if seconds == int(seconds) else float(seconds)
 
 

@@ -8,18 +8,42 @@ import json
 import os
 from typing import Any
 
+from .._text import shown
+from . import constraints
+
 Schema = dict[str, Any]
 
+_NOUNS = {
+    "boolean": "true or false",
+    "integer": "a whole number",
+    "number": "a number",
+    "string": "text",
+    "object": "a mapping",
+}
 
-def text() -> str:
+
+def text(name: str = "profile") -> str:
     folder = importlib.import_module("..schemas", __package__).__path__[0]
-    with open(os.path.join(folder, "profile.schema.json"), encoding="utf-8") as file:
+    with open(os.path.join(folder, f"{name}.schema.json"), encoding="utf-8") as file:
         return file.read()
 
 
 @functools.cache
-def root() -> Schema:
-    schema: Schema = json.loads(text())
+def root(name: str = "profile") -> Schema:
+    """The schema with each `$ref` replaced by its definition, whose name stays as `x-kind`."""
+    document = json.loads(text(name))
+    definitions = document.pop("$defs")
+
+    def inlined(part: Any) -> Any:
+        if isinstance(part, list):
+            return list(map(inlined, part))
+        if not isinstance(part, dict):
+            return part
+        own = {word: inlined(inner) for word, inner in part.items()}
+        kind = own.pop("$ref", "").rpartition("/")[2]
+        return inlined(definitions[kind]) | own | {"x-kind": kind} if kind else own
+
+    schema: Schema = inlined(document)
     return schema
 
 
@@ -38,38 +62,54 @@ def variable_for(key: str) -> str:
 
 
 def kind_of(schema: Schema) -> str:
-    """The name of the definition that `schema` refers to, if any."""
-    return str(schema.get("$ref", "")).rpartition("/")[2]
+    """The name of the definition that `schema` came from, if any."""
+    return str(schema.get("x-kind", ""))
 
 
-def resolved(schema: Schema) -> Schema:
-    definition: Schema = root()["$defs"][kind_of(schema)] if "$ref" in schema else schema
-    return definition
+def types_of(schema: Schema) -> list[str]:
+    """The JSON types that `schema` itself names."""
+    named = schema.get("type", [])
+    return [named] if isinstance(named, str) else list(named)
+
+
+def choices(schema: Schema) -> list[Any]:
+    return [schema["const"]] if "const" in schema else list(schema.get("enum", []))
+
+
+def options(schema: Schema) -> list[Schema]:
+    """`schema` and all its alternatives."""
+    return [schema, *(inner for option in schema.get("anyOf", []) for inner in options(option))]
+
+
+def field(schema: Schema, name: str) -> Schema | None:
+    """The schema of a mapping's entry, or None if the mapping may not have it."""
+    found = schema.get("properties", {}).get(name, schema.get("additionalProperties", True))
+    return found if isinstance(found, dict) else {} if found else None
 
 
 def kinds_in(schema: Schema) -> set[str]:
     """The definitions and JSON types that a value of `schema` may be or hold."""
-    body = resolved(schema)
-    inner = [*body.get("anyOf", []), *body.get("properties", {}).values(), *filter(None, [body.get("items")])]
-    return {kind_of(schema), str(body.get("type"))}.union(*map(kinds_in, inner))
+    inner = [*schema.get("anyOf", []), *schema.get("properties", {}).values(), *filter(None, [schema.get("items")])]
+    return {kind_of(schema), *types_of(schema)}.union(*map(kinds_in, inner))
 
 
 def expectation(schema: Schema) -> str:
     """What `schema` takes, in words."""
-    body = resolved(schema)
-    if "title" in body:
-        return str(body["title"])
-    if "anyOf" in body:
-        options = [option for option in body["anyOf"] if option.get("type") != "null"]
-        if options[-1] in [option.get("items") for option in options]:  # one item stands for a list of one
-            options.pop()
-        return ", or ".join(map(expectation, options))
-    if "enum" in body:
-        *others, last = body["enum"]
-        return f"{', '.join(others)} or {last}" if others else str(last)
-    if body["type"] == "integer":
-        low, high = body["minimum"], body["maximum"]
-        return str(low) if low == high else f"a whole number from {low} to {high}"
-    if body["type"] == "array":
-        return f"a list, each item {expectation(body['items'])}"
-    return {"boolean": "true or false", "object": "a mapping"}.get(body["type"], str(body["type"]))
+    if "title" in schema:
+        return str(schema["title"])
+    if "anyOf" in schema:
+        named = [option for option in schema["anyOf"] if option.get("type") != "null"]
+        if named[-1] in [option.get("items") for option in named]:  # one item stands for a list of one
+            named.pop()
+        return ", or ".join(map(expectation, named))
+    if words := [shown(choice) for choice in choices(schema) if choice is not None]:
+        return f"{', '.join(words[:-1])} or {words[-1]}" if words[1:] else words[0]
+    return ", or ".join(_of_type(name, schema) for name in types_of(schema) if name != "null") or "any value"
+
+
+def _of_type(name: str, schema: Schema) -> str:
+    if name == "array":
+        return f"a list, each item {expectation(schema.get('items', {}))}"
+    if "minimum" in schema and schema["minimum"] == schema.get("maximum"):
+        return str(schema["minimum"])
+    return _NOUNS[name] + ("" if name in ("boolean", "object") else constraints.described(schema))

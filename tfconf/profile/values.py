@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Callable
 from typing import Any
 
-from .._text import closest, quoted, suggestion
-from . import scalars, schema
+from .._text import closest, quoted, shown, suggestion
+from . import constraints, scalars, schema
 from .nodes import Fault, Invalid, Node, invalid
 from .paths import Paths, is_profile_path, looks_like_path
 from .scalars import Mismatch, Refused
 from .schema import Schema
 
+_SCALAR_TYPES: dict[str, Callable[[str], Any]] = {
+    "boolean": scalars.boolean,
+    "integer": scalars.integer,
+    "number": scalars.number,
+}
+# A kind is a definition of the schema's that means more than its JSON type. The rest are at the end of this file.
 _SCALAR_KINDS: dict[str, Callable[[str], Any]] = {
     "size": scalars.size,
     "duration": scalars.duration,
@@ -21,9 +28,6 @@ _SCALAR_KINDS: dict[str, Callable[[str], Any]] = {
     "server": scalars.server,
     "library_version": scalars.library_version,
 }
-# Keywords that are checked here, or that constrain nothing. jsonschema, slow to import, checks any other.
-_OWN_KEYWORDS = {"description", "title", "x-variables", "anyOf", "type", "enum", "minimum", "maximum", "items"}
-_OWN_KEYWORDS |= {"properties", "additionalProperties", "required"}
 
 
 def read(node: Node, body: Schema, paths: Paths) -> Any:
@@ -41,7 +45,7 @@ def _mismatch(node: Node, body: Schema) -> str:
     if not isinstance(node.value, str):
         found = "nothing" if node.value is None else "a list" if isinstance(node.value, list) else "a mapping"
         return f"{expected}, not {found}"
-    words = [word for option in body.get("anyOf", [body]) for word in option.get("enum", [])]
+    words = [word for option in schema.options(body) for word in schema.choices(option) if isinstance(word, str)]
     if word := closest(node.value, words):
         return f'{expected}, not {quoted(node.value)}; did you mean "{word}"?'
     hint = "; write a list as [a, b]" if "," in node.value and "array" in schema.kinds_in(body) else ""
@@ -49,52 +53,49 @@ def _mismatch(node: Node, body: Schema) -> str:
 
 
 def _read(node: Node, body: Schema, paths: Paths) -> Any:
+    """Raises `Mismatch` for a value of another kind than `body`, so that the caller can try the next alternative."""
     kind = schema.kind_of(body)
     if kind in _SCALAR_KINDS:
         return _SCALAR_KINDS[kind](_text(node).strip())
     if kind in _OTHER_KINDS:
-        return _OTHER_KINDS[kind](node, paths)
-    body = schema.resolved(body)
-    value = _read_by_type(node, body, paths)
-    if value is not None and body.keys() - _OWN_KEYWORDS:
-        _check_constraints(value, {word: rule for word, rule in body.items() if word not in _OWN_KEYWORDS})
-    return value
-
-
-def _check_constraints(value: Any, constraints: Schema) -> None:
-    import jsonschema
-
-    for error in jsonschema.Draft202012Validator(constraints).iter_errors(value):
-        fix = {"minItems": "add an item, or write null to unset the key", "uniqueItems": "name each one once"}
-        raise Refused(f"{error.message}; {fix.get(str(error.validator), 'see `tfconf schema`')}")
-
-
-def _read_by_type(node: Node, body: Schema, paths: Paths) -> Any:
+        return _OTHER_KINDS[kind](node, body, paths)
+    if choices := schema.choices(body):
+        return _choice(node, choices)
     if "anyOf" in body:
         for option in body["anyOf"]:
-            try:
+            with contextlib.suppress(Mismatch):
                 return _read(node, option, paths)
-            except Mismatch:
-                continue
-    elif "enum" in body:
-        if (word := _text(node).strip().lower()) in body["enum"]:
-            return word
-    elif body["type"] == "null":
-        if node.value is None:
-            return None
-    elif body["type"] == "boolean":
-        return scalars.boolean(_text(node).strip())
-    elif body["type"] == "integer":
-        if body["minimum"] <= (number := scalars.integer(_text(node).strip())) <= body["maximum"]:
-            return number
-    elif body["type"] == "string":
+        raise Mismatch
+    for name in schema.types_of(body) or ["null", "string", "object", "array"]:
+        with contextlib.suppress(Mismatch):
+            value = _of_type(name, node, body, paths)
+            for wording in constraints.broken(value, body):
+                raise Refused(wording) if isinstance(value, list | dict) else Mismatch
+            return value
+    raise Mismatch
+
+
+def _choice(node: Node, choices: list[Any]) -> Any:
+    word = None if node.value is None else _text(node).strip().lower()
+    for choice in choices:
+        if word == (None if choice is None else shown(choice).lower()):
+            return choice
+    raise Mismatch
+
+
+def _of_type(name: str, node: Node, body: Schema, paths: Paths) -> Any:
+    if name == "null" and node.value is None:
+        return None
+    if name in _SCALAR_TYPES:
+        return _SCALAR_TYPES[name](_text(node).strip())
+    if name == "string":
         return _text(node)
-    elif body["type"] == "array":
-        if isinstance(node.value, list):
-            return _read_all([(item, body["items"]) for item in node.value], paths, [])
-        return [_read(node, body["items"], paths)]
-    elif isinstance(node.value, dict):
-        return _record(node, node.value, body, paths)
+    if name == "array" and isinstance(node.value, list):
+        return _read_all([(item, body.get("items", {})) for item in node.value], paths, [])
+    if name == "array" and node.value is not None:  # one item stands for a list of one
+        return [_read(node, body.get("items", {}), paths)]
+    if name == "object":
+        return _mapping(node, body, paths)
     raise Mismatch
 
 
@@ -110,17 +111,22 @@ def _read_all(members: list[tuple[Node, Schema]], paths: Paths, faults: list[Fau
     return values
 
 
-def _record(node: Node, entries: dict[str, tuple[Node, Node]], body: Schema, paths: Paths) -> dict[str, Any]:
-    fields = body["properties"]
-    faults = [
-        Fault(key, f"unknown key {quoted(name)}; {suggestion(name, fields)}")
-        for name, (key, _) in entries.items()
-        if name not in fields
-    ]
-    faults += [Fault(node, f'"{name}" is missing; add it') for name in body["required"] if name not in entries]
-    names = [name for name in fields if name in entries]
-    values = _read_all([(entries[name][1], fields[name]) for name in names], paths, faults)
-    return dict(zip(names, values, strict=True))
+def _mapping(node: Node, body: Schema, paths: Paths) -> dict[str, Any]:
+    """The entries that the schema names come first, in its order."""
+    if not isinstance(entries := node.value, dict):
+        raise Mismatch
+    named = body.get("properties", {})
+    faults = [Fault(node, f'"{name}" is missing; add it') for name in body.get("required", []) if name not in entries]
+    members = {}
+    for name in dict.fromkeys([*(name for name in named if name in entries), *entries]):
+        key, value = entries[name]
+        if (field := schema.field(body, name)) is None:
+            faults.append(Fault(key, f"unknown key {quoted(name)}; {suggestion(name, named)}"))
+        elif wording := next(constraints.broken(name, body.get("propertyNames", {})), None):
+            faults.append(Fault(key, f"{quoted(name)} cannot be a key here; give a name {wording}"))
+        else:
+            members[name] = value, field
+    return dict(zip(members, _read_all(list(members.values()), paths, faults), strict=True))
 
 
 def _text(node: Node) -> str:
@@ -153,14 +159,14 @@ def _words(node: Node) -> list[str]:
     return [word.strip() for item in items for word in _text(item).split(",")]
 
 
-def _cpus(node: Node, _: Paths) -> list[int]:
+def _cpus(node: Node, body: Schema, paths: Paths) -> list[int]:
     ranges = {scalars.cpu_range(word) for word in _words(node)}
     if not ranges:
         raise Refused("an empty list leaves no CPU to run on; name one, or write null to unset the key")
     return sorted(set().union(*ranges))
 
 
-def _gpus(node: Node, _: Paths) -> list[int | str] | str:
+def _gpus(node: Node, body: Schema, paths: Paths) -> list[int | str] | str:
     chosen = [scalars.gpu(word) for word in _words(node)]
     if chosen in ([], [-1]):
         return "none"
@@ -171,8 +177,7 @@ def _gpus(node: Node, _: Paths) -> list[int | str] | str:
     return chosen
 
 
-def _vmodule(node: Node, paths: Paths) -> dict[str, Any]:
-    body = schema.root()["$defs"]["vmodule"]
+def _vmodule(node: Node, body: Schema, paths: Paths) -> dict[str, Any]:
     if isinstance(node.value, dict):
         levels = {name: level for name, (_, level) in node.value.items()}
     else:  # TensorFlow's own spelling: a=1,b=2
@@ -189,33 +194,34 @@ def _vmodule(node: Node, paths: Paths) -> dict[str, Any]:
     return dict(zip(levels, values, strict=True))
 
 
-def _library_path(node: Node, paths: Paths) -> str:
-    if not re.search(schema.root()["$defs"]["library_path"]["pattern"], _text(node)):
+def _library_path(node: Node, body: Schema, paths: Paths) -> str:
+    if not re.search(body["pattern"], _text(node)):
         raise Mismatch
     return paths.absolute(_name(node))
 
 
-def _library(node: Node, paths: Paths) -> Any:
+def _library(node: Node, body: Schema, paths: Paths) -> Any:
     """A mapping's keys say which form is meant, so that a fault is explained by that form."""
+    forms = {schema.kind_of(option): option for option in body["anyOf"]}
     if not isinstance(node.value, dict):
-        return _read(node, {"$ref": "#/$defs/library_name"}, paths)
+        return _read(node, forms["library_name"], paths)
     if "path" in node.value and "name" in node.value:
         raise Refused('has both "name" and "path"; keep the name to search for it, or the path to load that file')
     if "path" in node.value and "version" in node.value:
         raise invalid(node.value["version"][0], "a path names one file, so it takes no version; remove it")
     if not node.value.keys() & {"name", "path"}:
         raise Refused('"name" or "path" is missing; add one of them')
-    return _read(node, {"$ref": "#/$defs/library_file" if "path" in node.value else "#/$defs/named_library"}, paths)
+    return _read(node, forms["library_file" if "path" in node.value else "named_library"], paths)
 
 
-def _name_or_path(is_path: Callable[[str], bool]) -> Callable[[Node, Paths], str]:
-    return lambda node, paths: paths.absolute(_name(node)) if is_path(_name(node)) else _name(node)
+def _name_or_path(is_path: Callable[[str], bool]) -> Callable[[Node, Schema, Paths], str]:
+    return lambda node, body, paths: paths.absolute(_name(node)) if is_path(_name(node)) else _name(node)
 
 
-_OTHER_KINDS: dict[str, Callable[[Node, Paths], Any]] = {
-    "prose": lambda node, _: _text(node),
-    "text": lambda node, _: _system_text(node),
-    "path": lambda node, paths: paths.absolute(_name(node)),
+_OTHER_KINDS: dict[str, Callable[[Node, Schema, Paths], Any]] = {
+    "prose": lambda node, body, paths: _text(node),
+    "text": lambda node, body, paths: _system_text(node),
+    "path": lambda node, body, paths: paths.absolute(_name(node)),
     "library": _library,
     "library_path": _library_path,
     "library_name": _name_or_path(looks_like_path),

@@ -2,42 +2,30 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any
 
 import yaml
 
 from .._text import printable
-from . import schema
-from .paths import escaped, looks_like_path
+from . import canonical
 from .settings import Settings
 
 
 def to_yaml(settings: Settings) -> str:
     lines = []
-    for section, keys in itertools.groupby(settings, lambda key: key.partition(".")[0]):
-        if section not in settings:
-            lines.append(f"{section}:")
-        for key in keys:
-            name = key.partition(".")[2]
-            kinds = schema.kinds_in(schema.by_key()[key]) if key in schema.by_key() else set()
-            entry = f"  {inline(name)}" if name else section
-            setting = settings[key]
-            lines.append(f"{entry}: {inline(_as_written(setting.value, kinds))}  # {printable(setting.origin)}")
+
+    def add(label: str, value: Any, key: str) -> None:
+        lines.append(f"{label}: {inline(value)}  # {printable(settings[key].origin)}")
+
+    for section, content in canonical.document(settings).items():
+        if section in settings:
+            add(section, content, section)
+            continue
+        lines.append(f"{section}:")
+        for name, value in content.items():
+            add(f"  {inline(name)}", value, f"{section}.{name}")
     return "\n".join(lines) or "{}"
-
-
-def _as_written(value: Any, kinds: set[str]) -> Any:
-    if isinstance(value, list):
-        return [_as_written(item, kinds) for item in value]
-    if isinstance(value, dict):
-        return {name: _as_written(item, kinds) for name, item in value.items()}
-    if "size" in kinds and isinstance(value, int):
-        return f"{value}MiB"  # a small bare number would be refused
-    if kinds & {"path", "library_path", "library_name"} and isinstance(value, str) and looks_like_path(value):
-        return escaped(value)
-    return value
 
 
 class _Dumper(yaml.SafeDumper):
