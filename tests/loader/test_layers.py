@@ -5,6 +5,7 @@ import pytest
 
 from tfconf import _start
 from tfconf.profile import loader
+from tfconf.profile.settings import Profile
 
 from support.plans import read, refusal, save, values
 
@@ -82,6 +83,83 @@ def test_paths_are_relative_to_their_file_and_expand(here):
     }
     assert "${WHERE} is not set" in refusal(values, "sub/p.yaml")
     assert loader.validate("sub/p.yaml", {}) == []
+
+
+@pytest.mark.parametrize(
+    ("typed", "path"),
+    [
+        ("${SET:-/tmp}/xla", "/set/xla"),
+        ("${UNSET:-/tmp}/xla", "/tmp/xla"),
+        ("${EMPTY:-/tmp}/xla", "/tmp/xla"),
+        ("${UNSET:-}/xla", "/xla"),
+        ("${UNSET:-~/.cache}/xla", "HERE/home/.cache/xla"),
+        ("${UNSET:-${SET}/a}/${UNSET:-b}", "/set/a/b"),
+        ("${SET:-${UNSET}}", "/set"),
+        ("$${SET:-a}", "HERE/${SET:-a}"),
+        ("/a$/$1", "/a$/$1"),
+    ],
+)
+def test_a_variable_in_a_path_may_have_a_default(here, typed, path):
+    settings, warnings = loader.load({"runtime.xla_cache": typed}, None, {"SET": "/set", "EMPTY": ""})
+    assert (settings["runtime.xla_cache"].value, warnings) == (path.replace("HERE", str(here)), [])
+
+
+@pytest.mark.parametrize(("typed", "fix"), [("$SET/xla", "write ${SET} "), ("${SET-a}/xla", "${NAME:-default}")])
+def test_a_variable_that_does_not_expand_stays_as_typed_with_a_warning(here, typed, fix):
+    assert read(f"runtime:\n  xla_cache: {typed}\n  seed: 1", SET="/set")["runtime.xla_cache"] == f"{here}/{typed}"
+    [warning] = warnings_of("p.yaml", SET="/set")
+    assert warning.startswith("p.yaml:2:14: runtime.xla_cache: ")
+    assert fix in warning
+    assert list(map(str, loader.validate("p.yaml", {}))) == [warning]
+
+
+def test_a_variable_s_value_may_be_a_path(here):
+    save(".", {"sub/p.yaml": "env: {A: {path: ~/a}, B: {path: '${X:-b}/$$'}, C: ~/$c}"})
+    expected = {"env.A": f"{here}/home/a", "env.B": f"{here}/sub/b/$", "env.C": "~/$c"}
+    assert values("sub/p.yaml") == expected
+    assert warnings_of("sub/p.yaml") == []
+    assert read(repr(Profile(loader.load("sub/p.yaml", None, {})[0]))) == expected
+    assert values({}, ["env.A={path: a}"]) == {"env.A": "{path: a}"}
+    assert 'did you mean "path"?' in refusal(read, "env: {A: {pth: a}}")
+
+
+SIBLINGS = {
+    "quiet.yaml": "extends: gpu-dev\nlogging: {level: fatal}",
+    "quieter.yaml": "extends: quiet",
+    "four.yaml": "extends: gpu-dev\nthreads: {intra_op: 4}",
+    "loud.yaml": "extends: gpu-dev\nlogging: {level: info}",
+}
+
+
+@pytest.mark.parametrize("parents", ["quiet, four", "quieter, four", "quiet, gpu-dev"])
+def test_a_shared_base_that_undoes_a_parent_is_warned_of(parents):
+    save(".", SIBLINGS)
+    assert read(f"extends: [{parents}]")["logging.level"] == "warning"
+    [warning] = warnings_of("p.yaml")
+    assert warning.startswith("p.yaml:1:1: extends: logging.level: fatal from quiet.yaml:2 is undone by warning from")
+    assert "set the key here" in warning
+
+
+@pytest.mark.parametrize(
+    ("text", "level"),
+    [
+        ("extends: [four, quiet]", "fatal"),
+        ("extends: [quiet, four]\nlogging: {level: fatal}", "fatal"),
+        ("extends: [quiet, loud]", "info"),
+        ("extends: [quiet, four, loud]", "info"),
+        ("extends: [quiet, four, quieter]", "fatal"),
+    ],
+)
+def test_a_value_that_was_chosen_is_not_warned_of(text, level):
+    save(".", SIBLINGS | {"p.yaml": text})
+    assert (values("p.yaml")["logging.level"], warnings_of("p.yaml")) == (level, [])
+
+
+@pytest.mark.parametrize(("change", "count"), [("null", 1), ("{a: 2}", 1), ("{b: 2}", 0)])
+def test_a_shared_base_can_undo_a_null_or_one_entry_of_a_mapping(change, count):
+    one = f"extends: base\nlogging: {{vmodule: {change}}}"
+    save(".", {"base.yaml": "logging: {vmodule: {a: 1}}", "one.yaml": one, "p.yaml": "extends: [one, base]"})
+    assert len(warnings_of("p.yaml")) == count
 
 
 def test_a_name_is_looked_up_in_order(here):

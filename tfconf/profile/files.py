@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from .._errors import Problem, TfconfError
 from .._text import quoted, suggestion
-from . import limits, search
+from . import limits, parents, search
 from .layer import Layer
 from .paths import Paths
 from .settings import Setting, Settings, merge
@@ -20,16 +20,19 @@ class Files:
 
     def __init__(self, environ: Mapping[str, str], problems: list[Problem], *, allow_unset: bool = False) -> None:
         self.opened: list[str] = []
+        self.consulted: set[str] = set()  # every path that was tried, whether or not a file is there
         self._environ = environ
         self._problems = problems
         self._allow_unset = allow_unset
         self._merged: dict[str, Settings] = {}
+        self._ancestors: dict[str, set[str]] = {}  # by label, the files that each one extends, directly or not
         self._chain: list[str] = []
 
     def find(self, name: str, *, local: bool = True, beside: str | None = None) -> str:
         # A file may extend the next profile of its own name, and so may that one.
         namesakes = [os.path.realpath(path) for path in self._chain if _stem(path) == name == _stem(self._chain[-1])]
         for folder in itertools.chain([beside] if beside else [], search.folders(self._environ, local=local)):
+            self.consulted.update(os.path.join(folder, name + suffix) for suffix in search.SUFFIXES)
             for path in search.files_named(name, folder):
                 if os.path.realpath(path) not in namesakes:
                     if folder == search.local_folder() and not namesakes and folder != beside:
@@ -66,6 +69,7 @@ class Files:
         return Layer(label, paths, self._problems).read_file(content)
 
     def read(self, path: str) -> Settings:
+        self.consulted.add(path)
         real = os.path.realpath(path) if "\0" not in path else path
         if real in map(os.path.realpath, self._chain):
             circle = " -> ".join(map(search.label, [*self._chain, path]))
@@ -88,23 +92,32 @@ class Files:
         return _PastLimit(Problem(message, "extends", search.label(self.opened[0])))
 
     def with_parents(self, own: Settings, folder: str | None) -> Settings:
-        merged: Settings = {}
         own.pop("version", None)
         extends = own.pop("extends", Setting(None, ""))
-        for parent in extends.value or []:
-            if self._allow_unset and "${" in parent:
-                message = f"{parent} was not checked, since its variable is not set here"
+        found = [settings for parent in extends.value or [] if (settings := self._parent(parent, extends, folder))]
+        for key, message in parents.undone(found, self._ancestors):
+            if key not in own:
                 self._problems.append(extends.problem("extends", message).as_warning())
-                continue
-            try:
-                merge(merged, self.read(parent if os.path.isabs(parent) else self.find(parent, beside=folder)))
-            except _PastLimit:
-                raise
-            except TfconfError as error:
-                self._problems.append(extends.problem("extends", str(error)))
-        merged.pop("description", None)
-        merge(merged, own)
-        return merged
+        settings = parents.merged(found)
+        merge(settings, own)
+        return settings
+
+    def _parent(self, parent: str, extends: Setting, folder: str | None) -> Settings:
+        if self._allow_unset and "${" in parent:
+            message = f"{parent} was not checked, since its variable is not set here"
+            self._problems.append(extends.problem("extends", message).as_warning())
+            return {}
+        try:
+            path = parent if os.path.isabs(parent) else self.find(parent, beside=folder)
+            settings = self.read(path)
+        except _PastLimit:
+            raise
+        except TfconfError as error:
+            self._problems.append(extends.problem("extends", str(error)))
+            return {}
+        label = search.label(path)
+        self._ancestors.setdefault(extends.source, set()).update([label], self._ancestors.get(label, ()))
+        return settings
 
 
 class _PastLimit(TfconfError):

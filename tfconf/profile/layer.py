@@ -95,7 +95,11 @@ class Layer:
             raise nodes.invalid(key, f"unknown key; {_suggestion(name, known or [section])}")
 
     def _store(self, dotted: str, key: Node, value: Node, body: Schema) -> None:
-        setting = self._at(key, values.read(value, body, self._paths))
+        try:
+            setting = self._at(key, values.read(value, body, self._paths))
+        finally:
+            place = self._at(value, None)
+            self._problems += [place.problem(dotted, text).as_warning() for text in self._paths.take_warnings()]
         if dotted in self.settings and not isinstance(setting.value, dict):
             raise nodes.invalid(key, "given twice, once dotted and once nested; keep one of them")
         merge(self.settings, {dotted: setting})

@@ -5,32 +5,62 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from .. import _start
 from .._errors import TfconfError
 from .._text import quoted
 from .scalars import Refused
 
+_NAME = "[A-Za-z_][A-Za-z0-9_]*"
+# A default may hold variables of its own, one level deep.
+_DOLLAR = re.compile(
+    rf"""\$(?:
+        (?P<dollar>\$)
+        | \{{ (?P<name>{_NAME}) (?: :- (?P<default>(?:[^{{}}]|\{{[^{{}}]*\}})*) )? \}}
+        | (?P<bare>{_NAME})
+        | \{{ [^$}}]* \}}?
+    )""",
+    re.VERBOSE,
+)
 
-class Paths(NamedTuple):
-    folder: str | None  # None for a working folder that has been deleted
-    environ: Mapping[str, str]
-    allow_unset: bool = False
+
+class Paths:
+    """`folder` is what relative paths start from: None for a working folder that has been deleted."""
+
+    def __init__(self, folder: str | None, environ: Mapping[str, str], allow_unset: bool = False) -> None:
+        self._folder = folder
+        self._environ = environ
+        self._allow_unset = allow_unset
+        self._warnings: list[str] = []
 
     def absolute(self, text: str) -> str:
-        def expand(match: re.Match[str]) -> str:
-            name = match[1]
-            if name is None:
-                return "$"
-            if not self.environ.get(name) and not self.allow_unset:
-                raise Refused(f"${{{name}}} is not set; set it, or write $$ for a plain dollar")
-            return self.environ.get(name) or match[0]
+        return _joined(self._folder, self._expanded(text))
 
-        expanded = re.sub(r"\$\$|\$\{([A-Za-z_][A-Za-z0-9_]*)\}", expand, text)
-        if text.startswith("~"):
-            expanded = os.path.expanduser(expanded)
-        return _joined(self.folder, expanded)
+    def take_warnings(self) -> list[str]:
+        """Those about the paths read since the last call."""
+        taken, self._warnings = self._warnings, []
+        return list(dict.fromkeys(taken))
+
+    def _expanded(self, text: str) -> str:
+        expanded = _DOLLAR.sub(self._replacement, text)
+        return os.path.expanduser(expanded) if text.startswith("~") else expanded
+
+    def _replacement(self, match: re.Match[str]) -> str:
+        if match["dollar"]:
+            return "$"
+        if not (name := match["name"]):
+            braces = f"${{{match['bare']}}}" if match["bare"] else "${NAME} or ${NAME:-default}"
+            fix = f"write {braces} to expand it, or $$ for a plain dollar"
+            self._warnings.append(f"{quoted(match[0])} stays as typed in a path; {fix}")
+            return match[0]
+        if value := self._environ.get(name):
+            return value
+        if match["default"] is not None:
+            return self._expanded(match["default"])
+        if not self._allow_unset:
+            fix = f"set it, give a default as in ${{{name}:-/tmp}}, or write $$ for a plain dollar"
+            raise Refused(f"${{{name}}} is not set; {fix}")
+        return match[0]
 
 
 def working_folder() -> str | None:

@@ -222,6 +222,7 @@ _OTHER_KINDS: dict[str, Callable[[Node, Schema, Paths], Any]] = {
     "prose": lambda node, body, paths: _text(node),
     "text": lambda node, body, paths: _system_text(node),
     "path": lambda node, body, paths: paths.absolute(_name(node)),
+    "variable_path": lambda node, body, paths: _mapping(node, body, paths)["path"],
     "library": _library,
     "library_path": _library_path,
     "library_name": _name_or_path(looks_like_path),
