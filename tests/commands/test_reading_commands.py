@@ -21,6 +21,22 @@ def test_validate_reports_every_file(sh):
     assert problem == {"severity": "error", "file": "bad.yaml", "line": 2, "column": 3, "key": "threads.intraop"}
 
 
+def test_validate_takes_every_profile_directly_in_a_folder(sh):
+    for name in ("a.yaml", "b.yml", "c.json"):
+        sh.write(f"mine/{name}", "{}")
+    for name in ("README.md", ".hidden.yaml", "schema.json", "hosts.yaml/a100.yaml"):
+        sh.write(f"mine/{name}", "cpus: 96")
+    assert sh.tfconf("validate", "mine", "cpu").out == "4 profiles valid\n"
+    sh.write("mine/b.yml", "cpus: 96")
+    assert sh.tfconf("validate", "mine/", code=1).err.startswith("mine/b.yml:1:1: cpus: unknown key")
+
+
+def test_a_folder_with_no_profile_is_an_error_but_does_not_hide_a_name(sh):
+    (sh.folder / "cpu").mkdir()
+    assert sh.tfconf("validate", "cpu").out == "1 profile valid\n"
+    assert sh.tfconf("validate", "./cpu", code=1).err.startswith("./cpu: no .yaml, .yml or .json file")
+
+
 def test_an_ascii_locale_refuses_only_what_it_cannot_carry(sh):
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     shown = sh.tfconf("show", sh.write("a.yaml", "description: café"), "--json", env=ascii_only).json

@@ -4,14 +4,23 @@ import argparse
 import os
 import sys
 
+from .._errors import Problem, TfconfError, problems_of
 from .._text import counted
 from ..profile import loader
 from . import output
 
 
 def run(arguments: argparse.Namespace) -> int:
-    # A fault in a parent is named once, however many files extend it.
-    problems = list(dict.fromkeys(found for file in arguments.files for found in loader.validate(file, os.environ)))
+    profiles: list[str] = []
+    problems: list[Problem] = []
+    for source in arguments.files:
+        try:
+            profiles += loader.profiles_named(source, os.environ)
+        except TfconfError as error:
+            problems += problems_of(error)
+    for profile in profiles:
+        problems += loader.validate(profile, os.environ)
+    problems = list(dict.fromkeys(problems))  # a fault in a parent is named once, however many files extend it
     failed = any(problem.severity == "error" for problem in problems)
     if arguments.json:
         output.problems(problems, as_json=True)
@@ -19,5 +28,5 @@ def run(arguments: argparse.Namespace) -> int:
     for problem in problems:  # bare file:line:col, which editors and CI can follow
         print(problem if problem.severity == "error" else f"warning: {problem}", file=sys.stderr)
     if not failed:
-        print(f"{counted(len(arguments.files), 'profile')} valid")
+        print(f"{counted(len(profiles), 'profile')} valid")
     return failed

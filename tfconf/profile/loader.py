@@ -79,6 +79,22 @@ def load_alone(source: str, environ: Mapping[str, str]) -> tuple[Settings | None
     return None if _has_error(problems) else settings, _in_order(problems)
 
 
+def profiles_named(source: str, environ: Mapping[str, str]) -> list[str]:
+    """The profiles directly in a folder; else `source` itself. A profile's name wins over a folder of that name."""
+    if not os.path.isdir(source) or (
+        not is_profile_path(source) and source.lower() in map(str.lower, search.available(environ))
+    ):
+        return [source]
+    try:
+        found = search.profiles_in(source)
+    except OSError as error:
+        raise TfconfError(Problem(f"cannot read it: {error.strerror}; check its permissions", file=source)) from None
+    if not found:
+        message = "no .yaml, .yml or .json file is directly in this folder; name the folder that holds the profiles"
+        raise TfconfError(Problem(message, file=source))
+    return found
+
+
 def locate(source: str | os.PathLike[str], files: Files) -> str:
     if isinstance(source, str) and not is_profile_path(source):
         return files.find(source)

@@ -54,6 +54,16 @@ def available(environ: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
+def profiles_in(folder: str) -> list[str]:
+    """Hidden files belong to other tools, and a saved schema is there for editors. A broken link is kept, to fail."""
+    paths = [
+        os.path.join(folder, name)
+        for name in sorted(os.listdir(folder))
+        if name.lower().endswith((*SUFFIXES, ".json")) and not name.startswith(".") and not name.endswith("schema.json")
+    ]
+    return [path for path in paths if os.path.isfile(path) or not os.path.exists(path)]
+
+
 def is_within(path: str, folder: str) -> bool:
     return path.startswith(os.path.join(folder, ""))
 
