@@ -1,5 +1,8 @@
 """The package outside the checkout: as a wheel, from git, and as a pre-commit hook."""
 
+import json
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -7,6 +10,8 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+
+from tfconf.cli import pre_commit_hook
 
 from support.shell import ROOT
 
@@ -58,30 +63,116 @@ def test_all_four_ways_work_once_installed(sh, repository, source):
         }
 
 
-@pytest.mark.installs
-def test_the_pre_commit_hook(sh, repository):
-    sh.env["PRE_COMMIT_HOME"] = str(sh.folder / "cache")
-    config = f"repos: [{{repo: {repository}, rev: under-test, hooks: [{{id: tfconf-validate}}]}}]"
-    sh.write("project/.pre-commit-config.yaml", config)
-    taken = ["profiles/a.yaml", "deep/profiles/b.yml", "job.tfconf.yaml"]
-    for name in [*taken, "compose.yaml", "myprofiles/c.yaml"]:
-        sh.write(f"project/{name}", "services: {}")
-    options = {"cwd": sh.folder / "project"}
-    sh.run(*GIT, "init", **options)
-    sh.run(*GIT, "add", ".", **options)
+class Project:
+    """A user's repository that has the hook."""
 
-    lines = sh.run("pre-commit", "run", "--all-files", code=1, **options).out.splitlines()
+    def __init__(self, sh, repository):
+        self.sh, self.repository = sh, repository
+
+    def create(self, files, *hooks):
+        hooks = [{"id": "tfconf-validate"} | hook for hook in hooks or [{}]]
+        config = {"repos": [{"repo": str(self.repository), "rev": "under-test", "hooks": hooks}]}
+        self.sh.write("project/.pre-commit-config.yaml", json.dumps(config))
+        self.git("init")
+        self.stage(files)
+        self.git("commit", "-m", "Begin")
+
+    def stage(self, files):
+        for name, text in files.items():
+            self.sh.write(f"project/{name}", text)
+        self.git("add", ".")
+
+    def git(self, *arguments):
+        self.sh.run(*GIT, *arguments, cwd=self.sh.folder / "project")
+
+    def check(self, *flags, code=0):
+        return self.sh.run("pre-commit", "run", "--verbose", *flags, code=code, cwd=self.sh.folder / "project").out
+
+
+@pytest.fixture(scope="session")
+def hook_cache(tmp_path_factory):
+    """Shared, so that the hook is installed once."""
+    return tmp_path_factory.mktemp("pre-commit")
+
+
+@pytest.fixture
+def project(sh, repository, hook_cache):
+    sh.env["PRE_COMMIT_HOME"] = str(hook_cache)
+    return Project(sh, repository)
+
+
+@pytest.mark.installs
+def test_the_pre_commit_hook(project, hook_cache):
+    taken = ["profiles/a.yaml", "deep/profiles/b.yml", "job.tfconf.yaml"]
+    project.create(dict.fromkeys([*taken, "compose.yaml", "myprofiles/c.yaml"], "services: {}"))
+    lines = project.check("--all-files", code=1).splitlines()
     assert sorted(line.split(":")[0] for line in lines if "unknown key" in line) == sorted(taken)
-    for name in taken:
-        sh.write(f"project/{name}", "extends: gpu-prod")
-    assert "Passed" in sh.run("pre-commit", "run", "--all-files", **options).out
-    [site] = sh.folder.glob("cache/*/py_env*/lib/*/site-packages")
+
+    project.stage({"yaml.py": "raise SystemExit('shadowed')"})  # no profile changes, so their faults block nothing
+    assert "Passed" in project.check()
+    project.stage(dict.fromkeys(taken, "extends: gpu-prod"))
+    assert "3 profiles valid" in project.check()
+    [site] = hook_cache.glob("*/py_env*/lib/*/site-packages")
     assert not (site / "tensorflow").exists()
+
+
+FAMILY = {
+    "common/base.yaml": "threads: {blas: 1}",
+    "profiles/middle.yaml": "extends: ../common/base.yaml",
+    "profiles/prod.yaml": "extends: middle\nmemory: {limit: 1GiB}",
+    "job.tfconf.yaml": "extends: ./profiles/middle.yaml",
+    "profiles/other.yaml": "extends: cpu",
+}
+
+
+@pytest.mark.installs
+def test_the_hook_checks_the_profiles_that_extend_a_changed_file(project):
+    project.create(FAMILY)
+    project.stage({"common/base.yaml": "threads: {blas: 2}"})
+    assert "3 profiles valid" in project.check()
+    project.stage({"common/base.yaml": "memory: {split: [1GiB]}"})
+    assert "profiles/prod.yaml:2" in project.check(code=1)
+
+
+@pytest.mark.installs
+@pytest.mark.parametrize("change", [["rm"], ["mv", "profiles/new.yaml"]], ids=["deleted", "renamed"])
+def test_the_hook_notices_that_a_base_is_gone(project, change):
+    project.create(FAMILY)
+    project.git(change[0], "profiles/middle.yaml", *change[1:])
+    complaint = 'profiles/prod.yaml:1:1: extends: no profile named "middle"'
+    assert complaint in project.check(code=1)
+    project.git("commit", "-m", "Change")
+    assert complaint in project.check("--from-ref", "HEAD~", "--to-ref", "HEAD", code=1)
+
+
+@pytest.mark.installs
+def test_the_hook_keeps_to_the_user_s_files_and_arguments(project):
+    children = dict.fromkeys(
+        ["conf/prod.yaml", "conf/draft.yaml", "profiles/x.yaml", "b/y.yaml"], "extends: ../base.yaml"
+    )
+    ours = {"files": "^conf/", "exclude": "draft", "args": ["--json"]}
+    project.create(children | {"base.yaml": ""}, ours, {"files": "^b/"})
+    project.git("rm", "base.yaml")
+    output = project.check(code=1)
+    assert re.findall('"file": "(.*)"', output) == ["conf/prod.yaml"]
+    assert re.findall(r"^(\S+):1:1: ", output, re.MULTILINE) == ["b/y.yaml"]
+
+
+@pytest.mark.installs
+@pytest.mark.parametrize("flags", [["--host", "hosts/a100.yaml"], ["--host=hosts/a100.yaml"]])
+def test_a_change_to_a_file_that_a_flag_names_reaches_every_profile(project, monkeypatch, flags):
+    project.create(FAMILY | {"hosts/a100.yaml": "cpus: 96"}, {"args": flags})
+    monkeypatch.chdir(project.sh.folder / "project")
+    for name in [name for name in os.environ if name.startswith(("GIT_", "PRE_COMMIT_"))]:
+        monkeypatch.delenv(name)
+    assert pre_commit_hook.also_affected(flags, set()) == []
+    project.stage({"hosts/a100.yaml": "cpus: 48"})
+    assert pre_commit_hook.also_affected(flags, set()) == sorted(FAMILY.keys() - {"common/base.yaml"})
 
 
 def test_the_schema_works_unaided(sh):
     schema = ROOT / "schemas/profile.schema.json"
-    sh.run("check-jsonschema", "--check-metaschema", schema)
+    sh.run("check-jsonschema", "--check-metaschema", *ROOT.glob("schemas/*.json"))
     profiles = [*ROOT.glob("examples/*.yaml"), *ROOT.glob("tfconf/profile/builtin/*.yaml")]
     sh.run("check-jsonschema", "--schemafile", schema, *profiles)
     bad = sh.write("bad.yaml", "threads: {intraop: 1}\nmemory: {limit: 8}")
