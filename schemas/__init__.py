@@ -1,1 +1,1 @@
-"""The JSON Schema of a profile; installed as tfconf.schemas."""
+"""The JSON Schemas of a profile and of a host file; installed as tfconf.schemas."""

@@ -162,8 +162,9 @@ def keywords(body):
     return set(body).union(*map(keywords, inner))
 
 
-def test_the_schema_uses_no_keyword_that_the_reader_would_pass_over():
+@pytest.mark.parametrize("name", ["profile", "host"])
+def test_the_schema_uses_no_keyword_that_the_reader_would_pass_over(name):
     notes = {"$schema", "title", "description", "default", "examples"}
     shapes = {"type", "enum", "const", "anyOf", "items", "properties", "additionalProperties", "propertyNames"}
-    unknown = keywords(schema.root()) - notes - shapes - {"required", *constraints.KEYWORDS}
+    unknown = keywords(schema.root(name)) - notes - shapes - {"required", *constraints.KEYWORDS}
     assert [word for word in unknown if not word.startswith("x-")] == []

@@ -56,17 +56,8 @@ class Files:
     def own_settings(self, path: str) -> Settings:
         """One file, without those that it extends."""
         label = search.label(path)
-        try:
-            with open(path, "rb") as file:
-                content = file.read(limits.FILE_BYTES + 1)
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", error)
-            raise TfconfError(Problem(f"cannot read it: {cause}; check the path and permissions", file=label)) from None
-        if len(content) > limits.FILE_BYTES:
-            message = f"larger than {limits.FILE_BYTES // 1024} KiB, the limit for a profile; is it the right file?"
-            raise TfconfError(Problem(message, file=label))
         paths = Paths(os.path.dirname(path), self._environ, self._allow_unset)
-        return Layer(label, paths, self._problems).read_file(content)
+        return Layer(label, paths, self._problems).read_file(content_of(path, label))
 
     def read(self, path: str) -> Settings:
         self.consulted.add(path)
@@ -118,6 +109,19 @@ class Files:
         label = search.label(path)
         self._ancestors.setdefault(extends.source, set()).update([label], self._ancestors.get(label, ()))
         return settings
+
+
+def content_of(path: str, label: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(limits.FILE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise TfconfError(Problem(f"cannot read it: {cause}; check the path and permissions", file=label)) from None
+    if len(content) > limits.FILE_BYTES:
+        message = f"larger than {limits.FILE_BYTES // 1024} KiB, which is the limit; is it the right file?"
+        raise TfconfError(Problem(message, file=label))
+    return content
 
 
 class _PastLimit(TfconfError):

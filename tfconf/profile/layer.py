@@ -56,9 +56,9 @@ class Layer:
         return Setting(value, self._source, node.line, node.column) if self._is_file else Setting(value, self._source)
 
     def _document(self, root: Node) -> None:
-        entries = _entries(root, "a profile is a mapping of sections, such as `threads:` with keys indented under it")
+        entries = entries_of(root, "a profile is a mapping of sections, such as `threads:` with keys indented under it")
         if "version" in entries:
-            _refuse_newer(entries["version"][1])
+            refuse_newer(entries["version"][1], FORMAT_VERSION)
         for name, (key, value) in entries.items():
             with self._reporting(name):
                 if self._is_file and "." in name:
@@ -74,7 +74,7 @@ class Layer:
         if "object" not in schema.types_of(body) and not name:
             self._store(section, key, value, body)
         elif not name:
-            for name, (inner_key, inner) in _entries(value, "a section is a mapping; indent keys under it").items():
+            for name, (inner_key, inner) in entries_of(value, "a section is a mapping; indent keys under it").items():
                 with self._reporting(f"{section}.{name}"):
                     self._key(section, name, inner_key, inner)
         else:
@@ -105,7 +105,7 @@ class Layer:
         merge(self.settings, {dotted: setting})
 
 
-def _entries(node: Node, complaint: str) -> dict[str, tuple[Node, Node]]:
+def entries_of(node: Node, complaint: str) -> dict[str, tuple[Node, Node]]:
     if node.value is None:
         return {}
     if not isinstance(node.value, dict):
@@ -114,11 +114,11 @@ def _entries(node: Node, complaint: str) -> dict[str, tuple[Node, Node]]:
     return node.value
 
 
-def _refuse_newer(version: Node) -> None:
+def refuse_newer(version: Node, newest: int) -> None:
     """A newer format may mean other things by any key, so this is the only fault worth naming."""
     with contextlib.suppress(scalars.Mismatch, scalars.Refused):
-        if isinstance(version.value, str) and scalars.integer(version.value) > FORMAT_VERSION:
-            message = f"format {version.value} needs a newer tfconf; this one reads {FORMAT_VERSION}, so upgrade it"
+        if isinstance(version.value, str) and scalars.integer(version.value) > newest:
+            message = f"format {version.value} needs a newer tfconf; this one reads {newest}, so upgrade it"
             raise Invalid(Fault(version, message, "version"))
 
 

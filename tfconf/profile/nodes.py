@@ -106,11 +106,11 @@ def _malformed(error: yaml.MarkedYAMLError) -> Invalid:
 
 
 def _too_large(place: Node) -> Invalid:
-    return invalid(place, f"more than {limits.NODES} values once aliases are expanded; a profile needs far fewer")
+    return invalid(place, f"more than {limits.NODES} values once aliases are expanded; write fewer")
 
 
 def _too_deep(place: Node) -> Invalid:
-    return invalid(place, f"nested more than {limits.NESTING} deep; a profile needs four levels at most")
+    return invalid(place, f"nested more than {limits.NESTING} deep; no key needs more than four levels")
 
 
 class _Composer:
@@ -136,7 +136,7 @@ class _Composer:
             return self.anchors[event.anchor]
         if event.tag and event.tag not in _STANDARD_TAGS:
             tag = event.tag.replace("tag:yaml.org,2002:", "!!")
-            raise invalid(place, f"the tag {tag} is not allowed; a profile holds only plain values")
+            raise invalid(place, f"the tag {tag} is not allowed; write only plain values")
         self.anchors.pop(event.anchor, None)
         value = self._value(event, depth, path)
         node = place._replace(value=value, size=self.count - before)

@@ -94,6 +94,17 @@ def size(text: str) -> int | str:
     return int(mib)
 
 
+def amount(text: str) -> int:
+    """A size that is not a share of anything, in MiB."""
+    if text.endswith("%"):
+        raise Mismatch
+    return int(size(text))
+
+
+def amount_or_zero(text: str) -> int:
+    return 0 if re.fullmatch(r"0(\.0*)?\s*([kmgt]i?b?)?", text.lower()) else amount(text)
+
+
 def duration(text: str) -> int | float:
     """Seconds."""
     part = r"([0-9]{1,20}(?:\.[0-9]*)?|\.[0-9]+)\s*([a-z]+)\s*"

@@ -23,6 +23,8 @@ _SCALAR_TYPES: dict[str, Callable[[str], Any]] = {
 # A kind is a definition of the schema's that means more than its JSON type. The rest are at the end of this file.
 _SCALAR_KINDS: dict[str, Callable[[str], Any]] = {
     "size": scalars.size,
+    "amount": scalars.amount,
+    "amount_or_zero": scalars.amount_or_zero,
     "duration": scalars.duration,
     "address": scalars.address,
     "server": scalars.server,
@@ -67,11 +69,13 @@ def _read(node: Node, body: Schema, paths: Paths) -> Any:
                 return _read(node, option, paths)
         raise Mismatch
     for name in schema.types_of(body) or ["null", "string", "object", "array"]:
-        with contextlib.suppress(Mismatch):
+        try:
             value = _of_type(name, node, body, paths)
-            for wording in constraints.broken(value, body):
-                raise Refused(wording) if isinstance(value, list | dict) else Mismatch
-            return value
+        except Mismatch:
+            continue
+        if wording := next(constraints.broken(value, body), None):
+            raise Refused(wording) if isinstance(value, list | dict) else Mismatch
+        return value
     raise Mismatch
 
 

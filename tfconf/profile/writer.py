@@ -37,6 +37,8 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def inline(value: Any) -> str:
-    text = yaml.dump([value], Dumper=_Dumper, default_flow_style=True, allow_unicode=True, width=math.inf)
+def inline(value: Any, *, sort_keys: bool = True) -> str:
+    text = yaml.dump(
+        [value], Dumper=_Dumper, default_flow_style=True, allow_unicode=True, width=math.inf, sort_keys=sort_keys
+    )
     return text.strip()[1:-1]

@@ -1,0 +1,142 @@
+"""A machine's description as a file, read by the profiles' reader. schemas/host.schema.json has the fields."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from .._errors import Problem, TfconfError
+from .._text import suggestion
+from . import canonical, files, layer, limits, nodes, schema, values
+from .nodes import Fault, Invalid, Node
+from .paths import Paths
+from .writer import inline
+
+FORMAT_VERSION = 1
+
+_NO_PATHS = Paths(None, {})
+
+
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The fields that the file gives, checked, and always `version` and each card's `count`.
+
+    Sizes are MiB, and `topology` is a list of nodes, each a list of cores, each a sorted list of CPU numbers.
+    """
+    label = os.fspath(path)
+    content = files.content_of(os.path.expanduser(label), label)
+    faults: list[Fault] = []
+    try:
+        host = _host(_without_nulls(nodes.parse(content, faults)), faults)
+    except Invalid as error:
+        faults += error.faults
+    if faults:
+        found = (Problem(fault.message, fault.key, label, fault.node.line, fault.node.column) for fault in faults)
+        raise TfconfError(*sorted(dict.fromkeys(found), key=lambda problem: (problem.line, problem.column)))
+    return host
+
+
+def as_written(host: Mapping[str, Any]) -> dict[str, Any]:
+    """What `read` returns, spelled as a file must spell it, in YAML or JSON. A field that is None is left out."""
+    written: dict[str, Any] = canonical.spelled({"version": FORMAT_VERSION} | _known(host), [schema.root("host")])
+    if "topology" in written:
+        written["topology"] = [[",".join(map(str, core)) for core in node] for node in written["topology"]]
+    return written
+
+
+def to_yaml(host: Mapping[str, Any]) -> str:
+    lines = []
+    for name, value in as_written(host).items():
+        if isinstance(value, list) and value:  # a line for each card, and for each NUMA node
+            lines += [f"{name}:", *(f"  - {inline(item, sort_keys=False)}" for item in value)]
+        else:
+            lines.append(f"{name}: {inline(value, sort_keys=False)}")
+    return "\n".join(lines) + "\n"
+
+
+def _known(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _known(item) for name, item in value.items() if item is not None}
+    return list(map(_known, value)) if isinstance(value, list | tuple) else value
+
+
+def _without_nulls(node: Node, levels: int = 3) -> Node:
+    """A field with no value says nothing, as in a profile. A card's fields lie deepest, three levels down."""
+    if levels and isinstance(node.value, list):
+        return node._replace(value=[_without_nulls(item, levels - 1) for item in node.value])
+    if levels and isinstance(node.value, dict):
+        given = {name: (key, item) for name, (key, item) in node.value.items() if item.value is not None}
+        return node._replace(
+            value={name: (key, _without_nulls(item, levels - 1)) for name, (key, item) in given.items()}
+        )
+    return node
+
+
+def _host(root: Node, faults: list[Fault]) -> dict[str, Any]:
+    entries = layer.entries_of(root, "a host file is a mapping, such as `cpus: 96`; `tfconf host` prints one")
+    if "version" in entries:
+        layer.refuse_newer(entries["version"][1], FORMAT_VERSION)
+    if "cpus" not in entries:
+        faults.append(Fault(root, '"cpus" is missing; add it, or save a host file with `tfconf host`'))
+    fields = schema.root("host")["properties"]
+    host: dict[str, Any] = {"version": FORMAT_VERSION}
+    for name, (key, node) in entries.items():
+        try:
+            if name not in fields:
+                raise nodes.invalid(key, f"unknown key; {suggestion(name, fields)}")
+            if name == "topology":
+                host[name] = _topology(node, fields[name])
+            elif name == "gpus":
+                host[name] = _cards(node, fields[name])
+            else:
+                host[name] = values.read(node, fields[name], _NO_PATHS)
+        except Invalid as error:
+            faults += [fault._replace(key=name) for fault in error.faults]
+    if "cpus" in host and "topology" in host:
+        held = sum(len(core) for node in host["topology"] for core in node)
+        if held != host["cpus"]:
+            message = f"holds {held} CPUs, but cpus is {host['cpus']}; correct one of them, or remove the topology"
+            faults.append(Fault(entries["topology"][0], message, "topology"))
+    return host
+
+
+def _topology(node: Node, body: schema.Schema) -> list[list[list[int]]]:
+    """Stops at the first CPU that is named twice, so that many wide ranges cannot take long."""
+    seen: set[int] = set()
+
+    def members(parent: Node) -> list[Node]:
+        if not isinstance(parent.value, list) or not parent.value:
+            raise nodes.invalid(parent, f"expected {schema.expectation(body)}")
+        return parent.value
+
+    def core(place: Node) -> list[int]:
+        cpus: list[int] = values.read(place, body["items"]["items"], _NO_PATHS)
+        if twice := seen.intersection(cpus):
+            raise nodes.invalid(place, f"CPU {min(twice)} is in two cores; name each CPU once")
+        seen.update(cpus)
+        return cpus
+
+    return [list(map(core, members(numa_node))) for numa_node in members(node)]
+
+
+def _cards(node: Node, body: schema.Schema) -> list[dict[str, Any]] | str:
+    given: list[dict[str, Any]] | str = values.read(node, body, _NO_PATHS)
+    if isinstance(given, str):
+        return given
+    cards = [card | {"count": card.get("count", 1)} for card in given]
+    if sum(card["count"] for card in cards) > limits.CARDS:
+        raise nodes.invalid(node, f"more than {limits.CARDS} cards; describe one machine, not a cluster")
+    if faults := list(_card_faults(cards, node.value if isinstance(node.value, list) else [node])):
+        raise Invalid(*faults)
+    return cards
+
+
+def _card_faults(cards: list[dict[str, Any]], places: list[Node]) -> Iterator[Fault]:
+    seen = set()
+    for card, place in zip(cards, places, strict=True):
+        if "memory" in card and card.get("reserved", 0) > card["memory"]:
+            yield Fault(place, f"{card['reserved']}MiB is reserved of only {card['memory']}MiB; correct one of them")
+        for name in (name for name in ("index", "uuid") if name in card):
+            if card["count"] > 1 or (name, card[name]) in seen:
+                yield Fault(place, f"several cards have the {name} {card[name]}; give each its own, or leave it out")
+            seen.add((name, card[name]))
