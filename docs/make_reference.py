@@ -1,4 +1,4 @@
-"""Prints docs/reference.md, from the schema and the built-in profiles."""
+"""Prints docs/reference.md, from the schemas and the built-in profiles."""
 
 from __future__ import annotations
 
@@ -22,6 +22,14 @@ def _row(key: str, body: schema.Schema) -> str:
     return f"| `{key}` | {schema.expectation(body)} | {body['description']} |"
 
 
+def _fields(prefix: str, record: schema.Schema) -> Iterator[str]:
+    for name, body in record["properties"].items():
+        yield _row(prefix + name, body)
+        for option in schema.options(body):
+            if "properties" in option:
+                yield from _fields(f"{name}." if option is body else f"{name}[].", option)
+
+
 def lines() -> Iterator[str]:
     top = schema.root()["properties"]
     yield _HEAD
@@ -41,6 +49,11 @@ def lines() -> Iterator[str]:
             description = settings.pop("description").value
             keys = ", ".join(f"`{key}: {shown(setting.value)}`" for key, setting in settings.items())
             yield f"| `{name}` | {description} | {keys} |"
+
+    host = schema.root("host")
+    yield f"\n## Host files\n\n{host['description']} Values are typed as in a profile."
+    yield _TABLE
+    yield from _fields("", host)
 
 
 if __name__ == "__main__":
