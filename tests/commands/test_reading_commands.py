@@ -66,15 +66,8 @@ def test_show(sh):
 def test_list_schema_and_version(sh):
     sh.write("profiles/mine.yaml", "description: My own.")
     lines = sh.tfconf("list").out.splitlines()[1:]
-    assert {line.split()[0] for line in lines} == {
-        "mine",
-        "cpu",
-        "debug",
-        "default",
-        "deterministic",
-        "gpu-dev",
-        "gpu-prod",
-    }
+    built_in = {path.stem for path in ROOT.glob("tfconf/profile/builtin/*.yaml")}
+    assert {line.split()[0] for line in lines} == {"mine", "default", *built_in}
     assert lines[0].endswith("My own.")
     assert sh.tfconf("schema").json == json.loads((ROOT / "schemas/profile.schema.json").read_text())
     assert sh.tfconf("--version").out == f"tfconf {tfconf.__version__}\n"
