@@ -77,6 +77,7 @@ def test_an_empty_profile_sets_nothing(text):
         ("threads: {blas: 1}\n---\nthreads: {blas: 2}", "2:1", "a second YAML document"),
         ("extends:\xa0cpu\nthreads: {}", "1:9", "a no-break space"),
         ("```yaml\nextends: cpu\n```", "1:1", "code fence"),
+        ('{\n  // mine\n  "extends": "cpu"\n}', "2:3", "begin it with #"),
         ("- threads", "1:1", "found a list"),
         (b"# a\ndescription: caf\xe9\n", "2:17", "not UTF-8"),
         ("description: !!python/object/apply:os.getcwd []", "1:14", "tag"),

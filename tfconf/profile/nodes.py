@@ -18,6 +18,7 @@ NULLS = ("", "~", "null", "Null", "NULL")
 # What copying from a web page leaves behind, for which PyYAML blames another place or cause.
 _PASTED = {
     r"^(```)": "a Markdown code fence; remove the lines with ```",
+    r"^[ \t]*(//|/\*)": "a comment in JavaScript's style; remove it, or begin it with #",
     r"^[ -]*(?:\w+:)?(\xa0)": "a no-break space; YAML takes only plain spaces here, so replace it",
 }
 
