@@ -7,7 +7,7 @@ import signal
 _PROGRAM = """
     import fcntl, subprocess, sys, types
     from tfconf import TfconfError
-    from tfconf.locks import leases
+    from tfconf.locks import leases, seats
 
     FOLDER = os.environ["TFCONF_LEASE_DIR"]
 
