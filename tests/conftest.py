@@ -12,7 +12,7 @@ from tfconf import _start
 from tfconf.host import installed, interpreter
 from tfconf.host.libraries import Files
 
-from support.shell import SUPPORT, Shell, compile_c
+from support.shell import ROOT, SUPPORT, Shell, compile_c
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
@@ -36,6 +36,7 @@ NEEDS = {
     "mpi": ("Open MPI", shutil.which("mpirun")),
     "root": ("root", os.geteuid() == 0),
     "slurm": ("Slurm, and root", os.geteuid() == 0 and all(map(shutil.which, ["slurmctld", "slurmd", "srun", "ip"]))),
+    "history": ("the project's git history", shutil.which("git") and (ROOT / ".git").exists()),
     "installs": ("git, and a package index", shutil.which("git")),
 }
 

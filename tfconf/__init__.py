@@ -13,7 +13,7 @@ from ._errors import TfconfError, TfconfWarning
 if _typing.TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from .profile.settings import Profile, ProfileSource
+    from .profile.loaded import Profile, ProfileSource
     from .report.table import Report
 
 __all__ = ["TfconfError", "TfconfWarning", "apply", "load"]

@@ -87,3 +87,30 @@ def test_a_lease_can_be_taken_under_a_low_limit_on_descriptors(sh):
     job = sh.start("sh", "-c", 'ulimit -n 64; exec "$@"', "sh", *FREE, *HOLD)
     assert job.stdout.readline().strip() == uuid(0)
     assert "card 0 is leased by another job" in sh.run(*FREE, *SHOW, code=1).err
+
+
+ORPHAN = """
+    import subprocess, sys
+    child = "import sys; input(); import tensorflow; print('imported', flush=True); input()"
+    subprocess.Popen([sys.executable, "-c", child])
+"""
+
+
+@pytest.mark.tensorflow
+def test_a_child_that_outlives_the_job_takes_the_lease_again(sh):
+    sh.gpus("1024")
+    job = sh.start(*FREE, "--", "python", sh.script(ORPHAN))
+    job.wait()
+    print(file=job.stdin, flush=True)
+    assert job.stdout.readline() == "imported\n"
+    assert "card 0 is leased by another job" in sh.run(*FREE, *SHOW, code=1).err
+
+
+@pytest.mark.tensorflow
+def test_a_child_that_comes_too_late_for_the_lease_says_so(sh):
+    sh.gpus("1024")
+    job = sh.start(*FREE, "--", "python", sh.script(ORPHAN))
+    job.wait()
+    assert sh.start(*FREE, *HOLD).stdout.readline().strip() == uuid(0)
+    [warning] = sh.finish(job, stdin="\n\n").warnings
+    assert f"the job's lease is lost, and {uuid(0)} is leased by another job" in warning

@@ -1,6 +1,5 @@
 import os
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -8,6 +7,7 @@ import pytest
 from tfconf.host import installed
 
 from support.shell import compile_c, uuid
+from support.toolkits import other_python
 
 pytestmark = pytest.mark.tensorflow
 WAYS = ["command", "variable", "python"]
@@ -19,12 +19,7 @@ BOTH_POOLS = range(60, 72)
 @pytest.fixture
 def without_tfconf(sh):
     """An interpreter that has TensorFlow, and none of tfconf or its dependencies."""
-    sh.run(sys.executable, "-m", "venv", "--without-pip", "other")
-    [site] = sh.folder.glob("other/lib/*/site-packages")
-    for entry in Path(sysconfig.get_path("purelib")).iterdir():
-        if not any(name in entry.name for name in ("tfconf", "yaml", "jsonschema", "pynvml", "threadpoolctl")):
-            (site / entry.name).symlink_to(entry)
-    return sh.folder / "other/bin/python"
+    return other_python(sh.folder / "other", without=("tfconf", "yaml", "jsonschema", "pynvml", "threadpoolctl"))[0]
 
 
 @pytest.mark.compiler

@@ -5,7 +5,7 @@ import pytest
 
 from tfconf import _start
 from tfconf.profile import loader
-from tfconf.profile.settings import Profile
+from tfconf.profile.loaded import Profile
 
 from support.plans import read, refusal, save, values
 

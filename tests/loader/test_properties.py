@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from tfconf import TfconfError
 from tfconf.profile import canonical, constraints, loader, schema
-from tfconf.profile.settings import Profile, Setting
+from tfconf.profile.loaded import Profile
+from tfconf.profile.settings import Setting
 
 from support.plans import read, values
 

@@ -1,7 +1,10 @@
-"""Hosts where the driver and CUDA's libraries lie apart."""
+"""Other installations: hosts where the driver and CUDA's libraries lie apart, and other interpreters."""
 
 import shutil
 import subprocess
+import sys
+import sysconfig
+from pathlib import Path
 
 DRIVER = ("libcuda.so.1", "libnvidia-ml.so.1")
 
@@ -27,3 +30,13 @@ def cudnn(folder, major, minor):
     subprocess.run(command, check=True)
     (folder / name).symlink_to(f"{name}.{minor}.0")
     return folder / name
+
+
+def other_python(folder, *, without=("tfconf",)):
+    """An interpreter with this one's packages, but for those. Returns it, and its site-packages."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    [site] = folder.glob("lib/*/site-packages")
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if not any(name in entry.name for name in without):
+            (site / entry.name).symlink_to(entry)
+    return folder / "bin/python", site

@@ -9,12 +9,14 @@ from .._text import counted, quoted, table
 from ..doctor.examination import Data, examine
 from ..entry import command
 from ..host.launchers import Worker
+from ..profile import canonical
 from . import output, profiles
 
 
 def run(arguments: argparse.Namespace) -> int:
     try:
         settings, problems = profiles.load(arguments.profile)
+        problems += canonical.problems(settings)
     except TfconfError as error:  # the machine is still worth a look
         settings, problems = {}, problems_of(error)
     facts, found = examine(command.inheritance().context(settings))

@@ -22,8 +22,6 @@ def _description(path: str) -> str:
         settings = Files(os.environ, problems, allow_unset=True).own_settings(path)
     except TfconfError:
         return "(unreadable; `tfconf validate` says why)"
-    return (
-        "(invalid; `tfconf validate` says why)"
-        if problems
-        else " ".join((value_of(settings, "description") or "").split())
-    )
+    if any(problem.severity == "error" for problem in problems):
+        return "(invalid; `tfconf validate` says why)"
+    return " ".join((value_of(settings, "description") or "").split())

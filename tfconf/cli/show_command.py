@@ -3,7 +3,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from ..profile.settings import Profile
+from ..profile.loaded import Profile
 from . import output, profiles
 
 

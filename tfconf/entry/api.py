@@ -13,7 +13,8 @@ from .._timeline import Phase
 from ..executor import internals, session
 from ..executor.boot import _tfconf_hook
 from ..profile import loader
-from ..profile.settings import Profile, ProfileSource, Settings
+from ..profile.loaded import Profile, ProfileSource
+from ..profile.settings import Settings
 from ..report.table import Report
 
 

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from ..host import cuda_order, mask
+from ..host import mask
 from ..host.machine import Machine
 from ..host.nvml import Card
-from . import internals
+from . import cards, internals
 from .environment import Environment
 
 
@@ -25,22 +25,8 @@ class Live:
         return sys.modules["tensorflow"]
 
     def note_cards(self, machine: Machine) -> None:
-        """After the listing. It asks the driver, since the mask may have changed since CUDA read it."""
-        if self.cards is not None:
-            return
-        devices = self.tf.config.list_physical_devices("GPU")
-        known = (machine.driver.cards or []) if devices else []
-        # MIG instances share an address, so those that the mask names come first.
-        known = [*(gpu.card for gpu in mask.allowed(self.environment.as_read(mask.VARIABLE), known)), *known]
-        buses = (cuda_order.buses() or []) if known else []
-        shown = [card for bus in buses for card in [card for card in known if card.bus == bus][:1]]
-        self.cards = []
-        for number, device in enumerate(devices):
-            if len(shown) != len(devices) - number:  # TensorFlow passes over weak cards
-                name = self.tf.config.experimental.get_device_details(device).get("device_name", "GPU")
-                while shown and shown[0].name != name:
-                    shown.pop(0)
-            self.cards.append(shown.pop(0) if shown else Card(number, "", name, None))
+        if self.cards is None:
+            self.cards = cards.identify(self.tf, machine, self.environment.as_read(mask.VARIABLE))
 
     def measure_gpus(self) -> None:
         """Each logical GPU's place among the cards, and its real limit in MiB: the getters only echo the request."""

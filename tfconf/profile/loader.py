@@ -12,8 +12,9 @@ from . import canonical, schema, search, tf_variables, variables
 from .conflicts import conflicts
 from .files import Files
 from .layer import Layer
+from .loaded import Profile, ProfileSource
 from .paths import Paths, absolute, is_profile_path, start_folder, working_folder
-from .settings import OWN_VARIABLES, Profile, ProfileSource, Settings, merge, without_unset
+from .settings import OWN_VARIABLES, Settings, merge, without_unset
 
 Overrides = Mapping[str, object] | Sequence[str] | None
 

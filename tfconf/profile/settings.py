@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .._errors import Problem
@@ -58,28 +56,3 @@ def without_unset(settings: Settings) -> Settings:
         if setting.value is not None:
             kept[key] = setting
     return kept
-
-
-class Profile:
-    """A merged, checked profile. It prints as YAML that loads again."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-
-    def to_dict(self) -> dict[str, Any]:
-        import copy
-
-        return {
-            "settings": {
-                key: {"value": copy.deepcopy(setting.value), "origin": setting.origin}
-                for key, setting in self._settings.items()
-            }
-        }
-
-    def __repr__(self) -> str:
-        from .writer import to_yaml
-
-        return to_yaml(self._settings)
-
-
-ProfileSource = str | os.PathLike[str] | Mapping[str, Any] | Profile | None

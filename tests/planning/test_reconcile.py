@@ -1,0 +1,86 @@
+"""Lateness and a script's overrides, with no TensorFlow."""
+
+import pytest
+
+from tfconf._timeline import Phase
+from tfconf.plan import script
+from tfconf.plan.outcome import Status
+from tfconf.plan.reconcile import AlreadyRead, reconcile
+from tfconf.plan.steps import SetThreads
+
+from support.plans import plan
+
+
+def difference(new, phase, old=None, variables=None, values=None):
+    return reconcile(old and plan(old, gpus=2), plan(new, gpus=2), AlreadyRead(phase, variables or {}, values or {}))
+
+
+@pytest.mark.parametrize(
+    ("profile", "first_late"),
+    [
+        ({"env.LD_BIND_NOW": "1"}, Phase.STARTED),
+        ({"logging.level": "fatal"}, Phase.IMPORTED),
+        ({"runtime.onednn": False}, Phase.IMPORTED),
+        ({"gpus.visible": [1]}, Phase.LISTED),
+        ({"runtime.xla": True}, Phase.LISTED),
+        ({"threads.intra_op": 3}, Phase.RUNNING),
+        ({"memory.limit": 1024}, Phase.RUNNING),
+        ({"threads.blas": 3}, Phase.NEVER),
+        ({"runtime.seed": 3}, Phase.NEVER),
+    ],
+)
+def test_a_setting_is_refused_from_its_deadline_on(profile, first_late):
+    for phase in list(Phase)[:-1]:
+        assert difference(profile, phase).refused == (list(profile) if phase >= first_late else [])
+
+
+def test_a_late_setting_is_fine_if_tensorflow_has_that_value():
+    profile = {"threads.intra_op": 3, "logging.verbosity": 2}
+    had = {"variables": {"TF_CPP_MAX_VLOG_LEVEL": "2"}, "values": {"threads.intra_op": 3}}
+    assert difference(profile, Phase.RUNNING, **had).late == {}
+
+
+def test_a_variable_that_was_set_after_it_was_read_is_no_proof():
+    had = {"variables": {"TF_NUM_INTRAOP_THREADS": "3"}, "values": {"threads.intra_op": 8}}
+    late = difference({"threads.intra_op": 3}, Phase.RUNNING, **had).late["threads.intra_op"]
+    assert (late.status, late.actual) == (Status.FAILED, 8)
+    assert late.reason.startswith("too late: it is 8, and 3 must be set before the first op")
+
+
+def test_what_a_built_in_needs_only_warns():
+    found = difference({"extends": "default", "runtime.fast_import": True}, Phase.KERAS_IMPORTED)
+    assert (list(found.late), found.refused) == (["logging.level", "runtime.fast_import"], [])
+
+
+def test_only_what_has_changed_runs_again():
+    old = {"threads.intra_op": 3, "threads.inter_op": 2}
+    found = difference(old | {"threads.inter_op": 1}, Phase.LISTED, old)
+    assert [(key, item.step) for key, item in found.to_run] == [("threads.inter_op", SetThreads("inter_op", 1))]
+    assert difference(old, Phase.RUNNING, old) == ([], {}, [], [])
+
+
+@pytest.mark.parametrize(
+    ("now", "coming", "kept", "lost"),
+    [
+        ({"TF_NUM_INTRAOP_THREADS": "4"}, Phase.RUNNING, {"threads.intra_op": 4, "logging.level": "error"}, 4),
+        ({}, Phase.RUNNING, {"logging.level": "error"}, None),
+    ],
+)
+def test_a_variable_that_the_script_changes_in_time_wins(now, coming, kept, lost):
+    planned = plan({"threads.intra_op": 2, "logging.level": "error"})
+    settings, overridden = script.follow_variables(planned.settings, planned.variables, now, coming)
+    assert {key: setting.value for key, setting in settings.items()} == kept  # the level was read long ago
+    assert {key: (one.status, one.actual) for key, one in overridden.items()} == {
+        "threads.intra_op": (Status.OVERRIDDEN, lost)
+    }
+
+
+def test_a_script_that_sets_the_profiles_own_value_overrides_nothing():
+    settings = plan({"gpus.visible": "none"}).settings
+    assert script.follow_variables(settings, {}, {"CUDA_VISIBLE_DEVICES": ""}, Phase.LISTED) == (settings, {})
+
+
+def test_a_call_that_changes_a_setting_is_named_with_both_values():
+    planned = plan({"threads.intra_op": 2, "threads.inter_op": 2})
+    [overridden] = script.changed_by_calls(planned, {"threads.intra_op": 3, "threads.inter_op": 2}).values()
+    assert overridden.reason.startswith("it is 3, not 2")

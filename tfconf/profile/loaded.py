@@ -1,0 +1,34 @@
+"""What `tfconf.load()` returns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from .settings import Settings
+
+
+class Profile:
+    """A merged, checked profile. It prints as YAML that loads again."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def to_dict(self) -> dict[str, Any]:
+        import copy
+
+        return {
+            "settings": {
+                key: {"value": copy.deepcopy(setting.value), "origin": setting.origin}
+                for key, setting in self._settings.items()
+            }
+        }
+
+    def __repr__(self) -> str:
+        from .writer import to_yaml
+
+        return to_yaml(self._settings)
+
+
+ProfileSource = str | os.PathLike[str] | Mapping[str, Any] | Profile | None
