@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import shutil
 import signal
@@ -27,6 +28,7 @@ SYSTEM_LIBRARIES = Files({}, sys.platform, "/").search([], interpreter.running()
 NEEDS = {
     "tensorflow": ("TensorFlow", BUILD),
     "gpu": ("a CUDA build of TensorFlow, and gcc", BUILD and BUILD.cuda and shutil.which("gcc")),
+    "tf_keras": ("tf-keras", importlib.util.find_spec("tf_keras")),
     "two_cpus": ("two CPUs", len(os.sched_getaffinity(0)) > 1),
     "compiler": ("gcc and g++", shutil.which("gcc") and shutil.which("g++")),
     "allocators": (

@@ -10,6 +10,8 @@ class Phase(enum.IntEnum):
     IMPORTING = 1
     IMPORTED = 2
     KERAS_IMPORTED = 3  # touching Keras any earlier breaks it
-    LISTED = 4  # the physical devices are listed, which starts CUDA
-    RUNNING = 5  # the devices and thread pools are made
-    NEVER = 6
+    LISTING = 4
+    LISTED = 5  # the physical devices are listed, which starts CUDA
+    DEVICES_MADE = 6  # with the intra-op pool and the GPUs' allocators, which then last for the whole process
+    RUNNING = 7  # the eager context, a Session or a Server has started
+    NEVER = 8

@@ -75,3 +75,36 @@ def test_a_tensorflow_without_the_private_names_still_gets_its_settings(sh):
     """).seen
     assert (seen["cpus"], seen["status"]) == (3, "observed")
     assert "do not fork" in seen["reason"]
+
+
+@pytest.mark.gpu
+def test_null_undoes_a_setting_or_is_too_late(sh):
+    sh.gpus("12288")
+    seen = sh.python("""
+        import signal, tfconf, threadpoolctl, keras, tensorflow as tf
+        def state():
+            return [
+                tf.config.experimental.tensor_float_32_execution_enabled(), keras.layers.ReLU().compute_dtype,
+                [pool["num_threads"] for pool in threadpoolctl.threadpool_info()], affinities(),
+                tf.compat.v1.get_seed(None), str(signal.getsignal(signal.SIGINT)),
+                sorted(name for name in os.environ if "THREADS" in name and "INTER" not in name),
+            ]
+        before = state()
+        profile = {
+            "threads.intra_op": 70, "threads.blas": 1, "threads.affinity": min(os.sched_getaffinity(0)),
+            "runtime.seed": 1,
+            "runtime.tf32": False, "runtime.precision": "mixed_float16", "runtime.interrupt": "exit",
+            "memory.limit": 1024, "runtime.cpu_devices": 3,
+        }
+        tfconf.apply({"threads.inter_op": 5} | profile)
+        tf.config.list_physical_devices()
+        report = tfconf.apply(overrides=dict.fromkeys(profile))
+        tell(threads=threads_started(), same=state() == before, left=list(report.to_dict()["settings"]))
+        tell(devices=len(tf.config.list_logical_devices()), fits=fits(4096))
+        tell(late=error_of(tfconf.apply, overrides={"threads.inter_op": None}))
+        tell(kept=tfconf.apply(None, {"threads.inter_op": None}, "warn").to_dict()["settings"]["threads.inter_op"])
+    """).seen
+    assert seen["threads"] < 70
+    assert (seen["same"], seen["left"], seen["devices"], seen["fits"]) == (True, ["threads.inter_op"], 2, True)
+    assert "too late: it is 5, and it must be unset before the first op" in seen["late"]
+    assert (seen["kept"]["status"], seen["kept"]["actual"]) == ("failed", 5)

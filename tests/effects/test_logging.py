@@ -1,5 +1,7 @@
 import pytest
 
+from support.shell import ROOT
+
 pytestmark = pytest.mark.tensorflow
 # absl's lines are TensorFlow's by the file that they come from.
 LOG_AT_EVERY_LEVEL = """
@@ -44,3 +46,23 @@ def test_noise_is_dropped_and_real_errors_are_not(sh):
     # A module that TensorFlow imports complains, and the process dies in the middle of the import.
     sh.write("absl.py", "import os; os.write(2, b'E0000 x.cc:1] a real error\\n'); os.abort()")
     assert sh.under(profile, "import tensorflow", code=-6).err == "E0000 x.cc:1] a real error\n"
+
+
+def test_warnings_about_tensorflows_own_files_are_noise(sh):
+    script = """
+        import warnings, wrapt
+        def warn(_):
+            for place in ("tensorflow/core/framework/types.proto", "mine.proto"):
+                warnings.warn(f"Protobuf gencode version 5.28.3 is exactly one major version older at {place}.")
+        wrapt.register_post_import_hook(warn, "google.protobuf")
+        import tensorflow
+    """
+    log = sh.under("logging: {filter_noise: true}", script).err
+    assert ("at tensorflow/" in log, "at mine.proto" in log) == (False, True)
+
+
+@pytest.mark.gpu
+def test_cudas_failure_to_start_is_noise_only_with_no_driver(sh):
+    assert sh.tfconf("apply", ROOT / "examples/laptop.yaml").err == ""
+    sh.gpus("1024")
+    assert "cuInit" in sh.tfconf("apply", ROOT / "examples/laptop.yaml", env={"CUDA_VISIBLE_DEVICES": "7"}).err

@@ -227,3 +227,20 @@ def test_a_c_program_gets_the_environment_routes(sh):
     assert sh.driver_log("context") == [(2, 0), (0, 0)]
     loud = sh.tfconf("apply", "p.yaml", "--set", "logging.level=info", "--", "./main")
     assert ("cpu_feature_guard.cc" in quiet.err, "cpu_feature_guard.cc" in loud.err) == (False, True)
+
+
+def test_a_variable_with_no_profile_warns_at_the_import(sh):
+    stray = {"TFCONF_MEMORY_LIMIT": "4GiB"}
+    [warning] = sh.python("import tensorflow as tf; tf.add(1, 2)", env=stray).warnings
+    assert ("TFCONF_MEMORY_LIMIT" in warning, "set TFCONF_PROFILE" in warning) == (True, True)
+    assert sh.python("print()", env=stray).err == ""
+    assert sh.python("import tfconf; tfconf.apply()", env=stray).warnings == []
+
+
+@pytest.mark.root
+def test_a_cpu_without_avx_gets_a_message(sh):
+    sh.write("site/tensorflow/__init__.py", "import signal; signal.raise_signal(signal.SIGILL)")
+    sh.write("cpuinfo", "flags : fpu sse2 sse4_2")
+    job = "mount --bind cpuinfo /proc/cpuinfo && exec tfconf apply"
+    result = sh.run("unshare", "--mount", "sh", "-c", job, env={"PYTHONPATH": "site"}, code=1)
+    assert "killed by SIGILL; PyPI's build needs AVX, which this CPU lacks" in result.err

@@ -23,7 +23,8 @@ def difference(new, phase, old=None, variables=None, values=None):
         ({"runtime.onednn": False}, Phase.IMPORTED),
         ({"gpus.visible": [1]}, Phase.LISTED),
         ({"runtime.xla": True}, Phase.LISTED),
-        ({"threads.intra_op": 3}, Phase.RUNNING),
+        ({"threads.intra_op": 3}, Phase.DEVICES_MADE),
+        ({"threads.inter_op": 3}, Phase.RUNNING),
         ({"memory.limit": 1024}, Phase.RUNNING),
         ({"threads.blas": 3}, Phase.NEVER),
         ({"runtime.seed": 3}, Phase.NEVER),
@@ -44,7 +45,7 @@ def test_a_variable_that_was_set_after_it_was_read_is_no_proof():
     had = {"variables": {"TF_NUM_INTRAOP_THREADS": "3"}, "values": {"threads.intra_op": 8}}
     late = difference({"threads.intra_op": 3}, Phase.RUNNING, **had).late["threads.intra_op"]
     assert (late.status, late.actual) == (Status.FAILED, 8)
-    assert late.reason.startswith("too late: it is 8, and 3 must be set before the first op")
+    assert late.reason.startswith("too late: it is 8, and 3 must be set before TensorFlow makes its devices")
 
 
 def test_what_a_built_in_needs_only_warns():
@@ -62,8 +63,8 @@ def test_only_what_has_changed_runs_again():
 @pytest.mark.parametrize(
     ("now", "coming", "kept", "lost"),
     [
-        ({"TF_NUM_INTRAOP_THREADS": "4"}, Phase.RUNNING, {"threads.intra_op": 4, "logging.level": "error"}, 4),
-        ({}, Phase.RUNNING, {"logging.level": "error"}, None),
+        ({"TF_NUM_INTRAOP_THREADS": "4"}, Phase.LISTED, {"threads.intra_op": 4, "logging.level": "error"}, 4),
+        ({}, Phase.LISTED, {"logging.level": "error"}, None),
     ],
 )
 def test_a_variable_that_the_script_changes_in_time_wins(now, coming, kept, lost):
@@ -84,3 +85,15 @@ def test_a_call_that_changes_a_setting_is_named_with_both_values():
     planned = plan({"threads.intra_op": 2, "threads.inter_op": 2})
     [overridden] = script.changed_by_calls(planned, {"threads.intra_op": 3, "threads.inter_op": 2}).values()
     assert overridden.reason.startswith("it is 3, not 2")
+
+
+def test_a_removed_setting_is_undone_until_its_deadline():
+    old = {"threads.inter_op": 2}
+    assert difference({}, Phase.STARTED, old).to_run == []  # it never ran
+    assert [item.step for _, item in difference({}, Phase.LISTED, old).to_run] == [SetThreads("inter_op", 0)]
+    assert difference({}, Phase.RUNNING, old).refused == ["threads.inter_op"]
+
+
+def test_a_loaded_library_cannot_be_removed(tmp_path):
+    (library := tmp_path / "ops.so").touch()
+    assert "cannot be undone" in difference({}, Phase.LISTED, {"preload.ops": library}).late["preload.ops"].reason

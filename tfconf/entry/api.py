@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Mapping
 
 from .._errors import Problem, TfconfError, TfconfWarning
-from .._timeline import Phase
 from ..executor import internals, session
 from ..executor.boot import _tfconf_hook
 from ..profile import loader
@@ -60,7 +59,7 @@ def configure_and_import(
 ) -> None:
     require_tensorflow()
     session.current().configure(settings, notices, caller, on_late)
-    _tfconf_hook.watcher().armed = internals.phase() == Phase.STARTED  # to act before a neighbour's hook
+    _tfconf_hook.watcher().armed = not internals.is_imported()  # to act before a neighbour's hook
     importlib.import_module("tensorflow").config  # noqa: B018  (a lazily loaded module runs only when touched)
     with session.current().importing():  # in case it came past the watcher
         pass

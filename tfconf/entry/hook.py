@@ -10,17 +10,21 @@ import sys
 from collections.abc import Callable, Iterator
 
 from .. import _start
-from .._errors import TfconfError, problems_of
+from .._errors import Problem, TfconfError, print_problem, problems_of
 from ..executor import session
 from ..executor.boot._tfconf_hook import Watcher
 from ..handoff import message
-from ..handoff.inheritance import Inheritance
+from ..handoff.inheritance import Inheritance, inputs_in
 from ..host import cpus
 from ..profile import variables
+from ..profile.settings import OWN_VARIABLES
 
 
 def import_tensorflow(watcher: Watcher, execute: Callable[[], None]) -> None:
-    if not os.environ.get("TFCONF_PROFILE") and not os.environ.get(message.VARIABLE):  # the script has opted out
+    if not os.environ.get("TFCONF_PROFILE") and not os.environ.get(message.VARIABLE):
+        if strays := [name for name in inputs_in(os.environ) if name not in (*variables.LAYER, *OWN_VARIABLES)]:
+            fix = "set TFCONF_PROFILE, to `default` if to nothing else, or call tfconf.apply()"
+            print_problem(Problem(f"{', '.join(strays)}: not in effect, since no profile is named; {fix}").as_warning())
         execute()
         return
     running, logger, scripts_level = session.current(), logging.getLogger("tensorflow"), logging.NOTSET

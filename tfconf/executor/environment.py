@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 from .._timeline import Phase
 from ..handoff import message
@@ -44,7 +45,7 @@ class Environment:
         """The value that counted at the variable's deadline, or will."""
         return self._read_at.get(variables.about(name).deadline, os.environ).get(name, _WHEN_UNSET.get(name))
 
-    def parsed(self, name: str) -> object:
+    def parsed(self, name: str) -> Any:
         return variables.TABLE[name].parse(self.as_read(name) or "")
 
 

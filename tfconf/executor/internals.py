@@ -6,15 +6,22 @@ import functools
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
-from .._timeline import Phase
 from .wrapping import find, wrap
 
 _CONTEXT = "tensorflow.python.eager.context"
+_GRAPHS = "tensorflow.python.framework.ops"
+_DEVICE_LIB = "tensorflow.python.client.device_lib"
 LISTING, RUNTIME = "_initialize_physical_devices", "ensure_initialized"
 
+Config = Any  # a ConfigProto
+# Given a caller's config, which may be None, it yields the one to use, and surrounds what is made with it.
+Starting = Callable[[Config], AbstractContextManager[Config]]
+
 _lock = threading.RLock()
+_graph_seed: int | None = None
 
 
 def _context() -> Any:
@@ -22,13 +29,8 @@ def _context() -> Any:
     return sys.modules[_CONTEXT].context_safe()
 
 
-def phase() -> Phase:
-    if "tensorflow.python" not in sys.modules:  # "tensorflow" is there before its code has run
-        return Phase.STARTED
-    if has_started():
-        return Phase.RUNNING
-    listed = not can_wait() or getattr(_context(), "_physical_devices", None) is not None
-    return Phase.LISTED if listed else Phase.KERAS_IMPORTED
+def is_imported() -> bool:
+    return "tensorflow.python" in sys.modules  # "tensorflow" is there before its code has run
 
 
 def can_wait() -> bool:
@@ -36,7 +38,11 @@ def can_wait() -> bool:
     return all(find(_CONTEXT, *names) for names in (["context_safe"], ["Context", LISTING], ["Context", RUNTIME]))
 
 
-def has_started() -> bool:
+def has_listed() -> bool:
+    return not can_wait() or getattr(_context(), "_physical_devices", None) is not None
+
+
+def eager_has_started() -> bool:
     if can_wait():
         return bool(getattr(_context(), "_initialized", False))
     threads = sys.modules["tensorflow"].config.threading
@@ -49,23 +55,33 @@ def has_started() -> bool:
     return False
 
 
-def around_first(method: str, before: Callable[[], None], after: Callable[[], None]) -> None:
-    """Runs the two around the first LISTING or RUNTIME. If one raises, it does so again at the next attempt."""
+def eager_config() -> Config:
+    """All that tf.config has been told. Asking lists the devices."""
+    return _call(_CONTEXT, "context").config
+
+
+def requested_threads(pool: str) -> int | None:
+    """Unlike the public getter, this lists no devices."""
+    return getattr(_context(), f"_{pool}_parallelism_threads", None)
+
+
+def around_first(method: str, around: Callable[[], AbstractContextManager[object]]) -> None:
+    """Surrounds the next LISTING or RUNTIME. If that raises, it surrounds the next attempt too."""
     owner = find(_CONTEXT, "Context")
-    original, state = getattr(owner, method), ["waiting"]
+    original, is_waiting = getattr(owner, method), True
 
     @functools.wraps(original)
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        nonlocal is_waiting
         with _lock:
-            if state != ["waiting"] or self is not _context():
+            if not is_waiting or self is not _context():
                 return original(self, *args, **kwargs)
-            state[:] = ["running"]
+            is_waiting = False
             try:
-                before()
-                original(self, *args, **kwargs)
-                after()
+                with around():
+                    original(self, *args, **kwargs)
             except BaseException:
-                state[:] = ["waiting"]
+                is_waiting = True
                 raise
             if getattr(owner, method) is wrapper:
                 setattr(owner, method, original)  # every op passes here
@@ -74,13 +90,50 @@ def around_first(method: str, before: Callable[[], None], after: Callable[[], No
     setattr(owner, method, wrapper)
 
 
+def around_other_starts(device_list: Starting, session: Starting, server: Starting) -> None:
+    """These three make devices with no eager context, and from a config of their own."""
+
+    def list_local_devices(original: Any, session_config: Config = None) -> Any:
+        with _lock, device_list(session_config) as config:
+            return original(config)
+
+    def start_session(original: Any, self: Any, target: Any = "", graph: Any = None, config: Config = None) -> Any:
+        if target or not (config is None or hasattr(config, "gpu_options")):  # remote, or for TensorFlow to refuse
+            return original(self, target, graph, config)
+        with _lock, session(eager_config() if config is None else config) as merged:
+            return original(self, target, graph, merged)
+
+    def start_server(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+        import inspect
+
+        call = inspect.signature(original).bind(self, *args, **kwargs).arguments
+        config, definition = type(eager_config())(), call["server_or_cluster_def"]
+        if hasattr(definition, "default_session_config"):  # a ServerDef, to which `config` would only be added
+            config.CopyFrom(definition.default_session_config)
+            call["server_or_cluster_def"] = definition = type(definition).FromString(definition.SerializeToString())
+            definition.ClearField("default_session_config")
+        config.MergeFrom(call.get("config") or type(config)())
+        with _lock, server(config) as call["config"]:
+            original(**call)
+
+    wrap(find(_DEVICE_LIB), "list_local_devices", list_local_devices)
+    wrap(find("tensorflow.python.client.session", "BaseSession"), "__init__", start_session)
+    wrap(find("tensorflow.python.training.server_lib", "Server"), "__init__", start_server)
+
+
+def local_devices(config: Config) -> list[Any]:
+    """Once devices are made, this only describes them, with each GPU allocator's real limit."""
+    list_devices = find(_DEVICE_LIB, "list_local_devices")
+    return list(getattr(list_devices, "__wrapped__", list_devices)(config)) if list_devices else []
+
+
 def follow_growth_calls(on_call: Callable[[bool], None]) -> None:
     """Lets a script's set_memory_growth work beside logical devices, where TensorFlow refuses or drops it."""
 
     def set_memory_growth(original: Any, context: Any, dev: Any, enable: bool) -> None:
         context.list_physical_devices()
         growth = getattr(context, "_memory_growth_map", {})
-        if dev not in growth or has_started():
+        if dev not in growth or eager_has_started():
             if growth.get(dev, not enable) != enable:
                 original(context, dev, enable)
             return
@@ -90,32 +143,23 @@ def follow_growth_calls(on_call: Callable[[bool], None]) -> None:
     wrap(find(_CONTEXT, "Context"), "set_memory_growth", set_memory_growth)
 
 
-def guard_limits(on_own_limit: Callable[[str], None]) -> None:
-    """The first to make a GPU device fixes its limit, and these two would do so without ours."""
-
-    def list_local_devices(original: Any, session_config: Any = None) -> Any:
-        return original(session_config or find(_CONTEXT, "context")().config)
-
-    def start_session(original: Any, session: Any, target: Any = "", graph: Any = None, config: Any = None) -> None:
-        if hasattr(config, "gpu_options") and not target and not config.gpu_options.experimental.virtual_devices:
-            theirs, ours = config.gpu_options, find(_CONTEXT, "context")().config.gpu_options
-            if theirs.per_process_gpu_memory_fraction or theirs.visible_device_list:
-                on_own_limit(" ".join(str(theirs).split()))
-            elif config.device_count.get("GPU", len(ours.experimental.virtual_devices)) >= len(
-                ours.experimental.virtual_devices
-            ):
-                config = type(config).FromString(config.SerializeToString())
-                config.gpu_options.visible_device_list = ours.visible_device_list
-                config.gpu_options.experimental.virtual_devices.extend(ours.experimental.virtual_devices)
-        original(session, target, graph, config)
-
-    wrap(find("tensorflow.python.client.device_lib"), "list_local_devices", list_local_devices)
-    wrap(find("tensorflow.python.client.session", "BaseSession"), "__init__", start_session)
+def forget_logical_devices(device: Any) -> None:
+    getattr(_context(), "_virtual_device_map", {}).pop(device, None)
 
 
-def gpu_options() -> Any:
-    context = find(_CONTEXT, "context")
-    return context().config.gpu_options if context else None
+def seed_every_graph(seed: int | None) -> None:
+    """tf.random.set_seed reaches only the eager context, or only the graph of the moment."""
+    global _graph_seed
+
+    def make_graph(original: Any, graph: Any, *args: Any, **kwargs: Any) -> None:
+        original(graph, *args, **kwargs)
+        graph.seed = _graph_seed  # a function's graph then takes the seed of what surrounds it
+
+    default = find(_GRAPHS, "_default_graph_stack", "_global_default_graph")
+    if default is not None and default.seed == _graph_seed:
+        default.seed = seed
+    _graph_seed = seed
+    wrap(find(_GRAPHS, "Graph"), "__init__", make_graph)
 
 
 def turn_determinism_off() -> None:
@@ -123,7 +167,7 @@ def turn_determinism_off() -> None:
         disable()
 
 
-def _read(module: str, function: str) -> Any:
+def _call(module: str, function: str) -> Any:
     getter = find(module, function)
     if not getter:
         raise NotImplementedError(function)
@@ -131,12 +175,12 @@ def _read(module: str, function: str) -> Any:
 
 
 def determinism() -> Any:
-    return _read("tensorflow.python.framework.config", "is_op_determinism_enabled")
+    return _call("tensorflow.python.framework.config", "is_op_determinism_enabled")
 
 
 def onednn() -> Any:
-    return _read("tensorflow.python.util._pywrap_util_port", "IsMklEnabled")
+    return _call("tensorflow.python.util._pywrap_util_port", "IsMklEnabled")
 
 
 def seed() -> Any:
-    return _read(_CONTEXT, "global_seed")
+    return _call(_CONTEXT, "global_seed")

@@ -18,22 +18,31 @@ from ..report.snapshot import Device, Snapshot, as_planned
 from . import internals, keras_internals
 from .effects import dispatch, preload
 from .effects.dispatch import Process
-from .live import Live
+from .effects.reading import Reading
+from .live import Live, Maker
+
+_TENSORFLOW_ONLY = (
+    r"threads\.in|memory\.|gpus\.required|runtime\.(deterministic|tf32|onednn|xla|soft_placement|cpu_devices)"
+)
 
 
-def read_back(plan: Plan, keys: Iterable[str], process: Process) -> dict[str, object]:
-    """The actual value of each key that can be read by now."""
-    actual, phase = {}, internals.phase()
+def _readings(plan: Plan, keys: Iterable[str], process: Process) -> dict[str, Reading]:
+    readings, phase = {}, process.live.phase()
     for key in keys:
         probe = plan.decisions[key].probe
         if probe is not None and ready_at(probe) <= phase:
             with contextlib.suppress(NotImplementedError):
-                actual[key] = dispatch.read(probe, process)
-    return actual
+                readings[key] = dispatch.read(probe, process)
+    return readings
+
+
+def read_back(plan: Plan, keys: Iterable[str], process: Process) -> dict[str, object]:
+    """The actual value of each key that can be read by now."""
+    return {key: reading.value for key, reading in _readings(plan, keys, process).items()}
 
 
 def already_read(plan: Plan, keys: Collection[str], process: Process) -> AlreadyRead:
-    phase = internals.phase()
+    phase = process.live.phase()
     passed = [(key, item.step) for key, item in plan.schedule() if key in keys and item.deadline <= phase]
     as_read = {name: process.live.environment.as_read(name) for name in plan.variables}
     libraries = [step for _, step in passed if isinstance(step, steps.LoadLibrary)]
@@ -46,21 +55,28 @@ def already_read(plan: Plan, keys: Collection[str], process: Process) -> Already
 
 
 def snapshot(plan: Plan, queued: Collection[str], process: Process) -> Snapshot:
-    phase = internals.phase()
+    phase = process.live.phase()
+    if phase >= Phase.DEVICES_MADE:
+        process.live.measure_limits()
     devices = _devices(process.live) if phase == Phase.RUNNING else []
-    actual, outcomes = read_back(plan, plan.decisions, process), {}
+    readings, outcomes = _readings(plan, plan.decisions, process), {}
     for key, setting in plan.settings.items():
         decision = plan.decisions[key]
         caveats = [_caveat(item.step, process.live) for item in decision.steps] if phase >= Phase.IMPORTED else []
         reason = "; ".join(dict.fromkeys(filter(None, [decision.reason, *caveats])))
         if decision.status or key in queued or (decision.probe is not None and ready_at(decision.probe) > phase):
             outcomes[key] = as_planned(setting, decision)
-        elif key not in actual:
+        elif key not in readings:
             outcomes[key] = Outcome(setting, Status.SET, decision.value, reason)
-        elif actual[key] == decision.value:
-            outcomes[key] = Outcome(setting, Status.OBSERVED, actual[key], reason)
+        elif (actual := readings[key].value) == decision.value:
+            outcomes[key] = Outcome(
+                setting, Status.OBSERVED if readings[key].is_evidence else Status.SET, actual, reason
+            )
         else:
-            outcomes[key] = Outcome(setting, Status.OVERRIDDEN, actual[key], f"tfconf set {shown(decision.value)}")
+            outcomes[key] = Outcome(setting, Status.OVERRIDDEN, actual, f"tfconf set {shown(decision.value)}")
+        if (backend := keras_internals.backend()) != "tensorflow" and re.match(_TENSORFLOW_ONLY, key):
+            reasons = outcomes[key].reason, f"it reaches TensorFlow only, and Keras runs on {backend}"
+            outcomes[key] = outcomes[key]._replace(reason="; ".join(filter(None, reasons)))
     return Snapshot(outcomes, devices)
 
 
@@ -77,12 +93,13 @@ def _caveat(step: steps.Step, live: Live) -> str | None:
 
 
 def _devices(live: Live) -> list[Device]:
-    live.measure_gpus()
-    devices = []
-    for device in live.tf.config.list_logical_devices():
-        local = re.sub(r"^(/job:localhost/.*)?/device:", "", device.name)
-        place, mib = (live.real_gpus or {}).get(local, (None, None))
-        card = live.cards[place] if live.cards and place is not None else None
-        about = (card.name, card.number, card.uuid, mib) if card else ()
+    maker, config, _ = live.latest
+    # Asking the eager context would start it.
+    found = live.tf.config.list_logical_devices() if maker is Maker.EAGER else internals.local_devices(config)
+    places, devices = live.logical_gpus(config), []
+    for device in found:
+        local = re.sub(r"^/job:localhost/.*(?=/device:)", "", device.name)
+        card = live.cards[places[local]] if live.cards and local in places else None
+        about = (card.name, card.number, card.uuid, live.real_limits.get(local)) if card else ()
         devices.append(Device(device.name, device.device_type, *about))
     return devices

@@ -38,6 +38,15 @@ class Preparation:
             self.warn_once(_keep(start.outer.lease, start.outer.job, context), warn)
         return context, plan
 
+    def give_up_lease(self, start: Inheritance, context: Context) -> Context:
+        """One that this process took. An ancestor's is the whole job's."""
+        if not context.placement.lease or (start.outer and start.outer.lease):
+            return context
+        from ..locks import leases
+
+        leases.release()
+        return context.replaced(placement=context.placement._replace(lease=None))
+
     def warn_once(self, warnings: Iterable[Problem], warn: Warn) -> None:
         for warning in warnings:
             if (mark := message.mark((warning.key, warning.message))) not in self.done:

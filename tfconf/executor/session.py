@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from .._errors import Problem, TfconfError, print_problem, say
-from .._text import shown
 from .._timeline import Phase
 from ..handoff import message
 from ..handoff.inheritance import Inheritance
@@ -21,13 +20,15 @@ from ..plan.decision import Scheduled
 from ..plan.outcome import Outcome, Status, as_warnings
 from ..plan.planner import Plan, make_plan
 from ..plan.reconcile import Difference, changed_keys, reconcile
+from ..preflight import trials
 from ..profile.settings import Settings
 from ..report import table
 from ..report.snapshot import Snapshot
 from . import internals, keras_internals, observation
 from .boot import _tfconf_hook
-from .effects import dispatch, threads
-from .live import Live
+from .effects import configs, dispatch, threads
+from .internals import Config
+from .live import Live, Maker
 from .preparation import Preparation, Warn
 
 
@@ -70,6 +71,8 @@ class Session:
         return Inheritance(self._live.environment.without_our_changes(), allowed)
 
     def snapshot(self) -> Snapshot:
+        if not internals.can_wait():
+            self._look(self._current.context)
         outcomes, devices = observation.snapshot(self._current.plan, dict(self._queue), self._process(self._current))
         return Snapshot(outcomes | self._not_in_effect, devices)
 
@@ -87,11 +90,13 @@ class Session:
             if on_late == "error":
                 raise TfconfError(*(lost[key].setting.problem(key, lost[key].reason) for key in refused))
             earlier = self._applied.plan.settings if self._applied else {}
-            kept = {key: earlier[key] for key in refused if earlier.get(key, settings[key]) != settings[key]}
+            kept = {key: earlier[key] for key in refused if key in earlier and earlier[key] != settings.get(key)}
             settings = {key: setting for key, setting in settings.items() if key not in refused} | kept
+        if not self._applied and not internals.is_imported():
+            trials.check_cpu(wanted.context)
         for warning in as_warnings({key: one for key, one in lost.items() if one.status is Status.FAILED}):
             caller.warn(warning)
-        renewed = self._changed_keys(wanted.plan)
+        renewed = [*self._changed_keys(wanted.plan), *difference.removed]
         self._commit(wanted, notices)
         self._not_in_effect = {key: one for key, one in self._not_in_effect.items() if key not in renewed} | lost
         self._catch_up()
@@ -99,13 +104,10 @@ class Session:
     @contextlib.contextmanager
     def importing(self) -> Iterator[None]:
         """Surrounds `import tensorflow`."""
-        with contextlib.ExitStack() as stack:
-            for key, item in list(self._queue):
-                if isinstance(item.step, steps.ImportStep):
-                    self._queue.remove((key, item))
-                    stack.enter_context(dispatch.during_import(item.step))
+        with self._surrounded(Phase.IMPORTING):
             yield
-        self._guarded(self._catch_up)()
+        with self._caller.guard():
+            self._catch_up()
 
     @property
     def _current(self) -> Applied:
@@ -117,7 +119,7 @@ class Session:
             self._caller.show_report(table.of_snapshot(self.snapshot()))
 
         modules = applied.start.modules
-        return dispatch.Process(self._live, modules, self._caller.script_wins, print_report, self._yield_limit)
+        return dispatch.Process(self._live, modules, self._caller.script_wins, print_report)
 
     def _plan(self, start: Inheritance, settings: Settings) -> Applied:
         context = start.context(settings)
@@ -129,9 +131,9 @@ class Session:
 
     def _look(self, context: Context) -> list[Card] | None:
         """Notes what TensorFlow has read by now. Returns its GPUs, once it has listed them."""
-        self._live.environment.note(phase := internals.phase())
-        if phase >= Phase.LISTED:
-            self._live.note_cards(context.machine)
+        if self._phase < Phase.IMPORTED or not internals.can_wait():
+            self._live.note_unwatched_start()
+        self._live.note(context.machine)
         return self._live.cards
 
     def _changed_keys(self, plan: Plan) -> list[str]:
@@ -151,8 +153,10 @@ class Session:
         _tfconf_hook.attach()
         self._live.environment.write(message.changes(start.environ, environ), reclaim=reclaim)
         outdated = [*self._changed_keys(plan), *difference.removed]
-        if plan.affinity and "threads.affinity" in outdated:
-            threads.set_affinity(plan.affinity)
+        if "threads.affinity" in outdated and context.machine.platform == "linux":
+            threads.set_affinity(plan.affinity or start.cpus)
+        if "gpus.visible" in difference.removed:
+            context = self._preparation.give_up_lease(start, context)
         self._queue = [(key, item) for key, item in self._queue if key not in outdated] + difference.to_run
         # Connecting starts the runtime, so it comes last.
         self._queue.sort(key=lambda entry: (isinstance(entry[1].step, steps.Connect), entry[1].earliest))
@@ -161,10 +165,11 @@ class Session:
     def _catch_up(self) -> None:
         """Moves to the phase that TensorFlow is in, and runs what may run there."""
         start, context, _ = self._current
-        before, self._phase = self._phase, internals.phase()
+        listed = self._look(context)
+        before, self._phase = self._phase, self._live.phase()
         if before < Phase.IMPORTED <= self._phase:
             self._watch()
-        if self._look(context) != context.listed:
+        if listed != context.listed:
             context = context.replaced(listed=self._live.cards)
             self._commit(Applied(start, context, make_plan(context)), [], reclaim=())
         self._advance()
@@ -187,46 +192,62 @@ class Session:
         return item.earliest <= self._phase or cannot_wait
 
     def _watch(self) -> None:
-        _tfconf_hook.watcher().on_settled = self._guarded(self._after_keras_import)
+        _tfconf_hook.watcher().on_settled = self._after_keras_import
         if not internals.can_wait():
             return
         if self._phase < Phase.LISTED:
-            internals.around_first(
-                internals.LISTING, self._guarded(self._before_listing), self._guarded(self._catch_up)
-            )
-        if self._phase < Phase.RUNNING:
-            internals.around_first(
-                internals.RUNTIME, self._guarded(self._before_start), self._guarded(self._after_start)
-            )
+            internals.around_first(internals.LISTING, self._listing)
+        if not internals.eager_has_started():
+            internals.around_first(internals.RUNTIME, lambda: self._starting(Maker.EAGER, None))
+        makers = Maker.DEVICE_LIST, Maker.SESSION, Maker.SERVER
+        internals.around_other_starts(*(functools.partial(self._starting, maker) for maker in makers))
 
-    def _guarded(self, function: Callable[[], None]) -> Callable[[], None]:
-        def run() -> None:
-            with self._caller.guard():
-                function()
-
-        return run
+    def _surrounded(self, phase: Phase) -> contextlib.ExitStack[bool | None]:
+        stack = contextlib.ExitStack()
+        for key, item in list(self._queue):
+            if item.earliest == phase and isinstance(item.step, steps.SurroundingStep):
+                self._queue.remove((key, item))
+                stack.enter_context(dispatch.surround(item.step))
+        return stack
 
     def _after_keras_import(self) -> None:
         """tf_keras may be imported long after TensorFlow."""
-        for step in self._current.plan.steps(steps.SetPrecision):
-            keras_internals.keep_policy(step.policy)
-        self._advance()
+        with self._caller.guard():
+            for step in self._current.plan.steps(steps.SetPrecision):
+                keras_internals.keep_policy(step.policy)
+            self._advance()
 
-    def _before_listing(self) -> None:
-        self._replan_for_script(Phase.LISTED)
+    @contextlib.contextmanager
+    def _listing(self) -> Iterator[None]:
+        with self._caller.guard():
+            self._replan_for_script(Phase.LISTED)
+        with self._surrounded(Phase.LISTING):
+            yield
+        with self._caller.guard():
+            self._catch_up()
 
-    def _before_start(self) -> None:
-        self._live.tf.config.list_physical_devices()
-        self._replan_for_script(Phase.RUNNING)
+    @contextlib.contextmanager
+    def _starting(self, maker: Maker, theirs: Config) -> Iterator[Config]:
+        """Surrounds each making of devices, and yields the config for it."""
+        with self._caller.guard():
+            self._live.tf.config.list_physical_devices()
+            if self._phase < Phase.RUNNING:
+                self._replan_for_script(Phase.RUNNING if self._live.starts else Phase.DEVICES_MADE)
+            plan = self._current.plan
+            config = internals.eager_config() if maker is Maker.EAGER else configs.with_plan(theirs, plan, self._live)
+        with self._live.starting(maker, config):
+            yield config
+        with self._caller.guard():
+            self._look(self._current.context)
+            self._warn_of_overrides()
+            self._catch_up()
 
-    def _after_start(self) -> None:
+    def _warn_of_overrides(self) -> None:
         plan = self._current.plan
-        self._look(self._current.context)
         overridden = {key: one for key, one in self._not_in_effect.items() if one.status is Status.OVERRIDDEN}
         keys = plan.decisions.keys() - self._not_in_effect.keys() - dict(self._queue).keys()
         overridden |= script.changed_by_calls(plan, observation.read_back(plan, keys, self._process(self._current)))
         self._preparation.warn_once(as_warnings(overridden), self._caller.warn)
-        self._catch_up()
 
     def _follow_variables(self, settings: Settings, coming: Phase) -> tuple[Settings, dict[str, Outcome]]:
         return script.follow_variables(settings, self._live.environment.as_we_left_it, os.environ, coming)
@@ -238,13 +259,6 @@ class Session:
             self._commit(self._plan(self.inheritance(), settings), [], reclaim=touched)
             self._not_in_effect |= overridden
             self._advance()
-
-    def _yield_limit(self, options: str) -> None:
-        for key in ("memory.limit", "memory.split"):
-            if (asked := self._current.plan.settings.get(key)) and key not in self._not_in_effect:
-                reason = f"the script's own Session has {options}, which wins over {shown(asked.value)}"
-                self._not_in_effect[key] = Outcome(asked, Status.OVERRIDDEN, None, reason)
-                self._preparation.warn_once(as_warnings({key: self._not_in_effect[key]}), self._caller.warn)
 
 
 @functools.cache

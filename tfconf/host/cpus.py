@@ -62,5 +62,6 @@ def topology(root: str, cpus: list[int]) -> list[Node]:
 
 
 def instruction_sets(root: str) -> frozenset[str]:
-    match = re.search(r"^(?:flags|Features)\s*:(.*)", read(root, "/proc/cpuinfo"), re.MULTILINE)
+    first_cpu = read(root, "/proc/cpuinfo", 8192)  # the whole file is slow to make on a large host
+    match = re.search(r"^(?:flags|Features)\s*:(.*)", first_cpu, re.MULTILINE)
     return frozenset(match[1].split() if match else ())

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 
 
-def read(root: str, path: str) -> str:
+def read(root: str, path: str, most_bytes: int = -1) -> str:
     """The text, or "" where there is no such file."""
     try:
         with open(os.path.join(root, path.lstrip("/")), "rb") as file:
-            return os.fsdecode(file.read()).strip()
+            return os.fsdecode(file.read(most_bytes)).strip()
     except OSError:
         return ""
 

@@ -1,4 +1,7 @@
-"""How a setting is read back, as plain data. `executor/effects` has each read-back beside its setter."""
+"""How a setting is read back, as plain data. `executor/effects` has each read-back beside its setter.
+
+A record with no fields is an empty tuple, and so is false: test for `None`.
+"""
 
 from __future__ import annotations
 
@@ -89,4 +92,8 @@ def ready_at(probe: Probe) -> Phase:
         return Phase.STARTED
     if isinstance(probe, ReadBlas | ReadLogLevel | ReadOneDnn):
         return Phase.IMPORTED
+    if isinstance(probe, ReadGrowth | ReadGpuAllocator | ReadLimits):
+        return Phase.DEVICES_MADE
+    if isinstance(probe, ReadThreads) and probe.pool == "intra_op":
+        return Phase.DEVICES_MADE
     return Phase.LISTED if isinstance(probe, ReadGpus | ReadHasGpu) else Phase.RUNNING

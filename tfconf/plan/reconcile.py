@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from .._text import shown
 from .._timeline import Phase
-from . import lists
+from . import lists, undo
 from .decision import Decision, IfLate, Scheduled
 from .outcome import Outcome, Status
 from .planner import Plan
@@ -17,6 +17,8 @@ _COMMAND_FORM = "start the program as `tfconf apply PROFILE -- python ...`"
 _BEFORE = {
     Phase.IMPORTED: "TensorFlow is imported",
     Phase.LISTED: "devices are first listed",
+    Phase.DEVICES_MADE: "TensorFlow makes its devices, which fixes its thread pool and its GPU memory, as the first "
+    "op, a Session, tf.test.gpu_device_name() and list_local_devices() all do",
     Phase.RUNNING: "the first op",
 }
 
@@ -43,10 +45,16 @@ def changed_keys(old: Plan | None, new: Plan) -> list[str]:
 
 
 def reconcile(old: Plan | None, new: Plan, read: AlreadyRead) -> Difference:
-    removed = [key for key in old.decisions if key not in new.decisions] if old else []
-    difference = Difference([], {}, [], removed)
+    old = old or Plan({}, {}, {}, [])
+    difference = Difference([], {}, [], removed=[key for key in old.decisions if key not in new.decisions])
+    for key in difference.removed:
+        _remove(key, old, read, difference)
     for key in changed_keys(old, new):
         decision = new.decisions[key]
+        if key in old.decisions:
+            kinds = {type(item.step) for item in decision.steps}
+            dropped = [item for item in old.decisions[key].steps if type(item.step) not in kinds]
+            difference.to_run.extend((key, item) for item in _undoing(dropped, read.phase))
         in_time = (item for item in decision.steps if item.deadline > read.phase)
         difference.to_run.extend((key, item) for item in in_time if not isinstance(item.step, ProcessStep))
         if missed := _missed(key, decision, read):
@@ -55,6 +63,26 @@ def reconcile(old: Plan | None, new: Plan, read: AlreadyRead) -> Difference:
             if any(item.if_late is IfLate.FAIL for item in missed):
                 difference.refused.append(key)
     return difference
+
+
+def _undoing(schedule: Iterable[Scheduled], phase: Phase) -> list[Scheduled]:
+    has_run = [(item, undo.opposite(item.step)) for item in schedule if item.earliest <= phase < item.deadline]
+    return [item._replace(step=opposite) for item, opposite in has_run if opposite is not None]
+
+
+def _remove(key: str, old: Plan, read: AlreadyRead, difference: Difference) -> None:
+    decision = old.decisions[key]
+    counting = [item for item in decision.steps if item.if_late is IfLate.FAIL and not decision.status]
+    state = f"it is {shown(decision.value)}"
+    if passed := [item for item in counting if item.deadline <= read.phase]:
+        reason = _too_late(state, "it must be unset", passed[0].deadline)
+    elif any(isinstance(item.step, undo.Lasting) and item.earliest <= read.phase for item in counting):
+        reason = f"too late: {state}, and that cannot be undone; start a new process (in a notebook, restart)"
+    else:
+        difference.to_run.extend((key, item) for item in _undoing(decision.steps, read.phase))
+        return
+    difference.late[key] = Outcome(old.settings[key]._replace(value=None), Status.FAILED, decision.value, reason)
+    difference.refused.append(key)
 
 
 def _missed(key: str, decision: Decision, read: AlreadyRead) -> list[Scheduled]:

@@ -1,4 +1,7 @@
-"""What can be done to a process, as plain data. `executor/effects` does it."""
+"""What can be done to a process, as plain data. `executor/effects` does it.
+
+A value of None puts back what was there before tfconf.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,8 @@ class TakeLease(NamedTuple):
     wait: float
 
 
-class FilterNoise(NamedTuple): ...
+class FilterNoise(NamedTuple):
+    no_driver: bool = False  # then CUDA's failure to start is noise too
 
 
 class PauseCollector(NamedTuple): ...
@@ -54,10 +58,14 @@ class SetThreads(NamedTuple):
 
 
 class ResizeBlas(NamedTuple):
-    threads: int
+    threads: int | None
 
 
 class HideGpus(NamedTuple): ...
+
+
+class ShowGpus(NamedTuple):
+    uuids: list[str] | None
 
 
 class SetGrowth(NamedTuple):
@@ -65,14 +73,14 @@ class SetGrowth(NamedTuple):
 
 
 class LimitGpus(NamedTuple):
-    mib_per_card: list[list[int]]
+    mib_per_card: list[list[int]] | None
 
 
 class GuardLimits(NamedTuple): ...
 
 
 class SetLogLevel(NamedTuple):
-    level: str
+    level: str | None
 
 
 class PrintReport(NamedTuple): ...
@@ -80,7 +88,7 @@ class PrintReport(NamedTuple): ...
 
 class SetSwitch(NamedTuple):
     switch: Switch
-    on: bool
+    on: bool | None
 
 
 class SplitCpu(NamedTuple):
@@ -88,7 +96,7 @@ class SplitCpu(NamedTuple):
 
 
 class SetSeed(NamedTuple):
-    seed: int
+    seed: int | None
 
 
 class SetDeterminism(NamedTuple):
@@ -96,7 +104,7 @@ class SetDeterminism(NamedTuple):
 
 
 class SetPrecision(NamedTuple):
-    policy: str
+    policy: str | None
 
 
 class SetInterrupt(NamedTuple):
@@ -109,14 +117,14 @@ class Connect(NamedTuple):
 
 # These pass through exec, so they reach any program.
 ProcessStep = SetVariable | AddToVariable | SetAffinity | TakeLease
-# These last for as long as the import does.
-ImportStep = FilterNoise | PauseCollector
+# These last for as long as the import or the first listing does.
+SurroundingStep = FilterNoise | PauseCollector
 PythonStep = (
     (LoadLibrary | LoadOps | ExtendPythonPath)
     | (SetThreads | ResizeBlas)
-    | (HideGpus | SetGrowth | LimitGpus | GuardLimits)
+    | (HideGpus | ShowGpus | SetGrowth | LimitGpus | GuardLimits)
     | (SetLogLevel | PrintReport)
     | (SetSwitch | SplitCpu | SetSeed | SetDeterminism | SetPrecision | SetInterrupt)
     | Connect
 )
-Step = ProcessStep | ImportStep | PythonStep
+Step = ProcessStep | SurroundingStep | PythonStep

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import sys
 from collections.abc import Iterable
 
 from .._errors import Problem, TfconfError
 from ..handoff import message
 from ..host import elf, mask
+from ..host.machine import Machine
 from ..plan.context import Context
 from ..plan.decision import CannotHold
 from ..plan.planner import Plan
@@ -30,6 +32,27 @@ def run(context: Context, plan: Plan, keys: Iterable[str], done: set[int]) -> No
                 problems += [plan.settings[key].problem(key, text) for text in refusal.messages]
     if problems:
         raise TfconfError(*problems)
+
+
+def check_cpu(context: Context) -> None:
+    """Before this process imports TensorFlow. On a CPU that is too old, that would kill it without a word."""
+    if _lacks_avx(context.machine):
+        reply = child.ask(context.machine.python.executable, child.Request(tensorflow=True), context.inherited)
+        if reply.ending.signal == signal.SIGILL:
+            raise TfconfError(failed_import(reply, context.machine))
+
+
+def failed_import(reply: child.Reply, machine: Machine) -> str:
+    fix = "pip install --force-reinstall tensorflow"
+    if reply.ending.signal == signal.SIGILL and _lacks_avx(machine):
+        fix = "PyPI's build needs AVX, which this CPU lacks, so install one that was built without it"
+    cause = f": {reply.ending.last_words}" if reply.ending.last_words else ""
+    return f"a process that imported TensorFlow {reply.failure}{cause}; {fix}"
+
+
+def _lacks_avx(machine: Machine) -> bool:
+    sets = machine.instruction_sets
+    return machine.architecture == "x86_64" and bool(sets) and "avx" not in sets
 
 
 def file_of(key: str, step: Step) -> str | None:

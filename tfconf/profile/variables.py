@@ -50,14 +50,12 @@ TABLE = {
     "TF_CPP_MIN_LOG_LEVEL": Variable("logging.level", Phase.IMPORTED, _level, "0, 1, 2 or 3"),
     "TF_CPP_MAX_VLOG_LEVEL": Variable("logging.verbosity", Phase.IMPORTED, _count(4), "a whole number"),
     "TF_CPP_VMODULE": Variable("logging.vmodule", Phase.IMPORTED, _vmodule, "file=level,file=level"),
-    **{
-        name: Variable(f"threads.{pool}", Phase.RUNNING, _count(10000), "a whole number")
-        for pool, name in POOLS.items()
-    },
+    POOLS["intra_op"]: Variable("threads.intra_op", Phase.DEVICES_MADE, _count(10000), "a whole number"),
+    POOLS["inter_op"]: Variable("threads.inter_op", Phase.RUNNING, _count(10000), "a whole number"),
     GROWTH: Variable(
-        "memory.growth", Phase.RUNNING, {"true": True, "false": False}.get, "true or false, in lower case"
+        "memory.growth", Phase.DEVICES_MADE, {"true": True, "false": False}.get, "true or false, in lower case"
     ),
-    ALLOCATOR: Variable("memory.gpu_allocator", Phase.RUNNING, _ALLOCATORS.get, "cuda_malloc_async"),
+    ALLOCATOR: Variable("memory.gpu_allocator", Phase.DEVICES_MADE, _ALLOCATORS.get, "cuda_malloc_async"),
     "TF_ENABLE_ONEDNN_OPTS": Variable("runtime.onednn", Phase.IMPORTED, _switch, "0 or 1"),
     # Not layers: launchers inject the first, and a profile may only narrow the mask.
     **dict.fromkeys(BLAS, Variable("threads.blas", Phase.IMPORTED, whole_number)),
@@ -75,7 +73,7 @@ LOADERS_OWN = r"LD_|DYLD_|GLIBC_TUNABLES$"
 # For any other name: when its family is usually read. That is certain only for the system loader's own.
 _FAMILIES = {
     rf"{LOADERS_OWN}|MALLOC_|TCMALLOC_|MIMALLOC_|PYTHON": Phase.STARTED,
-    r"TF_GPU_|TF_FORCE_GPU_|TF_NUM_": Phase.RUNNING,
+    r"TF_GPU_|TF_FORCE_GPU_|TF_NUM_": Phase.DEVICES_MADE,
     r"CUDA_": Phase.LISTED,
     r"TF_|TF2_|KERAS_|ONEDNN_|DNNL_|OMP_|KMP_|MKL_|OPENBLAS_": Phase.IMPORTED,
 }

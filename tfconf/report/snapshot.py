@@ -17,6 +17,7 @@ _DEADLINES = {
     Phase.STARTED: "process start",
     Phase.IMPORTED: "import",
     Phase.LISTED: "first device listing",
+    Phase.DEVICES_MADE: "runtime start",
     Phase.RUNNING: "runtime start",
     Phase.NEVER: "any time",
 }

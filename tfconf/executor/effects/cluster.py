@@ -7,6 +7,8 @@ import threading
 from typing import Any
 
 from ..._errors import TfconfError
+from ..live import Live, Maker
+from .reading import Reading, seen
 
 _DEVICE = "/job:worker/replica:0/task:0"
 
@@ -29,5 +31,7 @@ def connect(tf: Any, server: str) -> None:
     threading.setprofile(enter_remote_device)  # the default device is each thread's own
 
 
-def read_server(tf: Any, server: str) -> str | None:
-    return server if any("/job:worker/" in device.name for device in tf.config.list_logical_devices()) else None
+def read_server(live: Live, server: str) -> Reading:
+    if live.latest.maker is not Maker.EAGER:
+        return seen("this process, for a Session or Server of its own")
+    return seen(server if any("/job:worker/" in one.name for one in live.tf.config.list_logical_devices()) else None)

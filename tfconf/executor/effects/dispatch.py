@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from ...plan import probes, steps
-from .. import internals, keras_internals
+from .. import keras_internals
 from ..live import Live
 from . import cluster, gpus, logs, memory, noise, preload, runtime, threads
+from .reading import Reading
 
 
 class Process(NamedTuple):
@@ -19,13 +20,12 @@ class Process(NamedTuple):
     modules: Mapping[str, str]
     script_wins: bool
     print_report: Callable[[], None]
-    on_own_limit: Callable[[str], None]
 
 
-def during_import(step: steps.ImportStep) -> contextlib.AbstractContextManager[None]:
+def surround(step: steps.SurroundingStep) -> contextlib.AbstractContextManager[None]:
     match step:
-        case steps.FilterNoise():
-            return noise.filtered()
+        case steps.FilterNoise(no_driver):
+            return noise.filtered(no_driver)
         case steps.PauseCollector():
             return runtime.collector_paused()
 
@@ -44,13 +44,15 @@ def perform(step: steps.PythonStep, process: Process) -> None:
         case steps.ResizeBlas(count):
             threads.resize_blas(process.modules, count)
         case steps.HideGpus():
-            gpus.hide(live)
+            gpus.show_only(live, [])
+        case steps.ShowGpus(uuids):
+            gpus.show_only(live, uuids)
         case steps.SetGrowth(on):
             memory.set_growth(live, on)
         case steps.LimitGpus(mib_per_card):
             memory.set_limits(live, mib_per_card)
         case steps.GuardLimits():
-            internals.guard_limits(process.on_own_limit)
+            pass
         case steps.SetLogLevel(level):
             logs.set_level(live, level)
         case steps.PrintReport():
@@ -71,7 +73,7 @@ def perform(step: steps.PythonStep, process: Process) -> None:
             cluster.connect(live.tf, server)
 
 
-def read(probe: probes.Probe, process: Process) -> object:
+def read(probe: probes.Probe, process: Process) -> Reading:
     """Raises NotImplementedError where it cannot be read."""
     live = process.live
     match probe:
@@ -102,14 +104,14 @@ def read(probe: probes.Probe, process: Process) -> object:
         case probes.ReadCpuDevices():
             return runtime.read_cpu_devices(live)
         case probes.ReadSeed():
-            return internals.seed()
+            return runtime.read_seed()
         case probes.ReadDeterminism():
-            return internals.determinism()
+            return runtime.read_determinism()
         case probes.ReadPrecision():
             return runtime.read_precision()
         case probes.ReadOneDnn():
-            return internals.onednn()
+            return runtime.read_onednn()
         case probes.ReadInterrupt():
             return runtime.read_interrupt()
         case probes.ReadServer(server):
-            return cluster.read_server(live.tf, server)
+            return cluster.read_server(live, server)

@@ -8,6 +8,7 @@ import sys
 
 from ...profile.variables import CPP_LEVELS
 from ..live import Live
+from .reading import Reading, echo
 
 _PACKAGES = ("tensorflow", "keras", "tf_keras")
 
@@ -32,20 +33,22 @@ class _AbslLevel(logging.Filter):
 _absl_level = _AbslLevel()
 
 
-def set_level(live: Live, name: str) -> None:
-    level = getattr(logging, name.upper())
+def set_level(live: Live, name: str | None) -> None:
+    level = getattr(logging, name.upper()) if name else logging.NOTSET
     live.tf.get_logger().setLevel(level)
     absl = logging.getLogger("absl")
     if absl.level == _absl_level.lowered:
         absl.setLevel(logging.NOTSET)
     _absl_level.level = level
     absl.addFilter(_absl_level)
-    if absl.level == logging.NOTSET and level < logging.root.level:
+    if absl.level == logging.NOTSET < level < logging.root.level:
         absl.setLevel(_absl_level.lowered)
 
 
-def read_level(live: Live, wanted: str) -> str:
+def read_level(live: Live, wanted: str) -> Reading:
+    """The C++ logger cannot be asked."""
     in_cpp = str(live.environment.parsed("TF_CPP_MIN_LOG_LEVEL") or "info")
     if CPP_LEVELS[in_cpp] != CPP_LEVELS[wanted]:
-        return in_cpp
-    return str(logging.getLevelName(live.tf.get_logger().getEffectiveLevel())).lower().replace("critical", "fatal")
+        return echo(in_cpp)
+    in_python = logging.getLevelName(live.tf.get_logger().getEffectiveLevel())
+    return echo(in_python.lower().replace("critical", "fatal"))

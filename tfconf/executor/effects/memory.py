@@ -5,7 +5,9 @@ import contextlib
 from ...plan.rules.memory import compact
 from ...profile.variables import ALLOCATOR, GROWTH
 from .. import environment, internals
+from ..internals import Config
 from ..live import Live
+from .reading import Reading, echo
 
 
 def set_growth(live: Live, on: bool) -> None:
@@ -15,12 +17,18 @@ def set_growth(live: Live, on: bool) -> None:
             live.tf.config.experimental.set_memory_growth(device, on)
 
 
-def read_growth(live: Live) -> object:
-    if (forced := live.environment.parsed(GROWTH)) is not None:
-        return forced
-    config = live.tf.config
-    dropped = any(map(config.get_logical_device_configuration, config.list_physical_devices()))
-    return not dropped and all(map(config.experimental.get_memory_growth, config.get_visible_devices("GPU")))
+def _allocators_config(live: Live) -> Config:
+    """The first to make a GPU device fixes its allocator."""
+    for start in live.starts:
+        if live.gpu_places(start.config):
+            return start.config
+    raise NotImplementedError
+
+
+def read_growth(live: Live) -> Reading:
+    """An allocator shows it only by what it later takes."""
+    forced = live.environment.parsed(GROWTH)
+    return echo(_allocators_config(live).gpu_options.allow_growth if forced is None else forced)
 
 
 def keep_scripts_growth(live: Live) -> None:
@@ -31,21 +39,34 @@ def keep_scripts_growth(live: Live) -> None:
         environment.force_growth(True)
 
 
-def set_limits(live: Live, mib_per_card: list[list[int]]) -> None:
-    keep_scripts_growth(live)
+def set_limits(live: Live, mib_per_card: list[list[int]] | None) -> None:
     config = live.tf.config
-    for device, sizes in zip(config.list_physical_devices("GPU"), mib_per_card, strict=True):
+    devices = config.list_physical_devices("GPU")
+    if mib_per_card is not None and len(mib_per_card) < len(devices):  # the plan has hidden the rest from TensorFlow
+        devices = config.get_visible_devices("GPU")
+    if mib_per_card is None:
+        for device in devices:
+            internals.forget_logical_devices(device)
+        return
+    keep_scripts_growth(live)
+    for device, sizes in zip(devices, mib_per_card, strict=True):
         config.set_logical_device_configuration(device, [config.LogicalDeviceConfiguration(mib) for mib in sizes])
 
 
-def read_limits(live: Live, is_split: bool) -> object:
-    per_card = []
-    for place, device in enumerate(live.tf.config.list_physical_devices("GPU")):
-        asked = [part.memory_limit for part in live.tf.config.get_logical_device_configuration(device) or []]
-        sizes = [mib for at, mib in (live.real_gpus or {}).values() if at == place and asked] or asked
+def read_limits(live: Live, is_split: bool) -> Reading:
+    config = _allocators_config(live)
+    if fraction := config.gpu_options.per_process_gpu_memory_fraction:
+        return echo(f"{fraction:.0%} of each card")
+    asked = [list(map(int, one.memory_limit_mb)) for one in config.gpu_options.experimental.virtual_devices]
+    names, per_card = live.logical_gpus(config), []
+    is_measured = names.keys() <= live.real_limits.keys()
+    for number, place in enumerate(live.gpu_places(config)):
+        sizes = asked[number] if asked[number:] else []
+        if sizes and is_measured:
+            sizes = [live.real_limits[name] for name in names if names[name] == place]
         per_card.append(sizes if is_split or len(sizes) > 1 else next(iter(sizes), None))
-    return compact(per_card)
+    return Reading(compact(per_card), is_evidence=is_measured)
 
 
-def read_allocator(live: Live) -> str:
-    return live.environment.as_read(ALLOCATOR) or "bfc"
+def read_allocator(live: Live) -> Reading:
+    return echo(live.environment.as_read(ALLOCATOR) or "bfc")

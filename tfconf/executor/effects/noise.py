@@ -1,7 +1,7 @@
 """Drops the start-up lines that no log level silences.
 
-While TensorFlow is imported, fd 2 leads through this file, run as a program. Being a process of its own, it still
-passes on the last words of an import that aborts.
+While TensorFlow is imported, or lists devices with no driver, fd 2 leads through this file, run as a program. Being
+a process of its own, it still passes on the last words of an import that aborts.
 """
 
 from __future__ import annotations
@@ -22,10 +22,32 @@ _NOISE = re.compile(
     rb"This TensorFlow binary is optimized to use available CPU instructions)|"
     rb"To enable the following instructions: .* rebuild TensorFlow with the appropriate compiler flags\.\s*$"
 )
+_NO_DRIVER = re.compile(
+    _LOG_PREFIX + rb"(?:failed call to cuInit|Could not find cuda drivers|[Vv]erbose logging is disabled|"
+    rb"retrieving CUDA diagnostic|kernel driver does not appear|hostname: |env: CUDA_VISIBLE|libcuda reported)"
+)
+_ITS_TRACE = re.compile(rb"=== Source Location Trace: ===|\S+\.cc:[0-9]+$|$")
+# Python's warnings about TensorFlow's and Keras's own files, on which a user cannot act.
+_WARNINGS = r"Protobuf gencode version .* at (tensorflow|tensorboard|tsl|xla)/|In the future `np\.object` will be"
 
 
 @contextlib.contextmanager
-def filtered() -> Iterator[None]:
+def filtered(no_driver: bool) -> Iterator[None]:
+    import warnings
+
+    # Not catch_warnings(), which would also undo the filters that the imported modules add.
+    warnings.filterwarnings("ignore", _WARNINGS)
+    ours = warnings.filters[0]
+    try:
+        with _through_sieve(["no-driver"] * no_driver):
+            yield
+    finally:
+        with contextlib.suppress(ValueError):
+            warnings.filters.remove(ours)  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def _through_sieve(arguments: list[str]) -> Iterator[None]:
     """Where stderr is closed, or no process can be started, nothing is filtered."""
     import subprocess
 
@@ -34,7 +56,7 @@ def filtered() -> Iterator[None]:
         if sys.__stderr__ and sys.executable:
             sys.__stderr__.flush()
             os.fstat(2)
-            command = [sys.executable, "-I", "-S", __file__]
+            command = [sys.executable, "-I", "-S", __file__, *arguments]
             sieve = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
     if not sieve or not sieve.stdin:
         yield
@@ -56,7 +78,11 @@ def filtered() -> Iterator[None]:
 if __name__ == "__main__":
     for number in (signal.SIGINT, signal.SIGTERM):  # a job that handles these still needs its stderr
         signal.signal(number, signal.SIG_IGN)
+    is_about_driver = False
     for line in sys.stdin.buffer:
-        if not _NOISE.match(line):
+        is_about_driver = bool(
+            sys.argv[1:] and (_NO_DRIVER.match(line) or (is_about_driver and _ITS_TRACE.match(line)))
+        )
+        if not is_about_driver and not _NOISE.match(line):
             with contextlib.suppress(OSError):  # a full disk must not break the job's pipe
                 os.write(2, line)

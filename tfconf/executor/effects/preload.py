@@ -9,6 +9,7 @@ from ...host.files import absolute
 from ...plan import lists
 from ...plan.steps import LoadLibrary
 from ..live import Live
+from .reading import Reading, seen
 
 
 def load(library: LoadLibrary) -> None:
@@ -39,15 +40,20 @@ def is_loaded(library: str) -> bool:
     return True
 
 
-def read_loaded(files: dict[str, list[str]]) -> list[str]:
-    return [label for label, names in files.items() if all(map(is_loaded, names))]
+def read_loaded(files: dict[str, list[str]]) -> Reading:
+    return seen([label for label, names in files.items() if all(map(is_loaded, names))])
 
 
-def read_malloc(live: Live, variable: str, wanted: str) -> str:
+def read_malloc(live: Live, variable: str, wanted: str) -> Reading:
+    def malloc_of(library: str | None) -> int | None:
+        return ctypes.cast(ctypes.CDLL(library).malloc, ctypes.c_void_p).value
+
     for path in lists.items(variable, live.environment.as_read(variable) or ""):
         if (path == wanted or wanted in os.path.basename(path)) and is_loaded(path):
-            return wanted
-    return "the system's malloc"
+            if sys.platform != "linux":  # macOS redirects the calls, and leaves the symbol
+                return Reading(wanted, is_evidence=False)
+            return seen(wanted if malloc_of(None) == malloc_of(path) != malloc_of("libc.so.6") else "another malloc")
+    return seen("the system's malloc")
 
 
 def extend_python_path(folders: list[str]) -> None:

@@ -7,45 +7,45 @@ import random
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 from ...plan import lists
 from ...plan.steps import Switch
 from .. import internals
-from ..live import Live
+from ..live import Live, Maker
 from . import memory
+from .reading import Reading, echo, seen
 
 _FROZEN_BY_PYTHON = 1000  # 3.12 starts with a few hundred objects frozen
 
 
-def _setter_and_getter(live: Live, switch: Switch) -> tuple[Callable[[bool], None], Callable[[], Any]]:
-    config, debugging = live.tf.config, live.tf.debugging
+def set_switch(live: Live, switch: Switch, on: bool | None) -> None:
     match switch:
         case "device_placement":
-            return debugging.set_log_device_placement, debugging.get_log_device_placement
+            live.tf.debugging.set_log_device_placement(bool(on))
         case "soft_placement":
-            return config.set_soft_device_placement, config.get_soft_device_placement
+            live.tf.config.set_soft_device_placement(live.tf.executing_eagerly() if on is None else on)
         case "tf32":
-            api = config.experimental
-            return api.enable_tensor_float_32_execution, api.tensor_float_32_execution_enabled
+            live.tf.config.experimental.enable_tensor_float_32_execution(on is not False)
         case "xla":
-            return config.optimizer.set_jit, lambda: _clusters(live)
+            live.tf.config.optimizer.set_jit(bool(on))
 
 
-def set_switch(live: Live, switch: Switch, on: bool) -> None:
-    _setter_and_getter(live, switch)[0](on)
-
-
-def read_switch(live: Live, switch: Switch) -> object:
-    return _setter_and_getter(live, switch)[1]()
-
-
-def _clusters(live: Live) -> object:
-    flags = live.environment.as_read("TF_XLA_FLAGS") or ""
-    forced = (lists.counterpart("TF_XLA_FLAGS", flags, "--tf_xla_auto_jit") or "=0").partition("=")[2]
-    clusters = bool(live.tf.config.optimizer.get_jit()) if forced == "0" else forced != "-1"
-    return clusters and ("--tf_xla_cpu_global_jit" in flags or "on GPUs only")
+def read_switch(live: Live, switch: Switch) -> Reading:
+    # The eager context's can change at any time, and a Session keeps those that it began with.
+    config = internals.eager_config() if live.latest.maker is Maker.EAGER else live.latest.config
+    match switch:
+        case "device_placement":
+            return echo(config.log_device_placement)
+        case "soft_placement":
+            return echo(config.allow_soft_placement)
+        case "tf32":
+            return echo(live.tf.config.experimental.tensor_float_32_execution_enabled())
+        case "xla":
+            flags = live.environment.as_read("TF_XLA_FLAGS") or ""
+            forced = (lists.counterpart("TF_XLA_FLAGS", flags, "--tf_xla_auto_jit") or "=0").partition("=")[2]
+            clusters = config.graph_options.optimizer_options.global_jit_level > 0 if forced == "0" else forced != "-1"
+            return echo(clusters and ("--tf_xla_cpu_global_jit" in flags or "on GPUs only"))
 
 
 def split_cpu(live: Live, devices: int) -> None:
@@ -55,17 +55,26 @@ def split_cpu(live: Live, devices: int) -> None:
     config.set_logical_device_configuration(config.list_physical_devices("CPU")[0], parts)
 
 
-def read_cpu_devices(live: Live) -> int:
-    return len(live.tf.config.get_logical_device_configuration(live.tf.config.list_physical_devices("CPU")[0]) or [0])
+def read_cpu_devices(live: Live) -> Reading:
+    if live.latest.maker is not Maker.EAGER:
+        return echo(live.latest.config.device_count.get("CPU", 1))
+    devices = live.tf.config.list_logical_devices("CPU")
+    return seen(sum(device.name.startswith(("/device:", "/job:localhost/")) for device in devices) or len(devices))
 
 
-def set_seed(live: Live, seed: int) -> None:
+def set_seed(live: Live, seed: int | None) -> None:
     random.seed(seed)
     sys.modules["numpy"].random.seed(seed)
     live.tf.random.set_seed(seed)
+    internals.seed_every_graph(seed)
     for package in ("keras", "tf_keras"):
-        if package in sys.modules:
+        if package in sys.modules and seed is not None:
             sys.modules[package].utils.set_random_seed(seed)
+
+
+def read_seed() -> Reading:
+    """That from which the context draws each op's own."""
+    return seen(internals.seed())
 
 
 def set_determinism(live: Live, on: bool) -> None:
@@ -75,11 +84,20 @@ def set_determinism(live: Live, on: bool) -> None:
         internals.turn_determinism_off()
 
 
-def read_precision() -> object:
+def read_determinism() -> Reading:
+    return echo(internals.determinism())
+
+
+def read_onednn() -> Reading:
+    """What the C++ side decided as it loaded, whatever the variable says now."""
+    return seen(internals.onednn())
+
+
+def read_precision() -> Reading:
     keras = sys.modules.get("tf_keras") or sys.modules.get("keras")
     if not keras or not hasattr(keras, "mixed_precision"):
         raise NotImplementedError
-    return keras.mixed_precision.global_policy().name
+    return echo(keras.mixed_precision.global_policy().name)
 
 
 @contextlib.contextmanager
@@ -109,6 +127,6 @@ def set_interrupt(how: str, script_wins: bool) -> None:
         ctypes.pythonapi.PyOS_setsig(signal.SIGINT, None)
 
 
-def read_interrupt() -> str:
+def read_interrupt() -> Reading:
     handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))(signal.SIGINT)
-    return "python" if handler else "exit"
+    return seen("python" if handler else "exit")

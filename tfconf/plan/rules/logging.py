@@ -37,8 +37,11 @@ def device_placement(value: bool, context: Context) -> Decision:
 
 def filter_noise(value: bool, context: Context) -> Decision:
     text = "drop the known start-up lines during the import"
-    step = Scheduled(FilterNoise(), text, Phase.IMPORTING, Phase.IMPORTED, IfLate.WARN)
-    return Decision(value, "", [step] if value else [])
+    steps = [Scheduled(FilterNoise(), text, Phase.IMPORTING, Phase.IMPORTED, IfLate.WARN)] if value else []
+    if value and not context.machine.driver.is_installed:
+        text = "drop CUDA's complaint that there is no driver"
+        steps.append(Scheduled(FilterNoise(no_driver=True), text, Phase.LISTING, Phase.LISTED, IfLate.IGNORE))
+    return Decision(value, "", steps)
 
 
 def report(value: bool, context: Context) -> Decision:

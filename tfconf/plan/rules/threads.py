@@ -18,7 +18,7 @@ def _pool(pool: str, value: int | str, context: Context) -> Decision:
     text = f"call tf.config.threading.set_{pool}_parallelism_threads({count})"
     steps = [
         set_variable(variables.POOLS[pool], count or None),
-        Scheduled(SetThreads(pool, count), text, deadline=Phase.RUNNING),
+        Scheduled(SetThreads(pool, count), text, deadline=variables.TABLE[variables.POOLS[pool]].deadline),
     ]
     if not count:
         cpus = context.budget.cpus if context.value("threads.affinity") else context.machine.cpus
