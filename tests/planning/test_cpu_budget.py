@@ -84,6 +84,7 @@ BOUND = {"OMPI_MCA_orte_bound_at_launch": "1"}
         (OPEN_MPI | BOUND | {"OMPI_COMM_WORLD_LOCAL_SIZE": "4"}, [4, 5]),  # two on each socket
         (MPICH, [6, 7]),
         (MPICH | {"HYDRA_USER_PROVIDED_BINDING": "1"}, [4, 5, 6, 7]),
+        (MPICH | {"I_MPI_PIN_INFO": "x4,5,6,7"}, [4, 5, 6, 7]),
         (SLURM | {"SLURM_CPU_BIND_TYPE": "none"}, [6, 7]),
         (SLURM | {"SLURM_CPU_BIND_TYPE": "mask_cpu:", "SLURM_CPU_BIND_LIST": "0x0F,0xF0"}, [4, 5, 6, 7]),
         (SLURM | {"SLURM_CPU_BIND_TYPE": "mask_cpu:", "SLURM_CPU_BIND_LIST": "0xF0,0xF0"}, [6, 7]),

@@ -5,7 +5,7 @@ import pytest
 from tfconf.host.launchers import detect
 
 from support.plans import plan, refusal
-from support.shell import worker
+from support.shell import SUPPORT, worker
 
 
 def four(prefix):
@@ -88,3 +88,33 @@ def test_a_broken_tf_config_is_named(text, named):
 def test_kubeflows_forms_are_kept(text):
     planned = plan({"cluster.workers": "slurm"}, {"TF_CONFIG": text})
     assert (planned.variables, planned.warnings) == ({}, [])
+
+
+@pytest.mark.parametrize(("role", "servers"), [("ps", ["ps-1:2222"]), ("chief", [])])
+def test_a_sparse_cluster_need_not_number_the_task(role, servers):
+    text = json.dumps({"sparseCluster": {"worker": {}, "ps": servers}, "task": {"type": role, "index": 1}})
+    planned = plan({"cluster.workers": "slurm"}, {"TF_CONFIG": text})
+    assert (planned.variables, planned.warnings) == ({}, [])
+
+
+def test_a_sparse_cluster_must_hold_its_own_worker():
+    text = tf_config("worker", 3, "sparseCluster", {"7": "a:1"})
+    assert "the task's index is 3" in refusal(plan, {"cluster.workers": "slurm"}, {"TF_CONFIG": text})
+
+
+def test_an_interactive_shell_is_one_worker():
+    shell = {"SLURM_LOCALID": "0", "SLURM_PROCID": "0", "SLURM_STEP_TASKS_PER_NODE": "8", "SLURM_PTY_PORT": "40000"}
+    limits = [plan({"memory.limit": "auto"}, environ, gpus=1).decisions["memory.limit"] for environ in (shell, {})]
+    assert limits[0] == limits[1]
+    assert detect(shell | worker(1, 2)).launcher == "torchrun"
+
+
+@pytest.mark.slurm
+def test_a_step_started_from_an_interactive_shell_has_workers_again(sh):
+    sh.write("who.py", "import os, tfconf.host.launchers as l; w = l.detect(os.environ); print(w and w.local_size)")
+    sh.write(
+        "shell", '[ "$SLURM_PROCID" = 0 ] || exit 0\npython who.py >outer\nsrun --overlap -n2 python who.py >inner'
+    )
+    on_terminal = "import pty; pty.spawn('srun -n4 --pty sh shell'.split())"
+    sh.run(SUPPORT / "one-node-slurm", "1", "python", "-c", on_terminal)
+    assert [(sh.folder / name).read_text().split() for name in ("outer", "inner")] == [["None"], ["2", "2"]]

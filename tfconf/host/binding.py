@@ -28,6 +28,8 @@ def of_cpus(worker: Worker, environ: Mapping[str, str], mask: list[int], root: s
         masks = [listed[task % len(listed)] for task in range(size)]  # Slurm reuses a short list
         return Share(masks[:rank].count(masks[rank]), masks.count(masks[rank]))
     masks_on_host = len(cpus.before_binding(root)) // len(mask)
+    if worker.launcher == MPICH and environ.get("I_MPI_PIN_INFO"):  # Intel MPI, which pins by default
+        return _round_robin(worker, masks_on_host) if masks_on_host > 1 else Share(0, 1)
     if masks_on_host < 2:
         return Share(rank, size)
     if worker.launcher == MPICH and environ.get("HYDRA_USER_PROVIDED_BINDING") == "1":

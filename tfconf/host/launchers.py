@@ -54,7 +54,8 @@ def detect(environ: Mapping[str, str]) -> Worker | None:
     """A launcher is present when it has set both local numbers. Raises if its numbers make no sense."""
     for launcher in LAUNCHERS:
         if environ.get(launcher.local_rank) and environ.get(launcher.local_size):
-            return _worker(launcher, environ)
+            is_alone = launcher.name == SLURM and slurm.is_interactive(environ)
+            return None if is_alone else _worker(launcher, environ)
     return None
 
 

@@ -1,11 +1,23 @@
-"""Slurm's compact lists."""
+"""Reading Slurm's variables."""
 
 from __future__ import annotations
 
 import itertools
+import os
 import re
+from collections.abc import Mapping
 
 _MOST_NODES = 1_000_000
+
+
+def is_interactive(environ: Mapping[str, str]) -> bool:
+    """Under `srun --pty`, task 0 gets a terminal, and the other tasks' shells end at once."""
+    if not environ.get("SLURM_PTY_PORT") or environ.get("SLURM_PROCID", "0") != "0":
+        return False
+    try:  # a step that is started from that shell inherits the variable, but its task reads no terminal
+        return os.readlink(f"/proc/{environ['SLURM_TASK_PID']}/fd/0").startswith("/dev/pts/")
+    except (KeyError, OSError):
+        return True
 
 
 def task_counts(text: str) -> list[int] | None:

@@ -32,6 +32,8 @@ def _cause(config: object) -> str | None:
     role, index = str(task.get("type")), str(task.get("index", 0))
     if not task or not cluster or (role == "evaluator" and role not in cluster):
         return None
+    if "cluster" not in config and not isinstance(cluster.get(role), dict):
+        return None  # a sparse one numbers only its workers: a parameter server lists itself alone, and a chief no one
     if role not in cluster:
         return f"the task's role {quoted(role)} is not in the cluster, which has {', '.join(cluster)}"
     members = cluster[role] or []
