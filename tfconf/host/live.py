@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from . import cgroups, children, cpus, cuda_order, installed, interpreter, libraries, mask, nvml
+from .cuda_order import Device
 
 
 class LiveMachine:
@@ -41,7 +42,7 @@ class LiveMachine:
         return nvml.read(self.platform, self._modules)
 
     @cached_property
-    def cuda_order(self) -> list[str]:
+    def cuda_order(self) -> list[Device]:
         return _ask_cuda({name: value for name, value in self._environ.items() if name != mask.VARIABLE})
 
     @cached_property
@@ -61,6 +62,6 @@ class LiveMachine:
         return libraries.Files(self._environ, self.platform, "/")
 
 
-def _ask_cuda(environ: Mapping[str, str]) -> list[str]:
+def _ask_cuda(environ: Mapping[str, str]) -> list[Device]:
     """In a child, since starting CUDA makes a fork unsafe."""
-    return children.ask([sys.executable, "-I", "-S", cuda_order.__file__], environ, 60).output.split()
+    return cuda_order.parse(children.ask([sys.executable, "-I", "-S", cuda_order.__file__], environ, 60).output)

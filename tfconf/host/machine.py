@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from .cgroups import Quota
 from .cpus import Node
+from .cuda_order import Device
 from .installed import TensorFlow
 from .interpreter import Interpreter
 from .libraries import Files
@@ -29,7 +30,7 @@ class Machine(Protocol):
     @property
     def driver(self) -> Driver: ...
     @property
-    def cuda_order(self) -> Sequence[str]: ...  # the cards' PCI addresses, as CUDA numbers them under no mask
+    def cuda_order(self) -> Sequence[Device]: ...  # the cards as CUDA shows them under no mask
     @property
     def cuda_count(self) -> int: ...  # how many GPUs CUDA shows under the inherited mask, for where NVML cannot say
     @property
@@ -48,7 +49,7 @@ class DescribedMachine(NamedTuple):
     instruction_sets: frozenset[str] = frozenset()
     quota: Quota | None = None
     driver: Driver = Driver([], "that host has no GPU")
-    cuda_order: Sequence[str] = ()
+    cuda_order: Sequence[Device] = ()
     cuda_count: int = 0
     python: Interpreter = Interpreter("that host's Python", "", [])
     tensorflow: TensorFlow | None = None
