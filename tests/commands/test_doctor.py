@@ -1,3 +1,5 @@
+import base64
+import hashlib
 import shutil
 import sys
 
@@ -69,3 +71,36 @@ def test_an_old_cudnn_first_on_the_path_is_named(sh):
     assert f"{old} ({major}.0.0) wins, but it is too old" in problem
     assert f"to get {new}, take {old.parent} out of LD_LIBRARY_PATH, or add" in problem
     assert copies(sh.tfconf("doctor", "gpu-dev", "--json").json)[0] == (str(new), f"{major}.99.0", True)
+
+
+@pytest.mark.gpu
+def test_each_cards_abilities_and_faults_are_shown(sh):
+    sh.gpus("46068/reserved=602/cc=89/mode=3,8192/cc=130,8192/lost,8192/no_memory/no_pci,2048/sms=6,8192/mode=2")
+    report = sh.tfconf("doctor", "--json").json
+    fields = ("capability", "mode", "usable", "has_kernels", "display_only")
+    assert [tuple(map(card.get, fields)) for card in report["facts"]["cards"]] == [
+        ("8.9", "exclusive", 45466, True, False),
+        ("13.0", "default", 8192, False, False),
+        ("8.0", "default", 8192, True, False),
+        ("8.0", "default", 8192, True, False),
+        ("8.0", "default", 2048, True, True),
+        ("8.0", "prohibited", 8192, True, False),
+    ]
+    causes = ["card 2 cannot be read", "card 5 is in the prohibited", "no kernels for compute capability 13.0"]
+    assert [sum(cause in text for text in messages(report, "warning")) for cause in causes] == [1, 1, 1]
+    text = sh.tfconf("doctor").out
+    assert "compute capability 8.9, exclusive mode, 45466 MiB usable, this build has kernels for it" in text
+
+
+@pytest.mark.parametrize(("on_disk", "overwritten"), [("for 12", False), ("for 13", True)])
+def test_a_cudnn_that_another_wheel_overwrote_is_named(sh, on_disk, overwritten):
+    library = "nvidia/cudnn/lib/libcudnn.so.9"
+    sh.write("site/tensorflow/__init__.py", "")
+    sh.write("site/tensorflow/python/platform/build_info.py", "[('cuda_version', '12.5')]")
+    sh.write(f"site/{library}", on_disk)
+    for major in (12, 13):
+        digest = base64.urlsafe_b64encode(hashlib.sha256(b"for %d" % major).digest()).decode().rstrip("=")
+        sh.write(f"site/nvidia_cudnn_cu{major}-9.{major}.dist-info/RECORD", f"{library},sha256={digest},6\n")
+    found = messages(sh.tfconf("doctor", "--json", env={"PYTHONPATH": "site"}, code=None).json, "warning")
+    fix = "pip install --force-reinstall --no-deps nvidia-cudnn-cu12==9.12"
+    assert any("nvidia-cudnn-cu13 has overwritten the cuDNN" in text and fix in text for text in found) is overwritten

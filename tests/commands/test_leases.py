@@ -83,7 +83,7 @@ def test_a_lease_survives_a_scripts_redirections(sh, shell):
 
 
 def test_a_lease_can_be_taken_under_a_low_limit_on_descriptors(sh):
-    sh.gpus("1024")
+    sh.gpus("1024,1024:900")
     job = sh.start("sh", "-c", 'ulimit -n 64; exec "$@"', "sh", *FREE, *HOLD)
     assert job.stdout.readline().strip() == uuid(0)
     assert "card 0 is leased by another job" in sh.run(*FREE, *SHOW, code=1).err
@@ -108,7 +108,7 @@ def test_a_child_that_outlives_the_job_takes_the_lease_again(sh):
 
 @pytest.mark.tensorflow
 def test_a_child_that_comes_too_late_for_the_lease_says_so(sh):
-    sh.gpus("1024")
+    sh.gpus("1024,1024:900")
     job = sh.start(*FREE, "--", "python", sh.script(ORPHAN))
     job.wait()
     assert sh.start(*FREE, *HOLD).stdout.readline().strip() == uuid(0)

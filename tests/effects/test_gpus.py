@@ -25,7 +25,7 @@ def test_growth_and_a_limit_both_hold(sh):
         ("memory: {limit: 1024}", "0,1", [(0, 1024), (1, 1024)]),
         ("gpus: {visible: [2, 0]}\nmemory: {limit: [4GiB, 25%]}", None, [(2, 4096), (0, 3072)]),
         ("gpus: {visible: [1]}\nmemory: {split: [1GiB, 512]}", "5,6", [(6, 1024), (6, 512)]),
-        ("gpus: {visible: all}\nmemory: {limit: auto}", "0,GPU-02,-1,1", [(0, 11776), (2, 11776)]),
+        ("gpus: {visible: all}\nmemory: {limit: auto}", "0,GPU-02,-1,1", [(0, 10240), (2, 10240)]),
         ("gpus: {visible: free}\nmemory: {growth: true}\nruntime: {cpu_devices: 2}", "7,3", [(3, 2)]),
         ("extends: cpu", None, []),
     ],

@@ -59,7 +59,7 @@ def test_order_is_kept_and_uuids_select():
     assert "twice" in refusal(plan, {"gpus.visible": [0, uuid(0)]}, gpus=3)
 
 
-@pytest.mark.parametrize(("size", "mib"), [("4GiB", 4096), ("25%", 3072), ("auto", 11776)])
+@pytest.mark.parametrize(("size", "mib"), [("4GiB", 4096), ("25%", 3072), ("auto", 10240)])
 def test_a_limit_comes_to_mib(size, mib):
     assert plan({"memory.limit": size}, gpus=1).decisions["memory.limit"].value == mib
 
@@ -97,7 +97,7 @@ def test_more_workers_than_gpus_stop_use_the_cpu_or_share(rank):
 
     sharing = profile | {"gpus.on_shortage": "share"}
     assert chosen(sharing, environ, gpus=2) == [rank % 2]
-    assert plan(sharing, environ, gpus=2).decisions["memory.limit"].value == 12288 // 2 - 512
+    assert plan(sharing, environ, gpus=2).decisions["memory.limit"].value == (12288 - 1536) // 2 - 512
 
 
 WORDS = st.integers(-1, 5) | st.integers(0, 5).map(uuid)

@@ -4,11 +4,13 @@ import os
 
 import pytest
 
+from tfconf.doctor import findings
+from tfconf.doctor.rehearsal import Rehearsal
 from tfconf.plan import catalogue
 from tfconf.plan.outcome import Status
 from tfconf.plan.steps import LoadLibrary
 
-from support.plans import plan, refusal, save
+from support.plans import context, plan, refusal, save
 
 NEEDS = {"cuda-runtime": "12.5", "cublas": "12.5", "cufft": "11.2", "cusparse": "12.5", "cusolver": "11.6"}
 FILES = ["cudart.so.12", "cublasLt.so.12", "cublas.so.12", "cufft.so.11", "cusparse.so.12", "cusolver.so.11"]
@@ -147,3 +149,41 @@ def test_ld_preload_cannot_carry_a_space(tmp_path):
 def test_an_optional_library_may_be_absent():
     decision = plan({"preload.libraries": [{"name": "absent", "optional": True}]}).decisions["preload.libraries"]
     assert (decision.status, decision.reason) == (Status.SKIPPED, "optional and absent: absent")
+
+
+def toolkit(folder):
+    save(folder, {"nvvm/libdevice/libdevice.10.bc": "", "bin/ptxas": "", "lib/libcurand.so.10": ""})
+    (folder / "bin/ptxas").chmod(0o755)
+
+
+@pytest.mark.parametrize(("other", "sign"), [("venv/site/nvidia/cu13", ""), ("cuda-13.0", ""), ("conda", "so.13")])
+def test_only_the_builds_major_version_of_cuda_is_used(tmp_path, other, sign):
+    install(tmp_path)
+    toolkit(tmp_path / other)
+    save(tmp_path / other, {f"lib/libcudart.{sign}": ""} if sign else {})
+    environ = {"CUDA_HOME": f"{tmp_path}/{other}", "PATH": f"{tmp_path}/{other}/bin"}
+    assert plan(CUDA, environ, root=tmp_path, gpus=1).variables == {}
+
+    toolkit(own := tmp_path / "venv/site/nvidia/cuda_nvcc")
+    planned = plan(CUDA, environ, root=tmp_path, gpus=1)
+    assert planned.variables == {"XLA_FLAGS": f"--xla_gpu_cuda_data_dir={own}"}
+    assert f"{own}/lib/libcurand.so.10" in loaded(planned)
+
+
+def test_an_older_cudas_compiler_wheel_is_passed_over(tmp_path):
+    install(tmp_path)
+    toolkit(tmp_path / "venv/site/nvidia/cuda_nvcc")
+    save(tmp_path / "venv/site", {"nvidia_cuda_nvcc_cu11-11.8.89.dist-info/METADATA": ""})
+    assert plan(CUDA, root=tmp_path, gpus=1).variables == {}
+
+
+@pytest.mark.parametrize(
+    ("host", "advice"),
+    [({}, "and-cuda"), ({"platform": "win32"}, "WSL2"), ({"architecture": "aarch64"}, "NVIDIA's own")],
+)
+def test_a_cpu_only_build_gets_advice_that_can_work_there(tmp_path, host, advice):
+    install(tmp_path, cuda=False)
+    options = {"root": tmp_path, "gpus": 1, **host}
+    [finding] = findings.of_gpus(context("default", **options), [], Rehearsal())
+    for message in (refusal(plan, {"gpus.required": True}, **options), finding.message):
+        assert [word for word in ("and-cuda", "WSL2", "NVIDIA's own") if word in message] == [advice]

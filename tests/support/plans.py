@@ -42,8 +42,12 @@ def refusal(function, *arguments, **options):
     return str(caught.value)
 
 
+def card(number=0, mib=12288, **traits):
+    return Card(number, uuid(number), "Test GPU", mib, capability=(8, 0))._replace(**traits)
+
+
 def cards(count, mib=12288):
-    return [Card(number, uuid(number), "Test GPU", mib) for number in range(count)]
+    return [card(number, mib) for number in range(count)]
 
 
 def machine(environ, *, gpus=0, cpus=8, root=os.devnull, platform="linux", **facts):

@@ -45,13 +45,32 @@ def _overview(facts: Data) -> Iterator[tuple[str, str]]:
     yield "CPU budget", f"{cpu['budget']}: {cpu['reason']}" if cpu["budget"] else "unknown"
     yield "Instructions", " ".join(cpu["instruction_sets"]) or "unknown"
     yield "Launcher", str(Worker(**facts["launcher"])) if facts["launcher"] else "none"
-    yield "Driver", f"{driver['version']}, for CUDA up to {driver['cuda']}" if driver["version"] else driver["trouble"]
+    version = driver["version"] and f"{driver['version']}, for CUDA up to {driver['cuda'] or 'an unknown version'}"
+    yield "Driver", version or driver["trouble"] or "of an unknown version"
     for card in facts["cards"]:
-        memory = f", {card['used']} of {card['memory']} MiB in use" if card["memory"] else ""
-        yield f"Card {card['index']}", f"{card['card']}, {card['uuid']}{memory}{'' if card['visible'] else ', hidden'}"
+        yield f"Card {card['index']}", _card(card)
+        if not card["trouble"]:
+            yield "", _abilities(card)
     yield "Mask", "CUDA_VISIBLE_DEVICES" + (" is unset" if facts["mask"] is None else f"={quoted(facts['mask'])}")
     if facts["cards"]:
         yield "XLA", f"libdevice: {facts['libdevice'] or 'not found'}; ptxas: {facts['ptxas'] or 'not found'}"
+
+
+def _card(card: Data) -> str:
+    memory = card["memory"] and f"{card['used']} of {card['memory']} MiB in use"
+    trouble = card["trouble"] and f"cannot be read ({card['trouble']})"
+    return ", ".join(filter(None, [card["card"], card["uuid"], memory, trouble, None if card["visible"] else "hidden"]))
+
+
+def _abilities(card: Data) -> str:
+    kernels = {True: "this build has kernels for it", False: "this build has no kernels for it"}
+    parts = [
+        f"compute capability {card['capability'] or 'unknown'}",
+        f"{card['mode']} mode",
+        f"{card['usable']} MiB usable" if card["usable"] else "usable memory unknown",
+        kernels.get(card["has_kernels"], "kernels unknown"),
+    ]
+    return ", ".join(parts) + (", a display card" if card["display_only"] else "")
 
 
 def _tensorflow(about: Data | None) -> str:

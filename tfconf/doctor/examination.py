@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import platform
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from .. import __version__
 from .._errors import Problem, TfconfError, problems_of
-from ..host import cpus, installed, mask
-from ..plan import cpu_budget
+from ..host import cpus, cuda_facts, installed, mask
+from ..plan import cpu_budget, presets
 from ..plan.context import Context
 from ..plan.decision import CannotHold
 from ..plan.planner import Plan, make_plan
@@ -49,7 +50,7 @@ def examine(context: Context) -> tuple[Data, list[Problem]]:
     except TfconfError as error:
         problems += [problem.as_warning() for problem in problems_of(error) if problem not in problems]
 
-    libdevice = context.search.libdevice()
+    libdevice = context.search.libdevice(presets.cuda_major(context))
     cuda_version = machine.driver.cuda_version
     facts = {
         "tfconf": __version__,
@@ -72,25 +73,38 @@ def examine(context: Context) -> tuple[Data, list[Problem]]:
             "trouble": machine.driver.trouble or None,
             "found": machine.driver.is_installed,
         },
-        "cards": [
-            {
-                "index": card.number,
-                "card": card.name,
-                "uuid": card.uuid,
-                "memory": card.total_mib,
-                "used": card.used_mib,
-                "visible": card in [gpu.card for gpu in context.allowed_gpus or []],
-            }
-            for card in machine.driver.cards or []
-        ],
+        "cards": list(_cards(context)),
         "mask": context.environ.get(mask.VARIABLE),
         "launcher": launcher,
         "libraries": [one._asdict() | {"copies": [copy._asdict() for copy in one.copies]} for one in found],
         "searched": context.search.described(),
         "libdevice": libdevice and libdevice.path,
-        "ptxas": context.search.ptxas(),
+        "ptxas": context.search.ptxas(presets.cuda_major(context)),
     }
     return facts, list(dict.fromkeys(problems))
+
+
+def _cards(context: Context) -> Iterator[Data]:
+    machine, build = context.machine, context.machine.tensorflow
+    if not (cards := machine.driver.cards):
+        return
+    allowed = [gpu.card for gpu in context.allowed_gpus or []]
+    for as_read, card in zip(cards, cuda_facts.completed(cards, machine.cuda_order), strict=True):
+        yield {
+            "index": card.number,
+            "card": card.name,
+            "uuid": card.uuid,
+            "memory": card.total_mib,
+            "used": card.used_mib,
+            "visible": as_read in allowed and not card.withheld,
+            "reserved": card.reserved_mib,
+            "usable": card.usable_mib,
+            "capability": card.capability and installed.dotted(card.capability),
+            "mode": card.mode,
+            "display_only": card.display_only,
+            "has_kernels": build and build.has_kernels_for(card.capability),
+            "trouble": card.trouble or None,
+        }
 
 
 def _tensorflow(context: Context, seen: Rehearsal) -> Data | None:
@@ -102,6 +116,7 @@ def _tensorflow(context: Context, seen: Rehearsal) -> Data | None:
         "cuda_build": build.cuda,
         "cuda": installed.dotted(build.needs.get("cuda-runtime", ())[:2]) or None,
         "cudnn": installed.dotted(build.needs.get("cudnn", ())[:2]) or None,
+        "kernels": list(build.kernels),
         "imports": not seen.failure,
         "gpus": seen.gpus,
     }

@@ -11,9 +11,9 @@ from .._errors import Problem
 from .._text import counted, quoted
 from ..host import installed, mask
 from ..host.machine import Machine
-from ..plan import catalogue
+from ..plan import card_warnings, catalogue, presets
 from ..plan.context import Context
-from . import libraries
+from . import libraries, wheels
 from .rehearsal import Rehearsal
 
 # On some platforms `tensorflow` is an empty package that depends on one of these.
@@ -55,6 +55,8 @@ def of_installation(context: Context, seen: Rehearsal) -> Iterator[Problem]:
         names = " ".join(dict.fromkeys(one.name.replace("_", "-") for one in rivals))
         message = f"{found} overwrite each other's files; pip uninstall {names}, then install one of them"
         yield Problem(message).as_warning()
+    if cuda := presets.cuda_major(context):
+        yield from wheels.problems(machine.python.path, cuda)
     if context.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True") and not version_of("tf_keras", machine):
         yield Problem("TF_USE_LEGACY_KERAS is set, but tf-keras is not installed; pip install tf-keras, or unset it")
     if not has_hook():
@@ -85,14 +87,17 @@ def of_gpus(context: Context, found: list[libraries.Library], seen: Rehearsal) -
 
     cards = counted(len(context.allowed_gpus), "GPU")
     if build.cuda is False:
-        fix = f"uninstall it, and {catalogue.INSTALL['cuda']}"
+        fix = catalogue.gpu_build(machine)
         problem = Problem(f"this host has {cards}, but this TensorFlow is a CPU-only build; {fix}")
         wants_gpus = context.settings.keys() & {"gpus.visible", "memory.limit", "memory.split"}
         yield problem if wants_gpus else problem.as_warning()
         return
 
+    allowed = [gpu.card for gpu in context.allowed_gpus]
+    for text in [*card_warnings.of_faults(allowed), *card_warnings.of_kernels(allowed, machine)]:
+        yield Problem(text).as_warning()
     causes = list(libraries.problems(found, context))
-    needed, offered = build.needs.get("cuda-runtime", (0,))[0], (machine.driver.cuda_version or 0) // 1000
+    needed, offered = presets.cuda_major(context) or 0, (machine.driver.cuda_version or 0) // 1000
     if 0 < offered < needed:
         message = (
             f"driver {machine.driver.version} runs CUDA {offered} at most, and this TensorFlow needs CUDA {needed}"

@@ -4,24 +4,31 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..host import cuda_order, mask
+from .._timeline import Phase
+from ..host import cuda_facts, cuda_order, mask
 from ..host.machine import Machine
 from ..host.nvml import Card
+from . import internals
 
 
 def identify(tf: Any, machine: Machine, mask_as_read: str | None) -> list[Card]:
     """After the listing. It asks the driver, since the mask may have changed since CUDA read it."""
-    devices = tf.config.list_physical_devices("GPU")
-    known = (machine.driver.cards or []) if devices else []
+    if not (devices := tf.config.list_physical_devices("GPU")):
+        return []
+    known, shown = machine.driver.cards or [], cuda_order.devices()
     # MIG instances share an address, so those that the mask names come first.
-    known = [*(gpu.card for gpu in mask.allowed(mask_as_read, known)), *known]
-    buses = (cuda_order.buses() or []) if known else []
-    shown = [card for bus in buses for card in [card for card in known if card.bus == bus][:1]]
+    matches = cuda_facts.matched(shown, [*(gpu.card for gpu in mask.allowed(mask_as_read, known)), *known])
     cards = []
-    for number, device in enumerate(devices):
-        if len(shown) != len(devices) - number:  # TensorFlow passes over weak cards
-            name = tf.config.experimental.get_device_details(device).get("device_name", "GPU")
-            while shown and shown[0].name != name:
-                shown.pop(0)
-        cards.append(shown.pop(0) if shown else Card(number, "", name, None))
+    for device in devices:
+        ordinal = int(device.name.rpartition(":")[2])  # CUDA's own, with a gap where TensorFlow ignores a card
+        card = (matches[ordinal] if ordinal < len(shown) else None) or _unknown(tf, device, ordinal)
+        cards.append(cuda_facts.with_device(card, shown[ordinal]) if ordinal < len(shown) else card)
+    if internals.phase() == Phase.RUNNING:  # what is in use by now may be this process's own
+        return [card._replace(used_mib=None) for card in cards]
     return cards
+
+
+def _unknown(tf: Any, device: Any, number: int) -> Card:
+    """A plug-in's device, or one that NVML does not show."""
+    name = tf.config.experimental.get_device_details(device).get("device_name", "GPU")
+    return Card(number, "", name, None, None, None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.machinery
 import importlib.util
 import os
 import sys
@@ -10,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._errors import TfconfError
+from .files import absolute
 
 NAMES = ("pynvml", "threadpoolctl")
 
@@ -18,9 +18,10 @@ def locate(handed_down: Mapping[str, str]) -> dict[str, str]:
     beside_us = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     paths = {name: path for name, path in handed_down.items() if os.path.isfile(path)}
     for name in set(NAMES) - paths.keys():
-        spec = importlib.machinery.PathFinder.find_spec(name, [beside_us, *sys.path])
-        if spec and spec.origin:
-            paths[name] = spec.origin
+        # Only the single file will do: the package `pynvml` puts a folder of the same name beside it.
+        files = (os.path.join(folder, f"{name}.py") for folder in [beside_us, *sys.path] if isinstance(folder, str))
+        if found := next(filter(os.path.isfile, files), None):
+            paths[name] = absolute(found)
     return paths
 
 
@@ -31,5 +32,9 @@ def load(name: str, paths: Mapping[str, str]) -> Any:
         if not spec or not spec.loader:
             raise TfconfError(f"tfconf's dependency {name} is missing; install tfconf again")
         sys.modules[private] = importlib.util.module_from_spec(spec)  # pynvml looks itself up while it loads
-        spec.loader.exec_module(sys.modules[private])
+        try:
+            spec.loader.exec_module(sys.modules[private])
+        except BaseException:
+            del sys.modules[private]
+            raise
     return sys.modules[private]

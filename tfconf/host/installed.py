@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .files import entries, read
@@ -38,10 +39,18 @@ class TensorFlow(NamedTuple):
     cuda: bool | None
     tensorrt: bool
     needs: dict[str, Version]
+    kernels: Sequence[str] = ()  # the GPU architectures that it was compiled for, such as sm_80
+
+    def has_kernels_for(self, capability: tuple[int, int] | None) -> bool | None:
+        """None where either side is unknown. A kernel also runs on the later minor versions of its major one."""
+        built = [divmod(version[0], 10) for version in map(version_in, self.kernels) if version]
+        if not capability or not built:
+            return None
+        return any(major == capability[0] and minor <= capability[1] for major, minor in built)
 
 
 def version_in(text: str) -> Version:
-    match = re.search(r"[0-9]+(\.[0-9]+)*", text)
+    match = re.search(r"[0-9]{1,18}(\.[0-9]{1,18})*", text)
     return tuple(map(int, match[0].split("."))) if match else ()
 
 
@@ -70,7 +79,7 @@ def tensorflow(path: list[str]) -> TensorFlow | None:
     for package in own:
         pattern = r"^Requires-Dist: nvidia-([a-z-]+?)(?:-cu[0-9]+)?[ (<>=~](?:[^;]*?[>=~])??=\s*([0-9.]+).*and-cuda"
         stated.update(re.findall(pattern, read(package.metadata_folder, "METADATA"), re.MULTILINE))
-    needs = {name: version_in(version.removeprefix("64_")) for name, version in stated.items() if version}
+    needs = {name: version_in(version.removeprefix("64_")) for name, version in stated.items() if version_in(version)}
     return TensorFlow(
         folder=os.path.join(site, "tensorflow"),
         version=own[0].version if own else None,
@@ -78,4 +87,12 @@ def tensorflow(path: list[str]) -> TensorFlow | None:
         cuda={"True": True, "False": False}.get(build.get("is_cuda_build", "")),
         tensorrt=build.get("is_tensorrt_build") == "True",
         needs=needs,
+        kernels=re.findall(r"\b(?:sm|compute)_[0-9]+[a-z]?\b", text) or _kernels_in_header(site),
     )
+
+
+def _kernels_in_header(site: str) -> list[str]:
+    """Newer builds no longer name them in build_info.py."""
+    header = read(site, "tensorflow/include/third_party/gpus/cuda/cuda_config.h")
+    listed = "".join(re.findall(r"^#define TF_CUDA_COMPUTE_CAPABILITIES (.*)", header, re.MULTILINE))
+    return [f"sm_{number}" for number in re.findall(r"[0-9]+", listed)]

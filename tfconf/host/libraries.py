@@ -108,15 +108,23 @@ class Search:
         absent = [f"{path} (no such folder)" for path in self._paths if not os.path.isdir(path)]
         return ", ".join([*absent, *dict.fromkeys(named), "the system's library folders"])
 
-    def libdevice(self) -> Place | None:
-        """The toolkit that holds XLA's device library."""
+    def libdevice(self, cuda: int | None) -> Place | None:
+        """The toolkit that holds XLA's device library. `cuda` is the major version that TensorFlow was built for."""
         toolkits = [*self._toolkits(), Place(os.path.join(self._root, "usr/local/cuda"), "the CUDA toolkit")]
         holders = (at for at in toolkits if os.path.isfile(os.path.join(at.path, "nvvm/libdevice/libdevice.10.bc")))
-        return next(holders, None)
+        return next((place for place in holders if _may_serve(place, cuda)), None)
 
-    def ptxas(self) -> str | None:
-        folders = [os.path.join(place.path, "bin") for place in (self.libdevice(), *self._toolkits()) if place]
-        return shutil.which("ptxas", path=os.pathsep.join([*folders, self._environ.get("PATH", "")]))
+    def ptxas(self, cuda: int | None) -> str | None:
+        """A later CUDA's lacks the older cards."""
+        folders = [
+            Place(os.path.join(at.path, "bin"), at.how) for at in (self.libdevice(cuda), *self._toolkits()) if at
+        ]
+        folders += [Place(folder, "PATH") for folder in self._environ.get("PATH", "").split(os.pathsep)]
+        for folder in folders:
+            found = shutil.which("ptxas", path=folder.path)
+            if found and _may_serve(Place(os.path.dirname(os.path.normpath(folder.path)), folder.how), cuda):
+                return found
+        return None
 
     def _toolkits(self) -> list[Place]:
         """Folders that may hold nvvm/libdevice and bin/ptxas."""
@@ -172,6 +180,27 @@ class Search:
             for name in sorted(entries(folder), key=_newest_first):
                 if re.fullmatch(r"Microsoft\.VC[0-9]+\.(CRT|OpenMP)", name, re.IGNORECASE):
                     yield Place(os.path.join(folder, name), "VCToolsRedistDir")
+
+
+def is_of_another_cuda(path: str, cuda: int | None) -> bool:
+    """By a folder's name on the way to it: nvidia/cu13 from pip, or cuda-13.0."""
+    named = re.search(
+        r"[/\\](?:nvidia[/\\]cu|cuda-)([0-9]{2})(?:\.[0-9]+)?(?:[/\\]|$)", os.path.realpath(absolute(path))
+    )
+    return bool(cuda and named and int(named[1]) != cuda)
+
+
+def _may_serve(toolkit: Place, cuda: int | None) -> bool:
+    """Unless it shows itself to be of another major version. The profile's own folders are taken at their word."""
+    if not cuda or toolkit.how == PROFILE:
+        return True
+    if toolkit.how == WHEEL:
+        site = os.path.dirname(os.path.dirname(toolkit.path))
+        signs = _glob(site, f"nvidia_{glob.escape(os.path.basename(toolkit.path))}_cu[0-9]*.dist-info")
+    else:
+        signs = _glob(toolkit.path, "lib*/libcudart.so.[0-9]*")
+    majors = {installed.version_in(os.path.basename(sign))[0] for sign in signs}
+    return cuda in majors if majors else not is_of_another_cuda(toolkit.path, cuda)
 
 
 def _glob(folder: str, pattern: str) -> list[str]:

@@ -47,7 +47,7 @@ def allowed(mask: str | None, cards: list[Card]) -> list[Gpu]:
     """`cards` is in CUDA's order. The list ends at the first entry that names no card, and a repeat voids it."""
     if mask is None:
         return [Gpu(card.uuid, card) for card in cards]
-    numbers = list(dict.fromkeys(card.number for card in cards))
+    numbers = list(dict.fromkeys(card.number for card in cards if not card.withheld))
     gpus: list[Gpu] = []
     for word in words(mask):
         index = _index(word)

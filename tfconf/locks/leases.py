@@ -165,6 +165,10 @@ def _obstacle(card: Card, lock: CardLock, promised: set[str]) -> str | None:
 
 
 def _why_busy(card: Card) -> str:
+    if card.used_mib is None:
+        return "may be busy: the driver does not tell how much of its memory is in use"
+    if card.processes is None:
+        return f"has {card.used_mib} of {card.total_mib} MiB in use, and the driver does not tell by whom"
     running = f" and {card.processes} compute process{'es' * (card.processes > 1)}" if card.processes else ""
     return f"has {card.used_mib} of {card.total_mib} MiB in use{running}"
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ..host.machine import Machine
+
 
 class Entry(NamedTuple):
     """`package` is NVIDIA's, whose version in TensorFlow's requirements gives the library's."""
@@ -48,3 +50,12 @@ INSTALL = {
     "cuda": "pip install 'tensorflow[and-cuda]'",
     "tensorrt": "install TensorRT 8.6.1",
 }
+
+
+def gpu_build(machine: Machine) -> str:
+    """What to do about a CPU-only TensorFlow. PyPI's has CUDA only for Linux on x86-64."""
+    if machine.platform == "win32":
+        return "on Windows, TensorFlow uses GPUs only inside WSL2, so install it there"
+    if machine.architecture in ("aarch64", "arm64"):
+        return "on Arm, use NVIDIA's own build: its TensorFlow container, or its JetPack wheel on a Jetson"
+    return f"uninstall it, and {INSTALL['cuda']}"

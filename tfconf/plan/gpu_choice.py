@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from .._text import counted, quoted
-from ..host import binding, mask
+from ..host import binding, cuda_facts, mask
+from ..host.binding import Share
 from ..host.machine import Machine
 from ..host.mask import Gpu
 from ..host.nvml import Card
@@ -27,16 +28,38 @@ class Choice(NamedTuple):
     to_lease: list[Card] | None = None
 
 
+class Part(NamedTuple):
+    """One worker's GPUs, and how many workers use the fullest of them."""
+
+    gpus: list[Gpu]
+    sharers: int
+
+
+def each_gets(gpus: list[Gpu], among: int) -> int:
+    """How many GPUs make an equal share. CUDA may show a process only one MIG instance."""
+    return 1 if any(gpu.card.is_mig for gpu in gpus) else max(1, len(gpus) // among)
+
+
+def divide(gpus: list[Gpu], share: Share, each: int) -> Part:
+    """Deals `each` of the GPUs to every worker in turn, starting over when they run out. There must be that many."""
+    turns = [turn % len(gpus) for turn in range(each * share.among)]
+    own = turns[share.place * each : (share.place + 1) * each]
+    return Part([gpus[turn] for turn in own], max(map(turns.count, own)))
+
+
 def allowed(machine: Machine, environ: Mapping[str, str]) -> list[Gpu] | None:
     """Those that the inherited mask allows, in its order. None where NVML cannot say."""
     inherited, cards = environ.get(mask.VARIABLE), machine.driver.cards
     if cards is None:
         return [] if inherited is not None and not mask.words(inherited) else None
-    by_speed = environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID" and len({card.name for card in cards}) > 1
-    if inherited and by_speed and mask.has_indices(inherited):  # only CUDA knows which it takes for the fastest
-        order = machine.cuda_order
+    if inherited and mask.has_indices(inherited) and _is_ordered_by_speed(cards, environ):
+        order = [device.bus for device in machine.cuda_order]  # only CUDA knows which it takes for the fastest
         cards = sorted(cards, key=lambda card: order.index(card.bus) if card.bus in order else len(order))
     return mask.allowed(inherited, cards)
+
+
+def _is_ordered_by_speed(cards: list[Card], environ: Mapping[str, str]) -> bool:
+    return environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID" and cuda_facts.are_mixed(cards)
 
 
 class Chooser(NamedTuple):
@@ -54,16 +77,14 @@ class Chooser(NamedTuple):
             return self._without_nvml(wanted)
         if not gpus:
             return Choice([], None, self._why_none())
-        if wanted == "all":
-            return _narrowed(gpus, gpus, f"every GPU {self._scope}")
-        if wanted == "rank":
-            return self._by_rank(gpus)
-        if wanted == "free":
-            return self._leased(gpus)
+        if KEY not in self.settings:
+            return self._as_inherited(gpus)
+        if isinstance(wanted, str):
+            return self._among_usable(wanted, gpus)
         chosen = [self._named(word, gpus) for word in wanted]
         if len(set(chosen)) < len(chosen):
             raise CannotHold("names one GPU twice, by index or by UUID; name each one once", key=KEY)
-        return _narrowed(chosen, None, f"of {counted(len(gpus), 'GPU')} {self._scope}")
+        return self._in_order(chosen, f"of {counted(len(gpus), 'GPU')} {self._scope}")
 
     def with_same_mask(self) -> int:
         """How many local workers inherited this GPU mask."""
@@ -91,6 +112,8 @@ class Chooser(NamedTuple):
     def _named(self, word: int | str, gpus: list[Gpu]) -> Gpu:
         matches = gpus[word : word + 1] if isinstance(word, int) else [g for g in gpus if mask.named(word, [g.card])]
         if len(matches) == 1:
+            if fault := matches[0].card.fault:
+                raise CannotHold(f"{fault}; choose another, or see what nvidia-smi says of it", key=KEY)
             return matches[0]
         listing = "; ".join(f"{index} is {gpu.card}" for index, gpu in enumerate(gpus))
         fault = f"{word} begins several UUIDs" if matches else f"there is no GPU {word}"
@@ -113,24 +136,60 @@ class Chooser(NamedTuple):
                 raise CannotHold(f"there is no GPU {word} {self._scope}; give an index below {len(words)}", key=KEY)
         return Choice(None, ",".join(words[word] if isinstance(word, int) else word for word in wanted), reason)
 
+    def _as_inherited(self, gpus: list[Gpu]) -> Choice:
+        """What TensorFlow will take, left to itself."""
+        has_sizes = self.settings.keys() & {"memory.limit", "memory.split"}  # nothing else is worth asking CUDA for
+        ignored = self._display_cards(gpus) if has_sizes else []
+        taken = [gpu for gpu in gpus if not gpu.card.withheld and gpu not in ignored]
+        return _choice(taken, None, f"every GPU {self._scope}")
+
+    def _display_cards(self, gpus: list[Gpu]) -> list[Gpu]:
+        """Those that TensorFlow ignores beside the others."""
+        if self.environ.get("TF_MIN_GPU_MULTIPROCESSOR_COUNT"):  # the user has moved that line
+            return []
+        cards = [gpu.card for gpu in gpus]
+        if cuda_facts.are_mixed(cards):
+            cards = cuda_facts.completed(cards, self.machine.cuda_order)
+        small = [gpu for gpu, card in zip(gpus, cards, strict=True) if card.display_only]
+        return small if len(small) < len(gpus) else []
+
+    def _among_usable(self, wanted: str, gpus: list[Gpu]) -> Choice:
+        """A card that cannot serve is passed over, and whatever comes of the rest says why."""
+        sound = [gpu for gpu in gpus if not gpu.card.fault]
+        small = self._display_cards(sound)
+        usable = [gpu for gpu in sound if gpu not in small]
+        causes = [gpu.card.fault or f"card {gpu.card.number} is a display card" for gpu in gpus if gpu not in usable]
+        note = f" (passed over: {'; '.join(causes)})" if causes else ""
+        try:
+            choice = {"all": self._all, "rank": self._by_rank, "free": self._leased}[wanted](usable)
+        except CannotHold as refusal:
+            raise CannotHold(*(message + note for message in refusal.messages), key=KEY) from None
+        return choice._replace(reason=choice.reason + note, warning=choice.warning and choice.warning + note)
+
+    def _all(self, gpus: list[Gpu]) -> Choice:
+        if not gpus:
+            reason = f"no GPU {self._scope} can be used"
+            return Choice([], HIDE_ALL, reason, warning=f"{reason}; the job runs on the CPU")
+        return self._in_any_order(gpus, f"every GPU {self._scope}")
+
     def _by_rank(self, gpus: list[Gpu]) -> Choice:
         worker, bound = self.placement.checked_worker(), self._bound_to()
-        place, among = (worker.local_rank, worker.local_size) if worker and not bound else (0, 1)
-        each = value_of(self.settings, "gpus.count") or max(1, len(gpus) // among)
+        share = Share(worker.local_rank, worker.local_size) if worker and not bound else Share(0, 1)
+        each = value_of(self.settings, "gpus.count") or each_gets(gpus, share.among)
         reason = f"already bound to {worker}" if bound else f"the share of {worker or 'a lone worker'}"
-        if each * among <= len(gpus):
-            return _narrowed(gpus[place * each : (place + 1) * each], gpus, reason, bound or 1)
-        need = f"{counted(among, 'local worker')} with {counted(each, 'GPU')} each"
-        shortage = f"{need}, but only {counted(len(gpus), 'GPU')} {self._scope}"
         policy = value_of(self.settings, "gpus.on_shortage", "error")
+        is_short = each * share.among > len(gpus)
+        if not is_short or (policy == "share" and each <= len(gpus)):
+            part = divide(gpus, share, each)
+            return self._in_any_order(part.gpus, reason + ", shared" * is_short, bound or part.sharers)
+        need = f"{counted(share.among, 'local worker')} with {counted(each, 'GPU')} each"
+        shortage = f"{need}, but only {counted(len(gpus), 'GPU')} {self._scope}"
         if policy == "cpu":
             return Choice([], HIDE_ALL, shortage, warning=f"{shortage}; every worker runs on the CPU")
-        if policy == "share" and each <= len(gpus):
-            turns = [turn % len(gpus) for turn in range(each * among)]
-            own = turns[place * each : (place + 1) * each]
-            return _narrowed([gpus[turn] for turn in own], gpus, f"{reason}, shared", max(map(turns.count, own)))
         fix = "start fewer workers, or set gpus.on_shortage to share or cpu"
-        raise CannotHold(f"{shortage}; {fix if each <= len(gpus) else 'lower gpus.count'}", key=KEY)
+        if each > len(gpus):
+            fix = "lower gpus.count" if gpus else "to run without one, set gpus.on_shortage to cpu"
+        raise CannotHold(f"{shortage}; {fix}", key=KEY)
 
     def _leased(self, gpus: list[Gpu]) -> Choice:
         count, lease = value_of(self.settings, "gpus.count", 1), self.placement.lease
@@ -138,16 +197,31 @@ class Chooser(NamedTuple):
         if lease and len(held) == count:
             worker = self.placement.checked_worker()
             alone = not worker or worker.launcher == lease.launcher
-            return _narrowed(held, None, "idle, and leased until the job ends", 1 if alone else None)
+            return self._in_order(held, "idle, and leased until the job ends", 1 if alone else None)
         if count > len(gpus):
-            found = f"{count} GPUs are asked for, but there are {len(gpus)} {self._scope}"
-            raise CannotHold(f"{found}; lower gpus.count", key=KEY)
+            found = f"it needs {counted(count, 'GPU')}, and can use {len(gpus)} {self._scope}"
+            raise CannotHold(f"{found}; {'lower gpus.count' if gpus else 'see what nvidia-smi says'}", key=KEY)
         reason = f"{sum(gpu.card.idle for gpu in gpus)} of {counted(len(gpus), 'GPU')} {self._scope} idle now"
+        reason += "".join(f"; the use of card {g.card.number} cannot be read" for g in gpus if g.card.used_mib is None)
         return Choice(None, None, reason, to_lease=[gpu.card for gpu in gpus])
 
+    def _in_any_order(self, chosen: list[Gpu], reason: str, sharers: int | None = None) -> Choice:
+        """The mask is left alone where it would hide nothing, since some programs cannot read UUIDs in it."""
+        shown = [gpu for gpu in allowed(self.machine, self.environ) or [] if not gpu.card.withheld]
+        return _choice(chosen, None if chosen == shown else _mask_of(chosen), reason, sharers)
 
-def _narrowed(chosen: list[Gpu], unless: list[Gpu] | None, reason: str, sharers: int | None = None) -> Choice:
-    """The mask is left alone where `chosen` is `unless`."""
-    words = None if chosen == unless else ",".join(gpu.word for gpu in chosen)
+    def _in_order(self, chosen: list[Gpu], reason: str, sharers: int | None = None) -> Choice:
+        """As above, but only where CUDA is sure to put these very cards in this order by itself."""
+        cards = [gpu.card for gpu in chosen]
+        is_whole_host = mask.VARIABLE not in self.environ and cards == self.machine.driver.cards
+        needs_mask = not is_whole_host or _is_ordered_by_speed(cards, self.environ)
+        return _choice(chosen, _mask_of(chosen) if needs_mask else None, reason, sharers)
+
+
+def _mask_of(gpus: list[Gpu]) -> str:
+    return ",".join(gpu.word for gpu in gpus)
+
+
+def _choice(chosen: list[Gpu], words: str | None, reason: str, sharers: int | None = None) -> Choice:
     numbers = ", ".join(str(gpu.card.number) for gpu in chosen)
     return Choice([gpu.card for gpu in chosen], words, f"card{'s' * (len(chosen) > 1)} {numbers}: {reason}", sharers)

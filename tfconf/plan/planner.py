@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from .._errors import Problem, TfconfError, problems_of
 from .._text import counted
 from ..profile.settings import Settings
-from . import lists, tf_config
+from . import card_warnings, lists, tf_config
 from .context import Context
 from .decision import CannotHold, Decision, Scheduled
 from .outcome import Status
@@ -92,3 +92,4 @@ def _general_warnings(context: Context) -> Iterator[str]:
     if context.listed == [] and context.gpus.cards:
         found = counted(len(context.gpus.cards), "GPU")
         yield f"the driver shows {found}, but TensorFlow registered none; `tfconf doctor` says why"
+    yield from card_warnings.for_job(context)

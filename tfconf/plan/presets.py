@@ -93,17 +93,27 @@ def why_skipped(name: str, context: Context) -> str | None:
 
 def look_up(name: str, own: list[Place], context: Context) -> Iterator[Lookup]:
     platform, build = context.machine.platform, context.machine.tensorflow
+    cuda = cuda_major(context)
     cudnn_folder: list[Place] = []
     for entry in catalogue.PRESETS[name]:
         stem = entry.on_windows if platform == "win32" and entry.on_windows else entry.name
         patterns = libraries.file_patterns(stem, entry.version or _major(entry, build), platform)
         # Parts of two cuDNNs do not work together.
         copies = context.search.copies(patterns, cudnn_folder if entry.name.startswith("cudnn_") else None)
+        if name == "cuda":  # some files have one name in two major versions
+            copies = [
+                at for at in copies if at.how == libraries.PROFILE or not libraries.is_of_another_cuda(at.path, cuda)
+            ]
         copies.sort(key=lambda place: is_too_old(entry, context.machine.files.version_of(place.path), build))
         copies[:0] = [at for at in own if any(fnmatch.fnmatch(os.path.basename(at.path), one) for one in patterns)]
         if entry.name == "cudnn":
             cudnn_folder = [Place(os.path.dirname(place.path), place.how) for place in copies[:1]]
         yield Lookup(entry, patterns[0], patterns, copies)
+
+
+def cuda_major(context: Context) -> int | None:
+    build = context.machine.tensorflow
+    return next(iter(build.needs.get("cuda-runtime", ())), None) if build else None
 
 
 def is_too_old(entry: Entry, version: Version, build: TensorFlow | None) -> bool:
@@ -131,7 +141,8 @@ def _deadline(preset: str, entry: Entry) -> Phase:
 
 
 def xla_tools(context: Context) -> list[Scheduled]:
-    steps, data, compiler = [], context.search.libdevice(), context.search.ptxas()
+    cuda = cuda_major(context)
+    steps, data, compiler = [], context.search.libdevice(cuda), context.search.ptxas(cuda)
     flags = f"{context.inherited.get('XLA_FLAGS', '')} {context.value('env.XLA_FLAGS', '')}"
     names_a_file = not flags.lstrip().startswith("-") and flags.strip()
     if names_a_file or lists.counterpart("XLA_FLAGS", flags, f"--{_DATA_FLAG}"):

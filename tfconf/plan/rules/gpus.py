@@ -1,10 +1,13 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from ..._text import counted
 from ..._timeline import Phase
 from ...host import mask
+from ...host.nvml import Card
+from .. import catalogue
 from ..context import Context
 from ..decision import CannotHold, Decision, Scheduled, set_variable, skipped
 from ..gpu_choice import HIDE_ALL
@@ -33,8 +36,22 @@ def visible(value: list[int | str] | str, context: Context) -> Decision:
         if steps and mask.VARIABLE not in context.environ:
             steps.append(set_variable("CUDA_DEVICE_ORDER", "PCI_BUS_ID"))  # nvidia-smi's order
         return Decision(value, choice.reason, steps)
-    uuids, ordered = [card.uuid for card in choice.cards], choice.mask is not None
-    return Decision(uuids if ordered else sorted(uuids), choice.reason, steps, ReadGpus(ordered))
+    uuids, ordered = [card.uuid for card in choice.cards], choice.mask is not None or isinstance(value, list)
+    warnings = list(_exclusive_but_shared(choice.cards, context)) if value != "all" else []
+    if len(uuids) > 1 and any(card.is_mig for card in choice.cards):
+        doubt = f"CUDA may show this process only one of these {len(uuids)} GPUs, since MIG divides them"
+        return Decision(uuids, f"{choice.reason}; {doubt}", steps, warnings=[*warnings, f"{doubt}; choose one"])
+    return Decision(uuids if ordered else sorted(uuids), choice.reason, steps, ReadGpus(ordered), warnings=warnings)
+
+
+def _exclusive_but_shared(cards: list[Card], context: Context) -> Iterator[str]:
+    for card in cards:
+        if card.mode == "exclusive" and not context.placement.fault and context.gpu_sharers > 1:
+            fix = "start fewer workers, run them through MPS, or have the card set to the default mode"
+            yield (
+                f"{context.gpu_sharers} workers share card {card.number}, "
+                f"whose exclusive compute mode admits only one process; {fix}"
+            )
 
 
 def _modifier(value: Any, context: Context, *modes: str) -> Decision:
@@ -65,7 +82,7 @@ def required(value: bool, context: Context) -> Decision:
         raise CannotHold(f"no usable GPU: {context.why_no_gpu}; to run on the CPU, set gpus.required to false")
     build = context.machine.tensorflow
     if build and build.cuda is False and context.machine.python.certain:
-        raise CannotHold("no usable GPU: this TensorFlow is a CPU-only build; pip install 'tensorflow[and-cuda]'")
+        raise CannotHold(f"no usable GPU: this TensorFlow is a CPU-only build; {catalogue.gpu_build(context.machine)}")
     return Decision(True, probe=ReadHasGpu())
 
 

@@ -15,8 +15,14 @@ from ..probes import ReadGpuAllocator, ReadGrowth, ReadLimits
 from ..steps import GuardLimits, LimitGpus, SetGrowth
 
 _CONTEXT_MIB = 512  # what CUDA takes on a card for each process, beside TensorFlow's allocator
+# What TensorFlow leaves free for cuDNN, cuBLAS and kernels, by major compute capability. Later ones get the most.
+_MARGIN_MIB, _LARGEST_MARGIN_MIB = {5: 500, 6: 500, 7: 1050, 8: 1536}, 1800
 
 Size = int | str
+
+
+class _TotalUnknown(Exception):
+    """Names the card."""
 
 
 def compact(per_card: list[Any]) -> Any:
@@ -51,17 +57,23 @@ def limit(value: Size | list[Size], context: Context) -> Decision:
     if value != "auto" or not cards:
         return _logical_gpus(value, context, lambda at, card: [value[at] if isinstance(value, list) else value])
     sharers = context.gpu_sharers
+    decision = _logical_gpus(value, context, lambda at, card: [_share(card, sharers)])
+    if decision.status:
+        return decision
+    formula = (
+        "the card's total, less what the driver reserves and TensorFlow's margin where there is room, "
+        f"among {counted(sharers, 'worker')}, less {_CONTEXT_MIB} MiB each"
+    )
+    return decision._replace(reason="; ".join(filter(None, [formula, decision.reason])))
 
-    def share(_: int, card: Card) -> list[Size]:
-        if (mib := _total(card, "auto") // sharers - _CONTEXT_MIB) < 1:
-            raise CannotHold(
-                f"{sharers} workers leave each other nothing of the {card.total_mib} MiB on {card}; start fewer"
-            )
-        return [mib]
 
-    reason = f"the card's total, among {counted(sharers, 'worker')}, less {_CONTEXT_MIB} MiB each"
-    decision = _logical_gpus(value, context, share)
-    return decision._replace(reason=decision.reason or reason)
+def _share(card: Card, sharers: int) -> int:
+    total = _total(card)
+    margin = _MARGIN_MIB.get(card.capability[0] if card.capability else 0, _LARGEST_MARGIN_MIB)
+    for to_divide in (total - card.reserved_mib - margin, total):  # a tight share is better than none
+        if (mib := to_divide // sharers - _CONTEXT_MIB) > 0:
+            return mib
+    raise CannotHold(f"{sharers} workers leave each other nothing of the {total} MiB on {card}; start fewer")
 
 
 def split(value: list[Size], context: Context) -> Decision:
@@ -78,7 +90,13 @@ def _logical_gpus(
         return skipped(context.why_no_gpu)
     if context.cards is None:
         return Decision(value, "the cards are not known yet", [_GUARD], status=Status.PENDING)
-    per_card = [_fitted(sizes_for(at, card), card) for at, card in enumerate(context.cards)]
+    try:
+        per_card = [_fitted(sizes_for(at, card), card) for at, card in enumerate(context.cards)]
+    except _TotalUnknown as unknown:
+        reason = f"{shown(value)} needs the total memory of {unknown}"
+        if context.listed is None:
+            return Decision(value, f"{reason}, which CUDA tells once it starts", [_GUARD], status=Status.PENDING)
+        return skipped(f"{reason}, which no driver tells; write a size such as 4GiB", warn=True)
     result = compact([sizes if is_split else sizes[0] for sizes in per_card])
     text = f"{'split each GPU into' if is_split else 'limit each GPU to'} {shown(result)} MiB"
     steps = [_GUARD, Scheduled(LimitGpus(per_card), text, Phase.LISTED, Phase.RUNNING)]
@@ -89,21 +107,32 @@ def _logical_gpus(
         return Decision(
             None, reason, steps, status=Status.OVERRIDDEN, warnings=[f"{reason}; unset it to keep the limit"]
         )
-    return Decision(result, "", steps, ReadLimits(is_split))
+    pairs = zip(per_card, context.cards, strict=True)
+    shortfalls = list(filter(None, (_shortfall(sum(sizes), card) for sizes, card in pairs)))
+    unchecked = [
+        f"the free memory of card {card.number} is not known" for card in context.cards if card.used_mib is None
+    ]
+    warnings = [f"{text}; ask for less, or use another card" for text in shortfalls]
+    return Decision(result, "; ".join([*shortfalls, *unchecked]), steps, ReadLimits(is_split), warnings=warnings)
 
 
-def _total(card: Card, size: Size) -> int:
-    if card.total_mib is None:
-        raise CannotHold(
-            f"{size} needs the card's total memory, which NVML does not give here; write a size such as 4GiB"
-        )
-    return card.total_mib
+def _shortfall(mib: int, card: Card) -> str | None:
+    """TensorFlow accepts any limit. Once it has listed the cards, their figures stay those from before it took any."""
+    if card.usable_mib is None or mib <= (free := max(0, card.usable_mib - (card.used_mib or 0))):
+        return None
+    taken = {"in use": card.used_mib, "reserved by the driver": card.reserved_mib}
+    causes = "".join(f", with {amount} MiB {how}" for how, amount in taken.items() if amount)
+    return f"{mib} MiB is asked for, but only {free} MiB of card {card.number} can be had{causes}"
+
+
+def _total(card: Card) -> int:
+    if not (total := card.total_mib or card.cuda_total_mib):
+        raise _TotalUnknown(card)
+    return total
 
 
 def _fitted(sizes: list[Size], card: Card) -> list[int]:
-    mibs = [
-        size if isinstance(size, int) else max(1, _total(card, size) * Fraction(size[:-1]) // 100) for size in sizes
-    ]
+    mibs = [size if isinstance(size, int) else max(1, _total(card) * Fraction(size[:-1]) // 100) for size in sizes]
     if card.total_mib and sum(mibs) > card.total_mib:
         raise CannotHold(
             f"{sum(mibs)} MiB is more than the {card.total_mib} MiB of {card}; ask for less, or give a percentage"

@@ -1,0 +1,36 @@
+"""What is wrong with the cards themselves, whatever the profile says."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..host.installed import dotted
+from ..host.machine import Machine
+from ..host.nvml import Card
+from .context import Context
+
+
+def for_job(context: Context) -> Iterator[str]:
+    """Never a reason to read the driver, or to start COMMAND's interpreter: that process warns for itself."""
+    knows_cards = context.listed is not None or any(key.startswith(("gpus.", "memory.")) for key in context.settings)
+    if knows_cards and not context.command:
+        cards = context.cards or []
+        yield from of_faults([card for card in cards if card.mode == "prohibited"])
+        yield from of_kernels(cards, context.machine)
+
+
+def of_faults(cards: list[Card]) -> Iterator[str]:
+    for card in cards:
+        if card.fault:
+            yield f"{card.fault}; see what nvidia-smi says of it, or set gpus.visible to all, which passes over it"
+
+
+def of_kernels(cards: list[Card], machine: Machine) -> Iterator[str]:
+    """TensorFlow says so too, but at a level that the built-in profiles hide."""
+    for capability in dict.fromkeys(card.capability for card in cards):
+        if capability and (build := machine.tensorflow) and build.has_kernels_for(capability) is False:
+            yield (
+                f"this TensorFlow has no kernels for compute capability {dotted(capability)}, only for "
+                f"{', '.join(build.kernels)}, so GPU ops fail or first compile for many minutes; "
+                "use a build made for that card, such as NVIDIA's TensorFlow container"
+            )
