@@ -71,6 +71,21 @@ def test_a_process_does_not_take_its_own_memory_for_anothers(sh):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("devices", "taken", "cause"),
+    [
+        ("8192/lost,8192", [(0, 4096), (1, 4096)], "card 0 cannot be read"),
+        ("2048/sms=6,8192", [(0, 1024)], "TensorFlow takes card 0, a display card, for a larger one"),
+    ],
+)
+def test_a_profile_that_chooses_no_card_is_told_of_an_odd_one_that_it_gets(sh, devices, taken, cause):
+    sh.gpus(devices)
+    [warning] = sh.under("memory: {limit: 50%}", "touch_gpus()").warnings
+    assert sh.driver_log("alloc") == taken
+    assert cause in warning
+
+
+@pytest.mark.gpu
 def test_the_default_profile_says_that_the_build_has_no_kernels(sh):
     sh.gpus("8192/cc=130/garbled")
     [warning] = sh.under("extends: default", "touch_gpus()").warnings

@@ -19,8 +19,8 @@ def identify(tf: Any, machine: Machine, mask_as_read: str | None) -> list[Card]:
     # MIG instances share an address, so those that the mask names come first.
     matches = cuda_facts.matched(shown, [*(gpu.card for gpu in mask.allowed(mask_as_read, known)), *known])
     cards = []
-    for device in devices:
-        ordinal = int(device.name.rpartition(":")[2])  # CUDA's own, with a gap where TensorFlow ignores a card
+    # TensorFlow opens CUDA's devices by their place in its list, even where that list has left a display card out.
+    for ordinal, device in enumerate(devices):
         card = (matches[ordinal] if ordinal < len(shown) else None) or _unknown(tf, device, ordinal)
         cards.append(cuda_facts.with_device(card, shown[ordinal]) if ordinal < len(shown) else card)
     if internals.phase() == Phase.RUNNING:  # what is in use by now may be this process's own

@@ -15,8 +15,20 @@ def for_job(context: Context) -> Iterator[str]:
     knows_cards = context.listed is not None or any(key.startswith(("gpus.", "memory.")) for key in context.settings)
     if knows_cards and not context.command:
         cards = context.cards or []
-        yield from of_faults([card for card in cards if card.mode == "prohibited"])
+        yield from of_faults([card for card in cards if not card.withheld])
         yield from of_kernels(cards, context.machine)
+        yield from _of_display_cards(context.listed or [], context)
+
+
+def _of_display_cards(listed: list[Card], context: Context) -> Iterator[str]:
+    """TensorFlow leaves one out of its list, and yet opens it if CUDA puts it before a larger card."""
+    for card in listed:
+        if (
+            card.display_only
+            and "gpus.visible" not in context.settings
+            and len(listed) < len(context.allowed_gpus or [])
+        ):
+            yield f"TensorFlow takes card {card.number}, a display card, for a larger one; set gpus.visible to all"
 
 
 def of_faults(cards: list[Card]) -> Iterator[str]:
