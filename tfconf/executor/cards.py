@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._timeline import Phase
 from ..host import cuda_facts, cuda_order, mask
 from ..host.machine import Machine
 from ..host.nvml import Card
-from . import internals
 
 
-def identify(tf: Any, machine: Machine, mask_as_read: str | None) -> list[Card]:
+def identify(tf: Any, machine: Machine, mask_as_read: str | None, has_devices: bool) -> list[Card]:
     """After the listing. It asks the driver, since the mask may have changed since CUDA read it."""
     if not (devices := tf.config.list_physical_devices("GPU")):
         return []
@@ -23,7 +21,7 @@ def identify(tf: Any, machine: Machine, mask_as_read: str | None) -> list[Card]:
     for ordinal, device in enumerate(devices):
         card = (matches[ordinal] if ordinal < len(shown) else None) or _unknown(tf, device, ordinal)
         cards.append(cuda_facts.with_device(card, shown[ordinal]) if ordinal < len(shown) else card)
-    if internals.phase() == Phase.RUNNING:  # what is in use by now may be this process's own
+    if has_devices:  # what is in use by now may be this process's own
         return [card._replace(used_mib=None) for card in cards]
     return cards
 

@@ -9,6 +9,7 @@ from typing import Any
 from .wrapping import find, wrap
 
 _STATE = "keras.src.backend.common.global_state"
+_wanted: list[str | None] = []
 _policies: dict[str, str | None] = {}
 
 
@@ -20,12 +21,26 @@ def keep_policy(name: str | None) -> None:
             sys.modules["keras"].mixed_precision.set_global_policy(_policies["keras"])
         return original(attribute, *args, **kwargs)
 
+    _wanted[:] = [name]
     for package in ("keras", "tf_keras"):
         if package in sys.modules and _policies.get(package) != name:
             _policies[package] = name
             sys.modules[package].mixed_precision.set_global_policy(name or "float32")
     if "keras" in sys.modules:
         wrap(find(_STATE), "get_global_attribute", get_global_attribute)
+
+
+def extend_policy() -> None:
+    """To a Keras that has been imported since."""
+    if _wanted:
+        keep_policy(_wanted[-1])
+
+
+def has_other_policy() -> bool:
+    """Than the one that tfconf set."""
+    return any(
+        name and sys.modules[one].mixed_precision.global_policy().name != name for one, name in _policies.items()
+    )
 
 
 def can_keep_policy() -> bool:

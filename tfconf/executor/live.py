@@ -65,7 +65,7 @@ class Live:
         """Keeps what TensorFlow has read and listed by now."""
         self.environment.note(phase := self.phase())
         if phase >= Phase.LISTED and self.cards is None:
-            self.cards = cards.identify(self.tf, machine, self.environment.as_read(mask.VARIABLE))
+            self.cards = cards.identify(self.tf, machine, self.environment.as_read(mask.VARIABLE), bool(self.starts))
 
     @contextlib.contextmanager
     def starting(self, maker: Maker, config: Config) -> Iterator[None]:

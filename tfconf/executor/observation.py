@@ -86,6 +86,8 @@ def _caveat(step: steps.Step, live: Live) -> str | None:
         return "this TensorFlow may print a few C++ lines, about devices and XLA, at any level"
     if isinstance(step, steps.SetPrecision) and not keras_internals.can_keep_policy():
         return "with this Keras it holds in one thread only, and until clear_session()"
+    if isinstance(step, steps.SetDataThreads | steps.SetDataRam) and not internals.can_add_dataset_options():
+        return "this TensorFlow offers no way to reach its pipelines; set the options on each dataset"
     waits = isinstance(step, steps.LimitGpus | steps.SetGrowth | steps.SplitCpu | steps.HideGpus | steps.PrintReport)
     if waits and not internals.can_wait():
         return "this TensorFlow lists its devices at import, so do not fork after it; a script's changes go unreported"

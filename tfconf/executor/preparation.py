@@ -31,9 +31,15 @@ class Preparation:
         """`keys` are the settings to try."""
         self.done.update(start.outer.done if start.outer else [])
         trials.run(context, plan, keys, self.done)
-        for request in plan.steps(TakeLease):
-            context, plan = _with_lease(request, start, context)
-        if start.outer and start.outer.lease and not self._holds_outer_lease:
+        for _, item in list(plan.schedule()):
+            if isinstance(item.step, TakeLease) and (not item.needs_python or context.placement.is_settled):
+                context, plan = _with_lease(item.step, start, context)
+        if (
+            start.outer
+            and start.outer.lease
+            and context.value("gpus.lease") != "worker"
+            and not self._holds_outer_lease
+        ):
             self._holds_outer_lease = True
             self.warn_once(_keep(start.outer.lease, start.outer.job, context), warn)
         return context, plan
@@ -61,9 +67,10 @@ def _with_lease(request: TakeLease, start: Inheritance, context: Context) -> tup
         cards = {card.uuid: card for card in nvml.read(context.machine.platform, start.modules).cards or []}
         return [cards[uuid] for uuid in request.candidates if uuid in cards]
 
+    folder = context.environ.get("TFCONF_LEASE_DIR")
     before, job = context.placement, context.placement.job or leases.new_job()
     try:
-        uuids = leases.take(read_cards, request.cards, request.wait, context.environ.get("TFCONF_LEASE_DIR"), job=job)
+        uuids = leases.take(read_cards, request.cards, request.wait, folder, job=job, per_worker=request.per_worker)
     except TfconfError as error:
         raise TfconfError(context.settings[KEY].problem(KEY, str(error))) from None
     lease = Lease(uuids, context.worker.launcher if context.worker else None)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .._errors import Problem, TfconfError, print_problem, say
 from .._timeline import Phase
-from ..handoff import message
+from ..handoff import message, siblings
 from ..handoff.inheritance import Inheritance
 from ..host import cpus
 from ..host.nvml import Card
@@ -58,6 +58,7 @@ class Session:
         self._caller = Caller()
         self._live = Live(_tfconf_hook.watcher().start_environ)
         self._preparation = Preparation()
+        self._settled_pid: int | None = None
 
     @property
     def applied(self) -> Applied | None:
@@ -122,10 +123,9 @@ class Session:
         return dispatch.Process(self._live, modules, self._caller.script_wins, print_report)
 
     def _plan(self, start: Inheritance, settings: Settings) -> Applied:
-        context = start.context(settings)
-        if self._applied:  # what this process has taken stays its own
-            held = self._applied.context.placement
-            context = context.replaced(placement=context.placement._replace(lease=held.lease, job=held.job))
+        context = start.context(settings, by_variable=self._caller.script_wins)
+        if self._applied:
+            context = context.replaced(placement=context.placement.keeping(self._applied.context.placement))
         context = context.replaced(listed=self._look(context))
         return Applied(start, context, make_plan(context))
 
@@ -157,10 +157,19 @@ class Session:
             threads.set_affinity(plan.affinity or start.cpus)
         if "gpus.visible" in difference.removed:
             context = self._preparation.give_up_lease(start, context)
-        self._queue = [(key, item) for key, item in self._queue if key not in outdated] + difference.to_run
+        to_run = [entry for entry in difference.to_run if reclaim is None or not self._script_has_set(entry[1].step)]
+        self._queue = [(key, item) for key, item in self._queue if key not in outdated] + to_run
         # Connecting starts the runtime, so it comes last.
         self._queue.sort(key=lambda entry: (isinstance(entry[1].step, steps.Connect), entry[1].earliest))
         self._applied = Applied(start, context, plan)
+
+    def _script_has_set(self, step: steps.Step) -> bool:
+        """Since the last plan, so that a new one which it did not ask for must not undo its call."""
+        plan = self._current.plan
+        if isinstance(step, steps.SetThreads):
+            ours = [old.threads for old in plan.steps(steps.SetThreads) if old.pool == step.pool]
+            return internals.requested_threads(step.pool) not in (None, *ours)
+        return isinstance(step, steps.SetPrecision) and keras_internals.has_other_policy()
 
     def _catch_up(self) -> None:
         """Moves to the phase that TensorFlow is in, and runs what may run there."""
@@ -199,6 +208,8 @@ class Session:
             internals.around_first(internals.LISTING, self._listing)
         if not internals.eager_has_started():
             internals.around_first(internals.RUNTIME, lambda: self._starting(Maker.EAGER, None))
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
         makers = Maker.DEVICE_LIST, Maker.SESSION, Maker.SERVER
         internals.around_other_starts(*(functools.partial(self._starting, maker) for maker in makers))
 
@@ -213,14 +224,14 @@ class Session:
     def _after_keras_import(self) -> None:
         """tf_keras may be imported long after TensorFlow."""
         with self._caller.guard():
-            for step in self._current.plan.steps(steps.SetPrecision):
-                keras_internals.keep_policy(step.policy)
+            keras_internals.extend_policy()
             self._advance()
 
     @contextlib.contextmanager
     def _listing(self) -> Iterator[None]:
         with self._caller.guard():
             self._replan_for_script(Phase.LISTED)
+            self._settle()
         with self._surrounded(Phase.LISTING):
             yield
         with self._caller.guard():
@@ -233,6 +244,8 @@ class Session:
             self._live.tf.config.list_physical_devices()
             if self._phase < Phase.RUNNING:
                 self._replan_for_script(Phase.RUNNING if self._live.starts else Phase.DEVICES_MADE)
+            self._settle()
+            self._advance()
             plan = self._current.plan
             config = internals.eager_config() if maker is Maker.EAGER else configs.with_plan(theirs, plan, self._live)
         with self._live.starting(maker, config):
@@ -242,6 +255,31 @@ class Session:
             self._warn_of_overrides()
             self._catch_up()
 
+    def _after_fork(self) -> None:
+        """A child of a running TensorFlow starts nothing, so it is met at its first op."""
+        internals.renew_lock()
+        if internals.eager_has_started() and self._current.context.value(siblings.KEY, 1) != 1:
+            internals.around_first(internals.RUNTIME, self._first_op_after_fork)
+
+    @contextlib.contextmanager
+    def _first_op_after_fork(self) -> Iterator[None]:
+        with self._caller.guard():
+            self._settle()
+        yield
+
+    def _settle(self) -> None:
+        """Takes a seat and a worker's lease, once in each process that uses TensorFlow."""
+        start, context, plan = self._current
+        if self._settled_pid == os.getpid() and not context.awaits_seat and not plan.steps(steps.TakeLease):
+            return
+        placement, warning = siblings.settle(context, self._phase)
+        if warning:
+            self._caller.warn(siblings.as_problem(warning, plan.settings))
+        if siblings.KEY in plan.settings or plan.steps(steps.TakeLease):
+            context = context.replaced(placement=placement)
+            self._commit(Applied(start, context, make_plan(context)), [], reclaim=())
+        self._settled_pid = os.getpid()
+
     def _warn_of_overrides(self) -> None:
         plan = self._current.plan
         overridden = {key: one for key, one in self._not_in_effect.items() if one.status is Status.OVERRIDDEN}
@@ -250,7 +288,9 @@ class Session:
         self._preparation.warn_once(as_warnings(overridden), self._caller.warn)
 
     def _follow_variables(self, settings: Settings, coming: Phase) -> tuple[Settings, dict[str, Outcome]]:
-        return script.follow_variables(settings, self._live.environment.as_we_left_it, os.environ, coming)
+        by_ray = {name: os.environ.get(name) for name in siblings.variables_of_ray(settings)}
+        before = message.overlaid(self._live.environment.as_we_left_it, by_ray)
+        return script.follow_variables(settings, before, os.environ, coming)
 
     def _replan_for_script(self, coming: Phase) -> None:
         """The script may have changed variables that TensorFlow is about to read."""

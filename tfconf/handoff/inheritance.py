@@ -15,8 +15,8 @@ from ..plan.decision import CannotHold
 from ..plan.placement import Allotment, Placement
 from ..plan.planner import Plan
 from ..profile import tf_variables, variables
-from ..profile.settings import OWN_VARIABLES, Settings
-from . import message, nesting
+from ..profile.settings import OWN_VARIABLES, Settings, value_of
+from . import message, nesting, siblings
 
 _HOOK_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "executor", "boot")
 
@@ -58,7 +58,7 @@ class Inheritance:
             fix = "install tfconf there, or set it before `tfconf apply`"
             raise TfconfError(f"{names} was set for an interpreter that has no tfconf to read it; {fix}") from None
 
-    def context(self, settings: Settings, command: Sequence[str] = ()) -> Context:
+    def context(self, settings: Settings, command: Sequence[str] = (), *, by_variable: bool = False) -> Context:
         """This machine and this process's place on it, for the planner."""
         outer = self.outer
         worker, fault = None, None
@@ -73,9 +73,11 @@ class Inheritance:
 
         environ = environ_with(settings, inherited)
         worker = worker or (outer.worker if outer else None)
-        placement = Placement(worker, within=nested.within, fault=fault)
+        placement = Placement(worker, within=nested.within, seats=nested.seats, fault=fault)
         if outer:
-            placement = placement._replace(lease=outer.lease, job=outer.job)
+            own_lease = value_of(settings, "gpus.lease") == "worker"
+            placement = placement._replace(lease=None if own_lease else outer.lease, job=outer.job)
+        placement = siblings.with_family(placement, settings, outer, inherited, by_variable)
         if worker and not nested.within.own_cpus:
             placement = placement._replace(cpu_share=binding.of_cpus(worker, environ, cpus, "/"))
         return Context(settings, LiveMachine(environ, cpus, command, self.modules), placement, inherited, command)
@@ -102,13 +104,16 @@ class Inheritance:
             done=sorted(done),
             restarted=restarted,
             job=context.placement.job,
+            entered_at=context.placement.entered_at,
+            seats=tuple(seat for seat in context.placement.seats if seat.place is not None),
+            blas_limit=context.placement.blas_limit,
         )
         return environ | {message.VARIABLE: message.encode(record)}
 
 
 def _allotment(context: Context) -> Allotment | None:
     with contextlib.suppress(TfconfError, CannotHold):  # odd launcher variables matter only to settings that use them
-        if context.worker:
+        if context.worker or context.placement.seats:
             uses_gpus = context.settings.keys() & {"gpus.visible", "memory.limit"}
             return Allotment(context.budget.threads, context.gpu_sharers if uses_gpus else 1)
     return None

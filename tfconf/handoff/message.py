@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from .._errors import TfconfError
 from ..host.launchers import Worker
-from ..plan.placement import Allotment, Lease
+from ..plan.placement import Allotment, Lease, Seat
 from ..profile.settings import Setting, Settings
 
 VARIABLE = "_TFCONF_HANDOFF"
@@ -38,13 +38,16 @@ class Handoff(NamedTuple):
     done: list[int]  # marks of the warnings given and the trials passed, which no descendant repeats
     restarted: bool = False
     job: str | None = None  # by which the job's processes know each other's leases
+    entered_at: str | None = None
+    seats: tuple[Seat, ...] = ()
+    blas_limit: int | None = None
 
 
 def _key_to_hand_down(key: str, value: object) -> str:
     """Release 1.0.0 would misread a newer value. It does refuse an unknown key, and asks for an upgrade."""
     items = value if key == "preload.libraries" and isinstance(value, list) else []
     is_newer = any(isinstance(item, dict) and item.keys() & {"path", "scope"} for item in items)
-    return key + _NEWER if is_newer else key
+    return key + _NEWER if is_newer or (key, value) == ("runtime.precision", "auto") else key
 
 
 def encode(handoff: Handoff) -> str:
@@ -79,6 +82,9 @@ def decode(environ: Mapping[str, str]) -> Handoff | None:
             done=list(data["done"]),
             restarted=data["restarted"],
             job=data.get("job"),
+            entered_at=data.get("entered_at"),
+            seats=tuple(Seat(*seat) for seat in data.get("seats", ())),
+            blas_limit=data.get("blas_limit"),
         )
     except (ValueError, LookupError, TypeError, AttributeError):
         raise TfconfError(f"{VARIABLE} was damaged on its way here; unset it, or pass it on unchanged") from None

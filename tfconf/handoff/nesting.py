@@ -9,17 +9,18 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..host.launchers import Worker
-from ..plan.placement import Allotment
+from ..plan.placement import Allotment, Seat
 from ..profile.settings import Settings, value_of
 from .message import Handoff
 
-_GPU_KEYS = ("gpus.visible", "gpus.count", "gpus.on_shortage")
+_GPU_KEYS = ("gpus.visible", "gpus.count", "gpus.on_shortage", "gpus.lease", "gpus.scope")
 
 
 class Nesting(NamedTuple):
     within: Allotment = Allotment()
     undo_gpu_mask: bool = False
     undo_cpu_mask: bool = False
+    seats: tuple[Seat, ...] = ()  # a worker's children are placed as it is
 
 
 def under(outer: Handoff, settings: Settings, worker: Worker | None, cpus: list[int]) -> Nesting:
@@ -30,12 +31,12 @@ def under(outer: Handoff, settings: Settings, worker: Worker | None, cpus: list[
 
     same_gpus = is_same(*_GPU_KEYS)
     same_cpus = is_same("threads.affinity") and bool(outer.cpus and outer.cpus[1] == cpus)  # nobody has rebound us
-    if not outer.worker:
+    if not outer.worker and not outer.seats:
         return Nesting(outer.within, same_gpus, same_cpus)
 
     divided_gpus = value_of(outer.settings, "gpus.visible") == "rank"
     divided_cpus = value_of(outer.settings, "threads.affinity") == "auto"
-    if worker and worker.launcher != outer.worker.launcher:
+    if worker and (not outer.worker or worker.launcher != outer.worker.launcher):
         # That worker has launched workers of its own, which divide its share.
         return Nesting(outer.allotment, same_gpus and not divided_gpus, same_cpus and not divided_cpus)
 
@@ -45,4 +46,4 @@ def under(outer: Handoff, settings: Settings, worker: Worker | None, cpus: list[
         within = within._replace(own_cpus=True)
     if divided_gpus and not same_gpus:
         within = within._replace(own_gpus=True, gpu_sharers=outer.allotment.gpu_sharers)
-    return Nesting(within, same_gpus, same_cpus)
+    return Nesting(within, same_gpus, same_cpus, outer.seats)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from .._text import whole_number
 from .files import read
 
 
@@ -23,6 +24,12 @@ def cpu_quota(root: str) -> Quota | None:
             if match := re.fullmatch(r"([1-9][0-9]*) ([1-9][0-9]*)", text):  # "max" and -1 mean no quota
                 quotas.append(Quota(int(match[1]) / int(match[2]), f"{folder}/{name}"))
     return min(quotas, default=None)
+
+
+def memory_limit_mib(root: str) -> int | None:
+    names = ("memory.max", "memory.limit_in_bytes")
+    texts = [read(root, f"{folder}/{name}") for folder in _folders(root, "memory") for name in names]
+    return min((limit >> 20 for limit in map(whole_number, texts) if limit), default=None)  # v1's "none" has 19 digits
 
 
 def cpuset(root: str) -> str:

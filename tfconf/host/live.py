@@ -38,6 +38,17 @@ class LiveMachine:
         return cgroups.cpu_quota("/")
 
     @cached_property
+    def ram_mib(self) -> int | None:
+        try:
+            return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+        except (AttributeError, ValueError, OSError):  # Windows has no such call
+            return None
+
+    @cached_property
+    def ram_limit_mib(self) -> int | None:
+        return cgroups.memory_limit_mib("/")
+
+    @cached_property
     def driver(self) -> nvml.Driver:
         return nvml.read(self.platform, self._modules)
 

@@ -28,6 +28,10 @@ class Machine(Protocol):
     @property
     def quota(self) -> Quota | None: ...
     @property
+    def ram_mib(self) -> int | None: ...
+    @property
+    def ram_limit_mib(self) -> int | None: ...  # the cgroup's
+    @property
     def driver(self) -> Driver: ...
     @property
     def cuda_order(self) -> Sequence[Device]: ...  # the cards as CUDA shows them under no mask
@@ -38,16 +42,18 @@ class Machine(Protocol):
     @property
     def tensorflow(self) -> TensorFlow | None: ...
     @property
-    def files(self) -> Files: ...
+    def files(self) -> Files | None: ...  # None for a host that is known only from its file
 
 
 class DescribedMachine(NamedTuple):
     topology: list[Node]
-    files: Files
+    files: Files | None = None
     platform: str = "linux"
     architecture: str = "x86_64"
     instruction_sets: frozenset[str] = frozenset()
     quota: Quota | None = None
+    ram_mib: int | None = None
+    ram_limit_mib: int | None = None
     driver: Driver = Driver([], "that host has no GPU")
     cuda_order: Sequence[Device] = ()
     cuda_count: int = 0

@@ -7,13 +7,13 @@ from functools import cached_property
 from typing import Any
 
 from ..host.launchers import Worker
-from ..host.libraries import Search
+from ..host.libraries import Files, Search
 from ..host.machine import Machine
 from ..host.mask import Gpu
 from ..host.nvml import Card
 from ..profile.settings import Settings, value_of
 from . import cpu_budget, gpu_choice
-from .decision import Decision
+from .decision import Decision, NotDescribed
 from .placement import Placement
 
 
@@ -50,9 +50,13 @@ class Context:
         return self.placement.checked_worker()
 
     @property
+    def awaits_seat(self) -> bool:
+        return self.value("workers.count", 1) != 1 and not self.placement.is_settled
+
+    @property
     def may_launch_workers(self) -> bool:
-        """COMMAND may be a launcher, so what depends on a rank is for each worker to judge."""
-        return bool(self.command) and not self.worker
+        """COMMAND may be a launcher, or this a pool's parent. What depends on a rank is for each worker to judge."""
+        return (bool(self.command) and not self.worker) or self.awaits_seat
 
     @cached_property
     def budget(self) -> cpu_budget.Budget:
@@ -68,7 +72,10 @@ class Context:
 
     @property
     def cards(self) -> list[Card] | None:
-        return self.gpus.cards if self.listed is None else self.listed
+        if self.listed is None or self.value("gpus.scope") != "tensorflow" or self.gpus.cards is None:
+            return self.gpus.cards if self.listed is None else self.listed
+        chosen = {card.uuid for card in self.gpus.cards}
+        return [card for card in self.listed if card.uuid in chosen]
 
     @property
     def why_no_gpu(self) -> str | None:
@@ -82,9 +89,15 @@ class Context:
         chooser = gpu_choice.Chooser(self.settings, self.machine, self.placement, self.environ)
         return (self.gpus.sharers or chooser.with_same_mask()) * self.placement.within.gpu_sharers
 
+    @property
+    def files(self) -> Files:
+        if self.machine.files is None:
+            raise NotDescribed("which files are there")
+        return self.machine.files
+
     @cached_property
     def search(self) -> Search:
-        return self.machine.files.search(self.value("preload.paths", []), self.machine.python)
+        return self.files.search(self.value("preload.paths", []), self.machine.python)
 
 
 Rule = Callable[[Any, Context], Decision]

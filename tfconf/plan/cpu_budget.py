@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple, TypeVar
 
 from .._text import counted
@@ -22,26 +23,39 @@ class Budget(NamedTuple):
 def budget(machine: Machine, placement: Placement, affinity: list[int] | str | None) -> Budget:
     worker, outer_threads = placement.checked_worker(), placement.within.threads
     place, among = placement.cpu_share
-    workers = worker.local_size if worker else 1
+    seats, workers = () if placement.within.own_cpus else placement.seats, placement.local_workers()
     mask = machine.cpus
     if isinstance(affinity, list):
         if outside := set(affinity) - set(mask):
             message = f"CPU {as_list(outside)} is outside the allowed mask {as_list(mask)}; choose from it, or use auto"
             raise CannotHold(message, key="threads.affinity")
         mask = affinity
-    cpus = own_cpus(machine.topology, place, among) if affinity == "auto" else mask
-    threads = len(cpus) if affinity == "auto" else len(mask) // among
-    reason = f"{counted(len(mask), 'CPU')} in the affinity mask"
-    if worker and workers > 1:
+    cpus, sharers = mask, among * math.prod(seat.among for seat in seats)
+    if affinity == "auto":
+        cpus, sharers = own_cpus(machine.topology, place, among), 1
+        for seat in seats:
+            if seat.place is None:
+                sharers *= seat.among
+            else:
+                cpus = own_cpus(_restricted(machine.topology, cpus), seat.place, seat.among)
+    threads, reason = len(cpus) // sharers, f"{counted(len(mask), 'CPU')} in the affinity mask"
+    if worker and worker.local_size > 1:
         name = worker.launcher
         reason += f", among {among} local {name} workers" if among > 1 else f", which {name} made this worker's own"
+    reason += "".join(f", among {seat.among} {seat.pool} workers" for seat in seats)
     divided = f", among {workers} local workers" if workers > 1 else ""
     if machine.quota and machine.quota.cpus / workers < threads:
         threads = int(machine.quota.cpus / workers)
         reason = f"a cgroup quota of {machine.quota.cpus:g} CPUs ({machine.quota.file}){divided}"
     if outer_threads and outer_threads // workers < threads:
-        threads, reason = outer_threads // workers, f"the launching worker's budget of {outer_threads}{divided}"
+        threads, reason = outer_threads // workers, f"an outer budget of {outer_threads}{divided}"
     return Budget(max(1, threads), cpus, reason + ("; never below 1" if threads < 1 else ""))
+
+
+def _restricted(nodes: list[Node], cpus: list[int]) -> list[Node]:
+    kept = set(cpus)
+    cores = [[[cpu for cpu in core if cpu in kept] for core in node] for node in nodes]
+    return [list(filter(None, node)) for node in cores if any(node)]
 
 
 def own_cpus(nodes: list[Node], place: int, among: int) -> list[int]:

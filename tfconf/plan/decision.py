@@ -10,7 +10,7 @@ from .._timeline import Phase
 from ..profile import variables
 from .outcome import Status
 from .probes import Probe
-from .steps import AddToVariable, SetVariable, Step
+from .steps import AddToVariable, ProcessStep, SetVariable, Step
 from .trials import Trial
 
 
@@ -28,6 +28,10 @@ class Scheduled(NamedTuple):
     earliest: Phase = Phase.IMPORTED
     deadline: Phase = Phase.NEVER
     if_late: IfLate = IfLate.FAIL
+
+    @property
+    def needs_python(self) -> bool:
+        return not isinstance(self.step, ProcessStep) or self.earliest > Phase.STARTED
 
 
 class Decision(NamedTuple):
@@ -47,6 +51,10 @@ class CannotHold(Exception):
 
     def __init__(self, *messages: str, key: str | None = None) -> None:
         self.messages, self.key = messages, key
+
+
+class NotDescribed(Exception):
+    """A host file does not say this, so the setting cannot be checked."""
 
 
 def skipped(reason: str, *steps: Scheduled, warn: bool = False) -> Decision:

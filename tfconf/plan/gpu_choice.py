@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from ..host.mask import Gpu
 from ..host.nvml import Card
 from ..profile.settings import Settings, value_of
 from .decision import CannotHold
-from .placement import Placement
+from .placement import Placement, Seat
 
 KEY = "gpus.visible"
 HIDE_ALL = "-1"
@@ -89,7 +90,13 @@ class Chooser(NamedTuple):
     def with_same_mask(self) -> int:
         """How many local workers inherited this GPU mask."""
         worker = self.placement.checked_worker()
-        return self._bound_to() or (worker.local_size if worker else 1)
+        by_launcher = self._bound_to() or (worker.local_size if worker else 1)
+        return by_launcher * math.prod(seat.among for seat in self._seats)
+
+    @property
+    def _seats(self) -> tuple[Seat, ...]:
+        """Those that have yet to divide the inherited mask."""
+        return () if self.placement.within.own_gpus else self.placement.seats
 
     def _bound_to(self) -> int | None:
         """How many workers have this GPU mask, where it is not the whole job's."""
@@ -173,18 +180,31 @@ class Chooser(NamedTuple):
         return self._in_any_order(gpus, f"every GPU {self._scope}")
 
     def _by_rank(self, gpus: list[Gpu]) -> Choice:
+        """The launcher's workers divide the GPUs, and then the seats of each pool divide what that leaves."""
         worker, bound = self.placement.checked_worker(), self._bound_to()
-        share = Share(worker.local_rank, worker.local_size) if worker and not bound else Share(0, 1)
-        each = value_of(self.settings, "gpus.count") or each_gets(gpus, share.among)
-        reason = f"already bound to {worker}" if bound else f"the share of {worker or 'a lone worker'}"
-        policy = value_of(self.settings, "gpus.on_shortage", "error")
-        is_short = each * share.among > len(gpus)
-        if not is_short or (policy == "share" and each <= len(gpus)):
+        shares = [Share(worker.local_rank, worker.local_size)] if worker and not bound else []
+        sharers = bound or 1
+        for seat in self._seats:
+            if seat.place is not None and seat.can_choose_gpus:
+                shares.append(Share(seat.place, seat.among))
+            else:
+                sharers *= seat.among
+        reason = f"already bound to {worker}" if bound and not shares else f"the share of {self.placement}"
+        may_share, is_shared = value_of(self.settings, "gpus.on_shortage") == "share", False
+        for level, share in enumerate(shares or [Share(0, 1)], 1):
+            asked = value_of(self.settings, "gpus.count") if level >= len(shares) else None
+            each = asked or each_gets(gpus, share.among)
+            is_shared |= each * share.among > len(gpus)
+            if is_shared and not (may_share and each <= len(gpus)):
+                return self._on_shortage(gpus, share, each)
             part = divide(gpus, share, each)
-            return self._in_any_order(part.gpus, reason + ", shared" * is_short, bound or part.sharers)
+            gpus, sharers = part.gpus, sharers * part.sharers
+        return self._in_any_order(gpus, reason + ", shared" * is_shared, sharers)
+
+    def _on_shortage(self, gpus: list[Gpu], share: Share, each: int) -> Choice:
         need = f"{counted(share.among, 'local worker')} with {counted(each, 'GPU')} each"
         shortage = f"{need}, but only {counted(len(gpus), 'GPU')} {self._scope}"
-        if policy == "cpu":
+        if value_of(self.settings, "gpus.on_shortage") == "cpu":
             return Choice([], HIDE_ALL, shortage, warning=f"{shortage}; every worker runs on the CPU")
         fix = "start fewer workers, or set gpus.on_shortage to share or cpu"
         if each > len(gpus):
@@ -196,7 +216,8 @@ class Chooser(NamedTuple):
         held = [gpu for gpu in gpus if lease and gpu.card.uuid in lease.uuids][:count]
         if lease and len(held) == count:
             worker = self.placement.checked_worker()
-            alone = not worker or worker.launcher == lease.launcher
+            is_own = value_of(self.settings, "gpus.lease") == "worker"
+            alone = is_own or (not self._seats and (not worker or worker.launcher == lease.launcher))
             return self._in_order(held, "idle, and leased until the job ends", 1 if alone else None)
         if count > len(gpus):
             found = f"it needs {counted(count, 'GPU')}, and can use {len(gpus)} {self._scope}"

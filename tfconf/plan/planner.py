@@ -10,7 +10,7 @@ from .._text import counted
 from ..profile.settings import Settings
 from . import card_warnings, lists, tf_config
 from .context import Context
-from .decision import CannotHold, Decision, Scheduled
+from .decision import CannotHold, Decision, NotDescribed, Scheduled
 from .outcome import Status
 from .rules import RULES, env
 from .steps import AddToVariable, SetAffinity, SetVariable
@@ -64,7 +64,11 @@ def _decide(key: str, value: Any, context: Context) -> Decision:
         return env.any_variable(key.removeprefix("env."), value, context)
     if key not in RULES:
         raise CannotHold("handed down by a newer tfconf than this interpreter's; upgrade it here")
-    return RULES[key](value, context)
+    try:
+        return RULES[key](value, context)
+    except NotDescribed as unknown:
+        reason = f"not checked, since the host file does not say {unknown}"
+        return Decision(value, reason, status=Status.PENDING, warnings=[reason])
 
 
 def _with_variables(decision: Decision, plan: Plan, context: Context) -> Decision:

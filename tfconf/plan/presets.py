@@ -14,7 +14,7 @@ from ..host.libraries import Place
 from . import catalogue, lists
 from .catalogue import Entry
 from .context import Context
-from .decision import CannotHold, Decision, IfLate, Scheduled, add_to_variable
+from .decision import CannotHold, Decision, IfLate, NotDescribed, Scheduled, add_to_variable
 from .outcome import Status
 from .probes import ReadLoaded
 from .steps import LoadLibrary
@@ -82,6 +82,8 @@ def why_skipped(name: str, context: Context) -> str | None:
     if context.gpus.cards == []:
         return context.gpus.reason
     build = context.machine.tensorflow
+    if not build and context.machine.files is None:
+        raise NotDescribed("which TensorFlow is there")
     if not build:
         return f"{context.machine.python.executable} has no TensorFlow"
     if build.cuda is False:
@@ -104,7 +106,7 @@ def look_up(name: str, own: list[Place], context: Context) -> Iterator[Lookup]:
             copies = [
                 at for at in copies if at.how == libraries.PROFILE or not libraries.is_of_another_cuda(at.path, cuda)
             ]
-        copies.sort(key=lambda place: is_too_old(entry, context.machine.files.version_of(place.path), build))
+        copies.sort(key=lambda place: is_too_old(entry, context.files.version_of(place.path), build))
         copies[:0] = [at for at in own if any(fnmatch.fnmatch(os.path.basename(at.path), one) for one in patterns)]
         if entry.name == "cudnn":
             cudnn_folder = [Place(os.path.dirname(place.path), place.how) for place in copies[:1]]

@@ -11,7 +11,7 @@ from . import lists, undo
 from .decision import Decision, IfLate, Scheduled
 from .outcome import Outcome, Status
 from .planner import Plan
-from .steps import AddToVariable, LoadLibrary, ProcessStep, SetVariable
+from .steps import AddToVariable, LoadLibrary, PythonStep, SetVariable, SurroundingStep
 
 _COMMAND_FORM = "start the program as `tfconf apply PROFILE -- python ...`"
 _BEFORE = {
@@ -56,7 +56,7 @@ def reconcile(old: Plan | None, new: Plan, read: AlreadyRead) -> Difference:
             dropped = [item for item in old.decisions[key].steps if type(item.step) not in kinds]
             difference.to_run.extend((key, item) for item in _undoing(dropped, read.phase))
         in_time = (item for item in decision.steps if item.deadline > read.phase)
-        difference.to_run.extend((key, item) for item in in_time if not isinstance(item.step, ProcessStep))
+        difference.to_run.extend((key, item) for item in in_time if isinstance(item.step, PythonStep | SurroundingStep))
         if missed := _missed(key, decision, read):
             reason = _too_late(_state(key, missed[0], read), f"{shown(decision.value)} must be set", missed[0].deadline)
             difference.late[key] = Outcome(new.settings[key], Status.FAILED, read.values.get(key), reason)

@@ -29,6 +29,10 @@ class TakeLease(NamedTuple):
     candidates: list[str]
     cards: int
     wait: float
+    per_worker: bool = False
+
+
+class TakeSeat(NamedTuple): ...
 
 
 class FilterNoise(NamedTuple):
@@ -61,6 +65,15 @@ class ResizeBlas(NamedTuple):
     threads: int | None
 
 
+class SetDataThreads(NamedTuple):
+    pool: int | None
+    budget: int | None
+
+
+class SetDataRam(NamedTuple):
+    mib: int | None
+
+
 class HideGpus(NamedTuple): ...
 
 
@@ -74,9 +87,6 @@ class SetGrowth(NamedTuple):
 
 class LimitGpus(NamedTuple):
     mib_per_card: list[list[int]] | None
-
-
-class GuardLimits(NamedTuple): ...
 
 
 class SetLogLevel(NamedTuple):
@@ -121,10 +131,11 @@ ProcessStep = SetVariable | AddToVariable | SetAffinity | TakeLease
 SurroundingStep = FilterNoise | PauseCollector
 PythonStep = (
     (LoadLibrary | LoadOps | ExtendPythonPath)
-    | (SetThreads | ResizeBlas)
-    | (HideGpus | ShowGpus | SetGrowth | LimitGpus | GuardLimits)
+    | (SetThreads | ResizeBlas | SetDataThreads | SetDataRam)
+    | (HideGpus | ShowGpus | SetGrowth | LimitGpus)
     | (SetLogLevel | PrintReport)
     | (SetSwitch | SplitCpu | SetSeed | SetDeterminism | SetPrecision | SetInterrupt)
     | Connect
 )
-Step = ProcessStep | SurroundingStep | PythonStep
+# A seat or a lease is taken before a plan is carried out, and leads to a new plan.
+Step = ProcessStep | SurroundingStep | PythonStep | TakeSeat

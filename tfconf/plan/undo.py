@@ -18,6 +18,8 @@ def opposite(step: steps.Step) -> steps.PythonStep | None:
 
 _OPPOSITES: dict[type, steps.PythonStep] = {
     steps.ResizeBlas: steps.ResizeBlas(None),
+    steps.SetDataThreads: steps.SetDataThreads(None, None),
+    steps.SetDataRam: steps.SetDataRam(None),
     steps.HideGpus: steps.ShowGpus(None),
     steps.ShowGpus: steps.ShowGpus(None),
     steps.SetGrowth: steps.SetGrowth(False),

@@ -81,7 +81,7 @@ def size(text: str) -> int | str:
     if match and match[2] == "%":
         percent = _number(match[1])
         if not 0 < percent <= 100:
-            raise Refused(f"{text} is no share of a card; give more than 0% and at most 100%")
+            raise Refused(f"{text} is no share; give more than 0% and at most 100%")
         return f"{percent.normalize():f}%"
     mib = _number(match[1]) * _MIB[match[2][0]] if match else _number(text)
     if not match and 0 < mib < _SMALLEST_BARE_MIB:

@@ -10,7 +10,6 @@ from .._timeline import Phase
 from ..plan.decision import Decision, IfLate, Scheduled
 from ..plan.outcome import Outcome, Status
 from ..plan.planner import Plan
-from ..plan.steps import ProcessStep
 from ..profile.settings import Setting
 
 _DEADLINES = {
@@ -85,7 +84,7 @@ def planned_steps(plan: Plan) -> list[PlannedStep]:
             item.text,
             plan.decisions[key].reason,
             _DEADLINES[deadline(item)],
-            needs_python=not isinstance(item.step, ProcessStep),
+            needs_python=item.needs_python,
         )
         for key, item in sorted(plan.schedule(), key=lambda pair: deadline(pair[1]))
     ]

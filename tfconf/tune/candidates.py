@@ -16,7 +16,7 @@ from ..plan.rules.preload import ALLOCATORS
 # Keys and their values, as --set takes them.
 Change = dict[str, Any]
 
-_SEARCHED = {"threads.intra_op", "threads.inter_op", "threads.affinity", "preload.allocator"}
+_SEARCHED = {"threads.intra_op", "threads.inter_op", "threads.affinity", "data.threads", "preload.allocator"}
 _SEARCHED |= {"runtime.onednn", "runtime.xla", "runtime.precision"}
 # These may change the last digits of a result.
 _INEXACT = ("threads.", "runtime.")
@@ -100,6 +100,10 @@ def _threads(context: Context, base: Plan) -> Iterator[Change]:
                 yield {key: "auto" if count == budget.threads > 1 else count}
     if 1 not in now.values():
         yield dict.fromkeys(now, 1)
+    # A small pool suits a pipeline that computes, and a large one a pipeline that waits.
+    for count in (budget.threads, 4 * budget.threads):
+        if count != context.value("data.threads", len(machine.cpus)):
+            yield {"data.threads": count}
 
     if machine.platform != "linux" or len(machine.cpus) < 2 or context.value("threads.affinity"):
         return

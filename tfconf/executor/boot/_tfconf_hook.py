@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # Touching Keras while it is half imported breaks it, so its imports are watched too.
 _WATCHED = ("tensorflow", "keras", "tf_keras")
+# Those that start a pool's workers, for _tfconf_pools.
+_POOLS = ("multiprocessing.spawn", "billiard.spawn", "joblib.externals.loky.backend.spawn", "joblib._parallel_backends")
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _BYPASSED = (
     "tfconf: warning: TensorFlow was imported past tfconf's hook, so the profile is not fully in effect; "
@@ -60,7 +62,7 @@ class Watcher:
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         self._warn_if_bypassed()
-        if name not in _WATCHED or self not in sys.meta_path:
+        if name not in (*_WATCHED, *_POOLS) or self not in sys.meta_path:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             made = self._loaders_made
@@ -74,6 +76,10 @@ class Watcher:
         return None
 
     def run(self, name: str, execute: Callable[[], None]) -> None:
+        if name in _POOLS:
+            execute()
+            _tell_pools()
+            return
         self._saw_tensorflow |= name == "tensorflow"
         self.depth += 1
         try:
@@ -133,6 +139,18 @@ def _say(watcher: Watcher, message: str) -> None:
         pass
 
 
+def _tell_pools() -> None:
+    imported = [name for name in _POOLS if name in sys.modules]
+    if imported and "_tfconf_pools" not in sys.modules:  # by path, since this interpreter may have no tfconf
+        from importlib.machinery import SourceFileLoader
+
+        module, path = type(sys)("_tfconf_pools"), os.path.join(_PACKAGE, "executor", "boot", "_tfconf_pools.py")
+        SourceFileLoader(module.__name__, path).exec_module(module)
+        sys.modules[module.__name__] = module
+    for name in imported:
+        sys.modules["_tfconf_pools"].AFTER_IMPORT[name](sys.modules[name])
+
+
 def _executor(watcher: Watcher) -> Any:
     """This interpreter's own tfconf if it has one, so that tfconf.apply() sees what the hook did. Else ours."""
     import importlib.util
@@ -166,6 +184,7 @@ def watcher() -> Watcher:
 def attach() -> None:
     if watcher() not in sys.meta_path:
         sys.meta_path.insert(0, watcher())
+    _tell_pools()
 
 
 def install() -> None:

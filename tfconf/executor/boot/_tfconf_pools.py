@@ -100,9 +100,35 @@ def _extend_preparation_data(spawn: Any) -> None:
     spawn.get_preparation_data = get_preparation_data
 
 
+def _keep_joblibs_limits(backends: Any) -> None:
+    """joblib divides the cores among its workers' BLAS pools only if the parent has no limit. `auto` is none."""
+    owner = getattr(backends, "ParallelBackendBase", None)
+    original = getattr(owner, "_prepare_worker_env", None)
+    if not owner or not original or hasattr(original, "tells_pool"):
+        return
+
+    def prepare_worker_env(self: Any, n_jobs: int) -> Any:
+        environ = original(self, n_jobs)
+        try:
+            import json
+
+            handoff = json.loads(os.environ["_TFCONF_HANDOFF"])
+            if handoff["settings"]["threads.blas"][0] == "auto" and self.inner_max_num_threads is None:
+                for name, (users, ours) in handoff["variables"].items():
+                    if users is None and environ.get(name) == ours:
+                        environ[name] = str(min(int(ours), max(backends.cpu_count() // n_jobs, 1)))
+        except Exception:  # no such setting, or a joblib that has changed
+            pass
+        return environ
+
+    prepare_worker_env.__dict__.update(tells_pool=True, __wrapped__=original)
+    owner._prepare_worker_env = prepare_worker_env
+
+
 # Call each function once its module has been imported. A second call does nothing.
 AFTER_IMPORT: dict[str, Callable[[Any], None]] = {
     "multiprocessing.spawn": _extend_preparation_data,
     "billiard.spawn": _extend_preparation_data,
     "joblib.externals.loky.backend.spawn": _extend_preparation_data,
+    "joblib._parallel_backends": _keep_joblibs_limits,
 }

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...plan import probes, steps
 from .. import keras_internals
 from ..live import Live
-from . import cluster, gpus, logs, memory, noise, preload, runtime, threads
+from . import cluster, data, gpus, logs, memory, noise, preload, runtime, threads
 from .reading import Reading
 
 
@@ -43,6 +43,10 @@ def perform(step: steps.PythonStep, process: Process) -> None:
             threads.set_pool(live, pool, count)
         case steps.ResizeBlas(count):
             threads.resize_blas(process.modules, count)
+        case steps.SetDataThreads(pool_size, budget):
+            data.set_threads(pool_size, budget)
+        case steps.SetDataRam(mib):
+            data.set_ram(mib)
         case steps.HideGpus():
             gpus.show_only(live, [])
         case steps.ShowGpus(uuids):
@@ -51,8 +55,6 @@ def perform(step: steps.PythonStep, process: Process) -> None:
             memory.set_growth(live, on)
         case steps.LimitGpus(mib_per_card):
             memory.set_limits(live, mib_per_card)
-        case steps.GuardLimits():
-            pass
         case steps.SetLogLevel(level):
             logs.set_level(live, level)
         case steps.PrintReport():

@@ -13,21 +13,18 @@ from ..decision import CannotHold, Decision, Scheduled, set_variable, skipped
 from ..gpu_choice import HIDE_ALL
 from ..outcome import Status
 from ..probes import ReadGpus, ReadHasGpu
-from ..steps import HideGpus, TakeLease
+from ..steps import HideGpus, ShowGpus, TakeLease
 
 
 def visible(value: list[int | str] | str, context: Context) -> Decision:
     choice = context.gpus
     if choice.to_lease:
-        lease = TakeLease(
-            [card.uuid for card in choice.to_lease], context.value("gpus.count", 1), context.value("gpus.wait", 0)
-        )
-        text = f"lease {counted(lease.cards, 'idle GPU')}, and set {mask.VARIABLE}"
-        step = Scheduled(lease, text, Phase.STARTED, Phase.LISTED)
-        return Decision(value, choice.reason, [step], status=Status.PENDING)
+        return Decision(value, choice.reason, [_lease(choice.to_lease, context)], status=Status.PENDING)
+    if context.value("gpus.scope") == "tensorflow" and value != "all":
+        return _for_tensorflow_only(value, context)
     steps = [] if choice.mask is None else [set_variable(mask.VARIABLE, choice.mask)]
     if choice.mask == HIDE_ALL:
-        steps.append(Scheduled(HideGpus(), "hide any GPU that a plug-in provides", Phase.LISTED, Phase.RUNNING))
+        steps.append(Scheduled(HideGpus(), "hide any GPU that a plug-in provides", Phase.LISTED, Phase.DEVICES_MADE))
         reason, warnings = (choice.reason, [choice.warning]) if choice.warning else ("", [])
         return Decision([], reason, steps, ReadGpus(ordered=True), warnings=warnings)
     if context.why_no_gpu or choice.cards == []:
@@ -42,6 +39,30 @@ def visible(value: list[int | str] | str, context: Context) -> Decision:
         doubt = f"CUDA may show this process only one of these {len(uuids)} GPUs, since MIG divides them"
         return Decision(uuids, f"{choice.reason}; {doubt}", steps, warnings=[*warnings, f"{doubt}; choose one"])
     return Decision(uuids if ordered else sorted(uuids), choice.reason, steps, ReadGpus(ordered), warnings=warnings)
+
+
+def _lease(candidates: list[Card], context: Context) -> Scheduled:
+    per_worker = context.value("gpus.lease") == "worker"
+    count, wait = context.value("gpus.count", 1), context.value("gpus.wait", 0)
+    step = TakeLease([card.uuid for card in candidates], count, wait, per_worker)
+    earliest = Phase.LISTING if per_worker and not context.machine.python.is_absent else Phase.STARTED
+    return Scheduled(step, f"lease {counted(count, 'idle GPU')}, and set {mask.VARIABLE}", earliest, Phase.LISTED)
+
+
+def _for_tensorflow_only(value: list[int | str] | str, context: Context) -> Decision:
+    choice = context.gpus
+    if choice.cards is None:
+        raise CannotHold(f"gpus.scope: tensorflow needs the list of cards, but {context.machine.driver.trouble}")
+    if context.why_no_gpu and choice.mask != HIDE_ALL:
+        return skipped(context.why_no_gpu)
+    uuids = sorted(card.uuid for card in choice.cards)
+    numbers = [card.number for card in choice.cards]
+    text = f"show TensorFlow only card {', '.join(map(str, numbers))}" if uuids else "hide every GPU from TensorFlow"
+    warnings = [choice.warning] if choice.warning else []
+    if isinstance(value, list) and numbers != sorted(numbers):
+        warnings.append("under gpus.scope: tensorflow the GPUs keep CUDA's order; list them so, or use scope: process")
+    step = Scheduled(ShowGpus(uuids), text, Phase.LISTED, Phase.DEVICES_MADE)
+    return Decision(uuids, "" if value == "none" else choice.reason, [step], ReadGpus(ordered=False), warnings=warnings)
 
 
 def _exclusive_but_shared(cards: list[Card], context: Context) -> Iterator[str]:
@@ -75,6 +96,17 @@ def on_shortage(value: str, context: Context) -> Decision:
     return _modifier(value, context, "rank")
 
 
+def lease(value: str, context: Context) -> Decision:
+    return _modifier(value, context, "free")
+
+
+def scope(value: str, context: Context) -> Decision:
+    if "gpus.visible" not in context.settings:
+        return skipped("it counts only with gpus.visible", warn=True)
+    limits = "other libraries still see every GPU; it needs Python, and cannot keep an order"
+    return Decision(value, limits if value == "tensorflow" else "see gpus.visible")
+
+
 def required(value: bool, context: Context) -> Decision:
     if not value:
         return Decision(False)
@@ -91,5 +123,7 @@ RULES = (
     count,
     wait,
     on_shortage,
+    lease,
+    scope,
     required,
 )

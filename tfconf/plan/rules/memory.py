@@ -9,10 +9,10 @@ from ..._timeline import Phase
 from ...host.nvml import Card
 from ...profile.variables import ALLOCATOR, GROWTH
 from ..context import Context
-from ..decision import CannotHold, Decision, Scheduled, set_variable, skipped
+from ..decision import CannotHold, Decision, NotDescribed, Scheduled, set_variable, skipped
 from ..outcome import Status
 from ..probes import ReadGpuAllocator, ReadGrowth, ReadLimits
-from ..steps import GuardLimits, LimitGpus, SetGrowth
+from ..steps import LimitGpus, SetGrowth
 
 _CONTEXT_MIB = 512  # what CUDA takes on a card for each process, beside TensorFlow's allocator
 # What TensorFlow leaves free for cuDNN, cuBLAS and kernels, by major compute capability. Later ones get the most.
@@ -36,7 +36,7 @@ def growth(value: bool, context: Context) -> Decision:
     if context.why_no_gpu:
         return skipped(context.why_no_gpu, export)
     text = "make the API's getter agree, and follow the script's own calls"
-    step = Scheduled(SetGrowth(value), text, Phase.LISTED, Phase.RUNNING)
+    step = Scheduled(SetGrowth(value), text, Phase.LISTED, Phase.DEVICES_MADE)
     return Decision(value, "", [export, step], ReadGrowth())
 
 
@@ -51,7 +51,7 @@ def limit(value: Size | list[Size], context: Context) -> Decision:
     cards = context.cards
     if isinstance(value, list) and cards and len(value) != len(cards):
         if context.may_launch_workers and context.value("gpus.visible") == "rank":
-            return Decision(value, "each worker's GPUs are known only in that worker", [_GUARD], status=Status.PENDING)
+            return Decision(value, "each worker's GPUs are known only in that worker", status=Status.PENDING)
         sizes, gpus = counted(len(value), "size"), counted(len(cards), "visible GPU")
         raise CannotHold(f"{sizes} for {gpus}; give one for each, or a single size for all")
     if value != "auto" or not cards:
@@ -80,26 +80,25 @@ def split(value: list[Size], context: Context) -> Decision:
     return _logical_gpus(value, context, lambda at, card: value, is_split=True)
 
 
-_GUARD = Scheduled(GuardLimits(), "keep the limit in device listings and sessions that would void it")
-
-
 def _logical_gpus(
     value: Any, context: Context, sizes_for: Callable[[int, Card], list[Size]], *, is_split: bool = False
 ) -> Decision:
     if context.why_no_gpu:
         return skipped(context.why_no_gpu)
     if context.cards is None:
-        return Decision(value, "the cards are not known yet", [_GUARD], status=Status.PENDING)
+        return Decision(value, "the cards are not known yet", status=Status.PENDING)
     try:
         per_card = [_fitted(sizes_for(at, card), card) for at, card in enumerate(context.cards)]
     except _TotalUnknown as unknown:
         reason = f"{shown(value)} needs the total memory of {unknown}"
+        if context.machine.files is None:
+            raise NotDescribed("each card's memory") from None
         if context.listed is None:
-            return Decision(value, f"{reason}, which CUDA tells once it starts", [_GUARD], status=Status.PENDING)
+            return Decision(value, f"{reason}, which CUDA tells once it starts", status=Status.PENDING)
         return skipped(f"{reason}, which no driver tells; write a size such as 4GiB", warn=True)
     result = compact([sizes if is_split else sizes[0] for sizes in per_card])
     text = f"{'split each GPU into' if is_split else 'limit each GPU to'} {shown(result)} MiB"
-    steps = [_GUARD, Scheduled(LimitGpus(per_card), text, Phase.LISTED, Phase.RUNNING)]
+    steps = [Scheduled(LimitGpus(per_card), text, Phase.LISTED, Phase.DEVICES_MADE)]
     # The loader refuses this pair, but a script or a parent process can set the variable after it has run.
     allocator = context.value("memory.gpu_allocator") or context.inherited.get(ALLOCATOR)
     if allocator in ("cuda_malloc_async", "cuda_malloc"):

@@ -38,7 +38,7 @@ def _library(item: Item) -> Library:
 
 def _find(library: Library, context: Context) -> Place | None:
     if os.path.isabs(library.name):
-        return Place(library.name, "the profile") if context.machine.files.exists(library.name) else None
+        return Place(library.name, "the profile") if context.files.exists(library.name) else None
     patterns = file_patterns(library.name, library.version, context.machine.platform)
     return next(iter(context.search.copies(patterns)), None)
 
@@ -72,7 +72,7 @@ def libraries(value: list[Item], context: Context) -> Decision:
             faults.append(f"{library.name} is an allocator, which crashes a running process; {fix}")
         elif place := _find(library, context):
             step = preset_files.load(place, Phase.IMPORTED, is_global=library.scope == "global")
-            found.setdefault(context.machine.files.real_path(place.path), step)
+            found.setdefault(context.files.real_path(place.path), step)
         elif library.optional:
             absent.append(library.name)
         else:
@@ -89,7 +89,7 @@ def libraries(value: list[Item], context: Context) -> Decision:
 
 
 def paths(value: list[str], context: Context) -> Decision:
-    absent = [path for path in value if not context.machine.files.is_folder(path)]
+    absent = [path for path in value if not context.files.is_folder(path)]
     return Decision(value, f"not on this host: {', '.join(absent)}" if absent else "searched first")
 
 
@@ -115,7 +115,7 @@ def allocator(value: str, context: Context) -> Decision:
 
 
 def ops(value: list[str], context: Context) -> Decision:
-    if absent := [path for path in value if not context.machine.files.exists(path)]:
+    if absent := [path for path in value if not context.files.exists(path)]:
         raise CannotHold(*(f"{path} does not exist; build it, or correct the path" for path in absent))
     steps = [Scheduled(LoadOps(path), f"load the ops in {path}") for path in value]
     return Decision(value, "", steps, ReadLoaded({path: [path] for path in value}), [OpsLoad(value)] if value else [])

@@ -4,7 +4,7 @@ from ..._text import shown
 from ..._timeline import Phase
 from .. import lists
 from ..context import Context
-from ..decision import Decision, IfLate, Scheduled, add_to_variable, set_variable
+from ..decision import Decision, IfLate, NotDescribed, Scheduled, add_to_variable, set_variable
 from ..probes import ReadCpuDevices, ReadDeterminism, ReadInterrupt, ReadOneDnn, ReadPrecision, ReadSeed, ReadSwitch
 from ..steps import PauseCollector, SetDeterminism, SetInterrupt, SetPrecision, SetSeed, SetSwitch, SplitCpu
 from ..trials import FolderIsWritable
@@ -32,8 +32,23 @@ def deterministic(value: bool, context: Context) -> Decision:
 
 
 def precision(value: str, context: Context) -> Decision:
-    step = Scheduled(SetPrecision(value), f"make {value} Keras's policy, in every thread", Phase.KERAS_IMPORTED)
-    return Decision(value, "", [step], ReadPrecision())
+    policy, reason = _best_policy(context) if value == "auto" else (value, "")
+    step = Scheduled(SetPrecision(policy), f"make {policy} Keras's policy, in every thread", Phase.KERAS_IMPORTED)
+    return Decision(policy, reason, [step], ReadPrecision())
+
+
+def _best_policy(context: Context) -> tuple[str, str]:
+    """Never float16, which needs loss scaling."""
+    cards, build = context.gpus.to_lease or context.cards, context.machine.tensorflow
+    if cards == [] or (build and build.cuda is False):
+        return "float32", "it runs on the CPU"
+    if cards is None or any(card.capability is None for card in cards):
+        if context.machine.files is None:
+            raise NotDescribed("each card's capability")
+        return "float32", "a card's compute capability is not known"
+    if old := [card for card in cards if (card.capability or (0, 0)) < (8, 0)]:
+        return "float32", f"card {old[0].number} has a compute capability below 8.0"
+    return "mixed_bfloat16", "every card has a compute capability of 8.0 or more"
 
 
 def tf32(value: bool, context: Context) -> Decision:

@@ -36,6 +36,8 @@ def inter_op(value: int | str, context: Context) -> Decision:
 
 def blas(value: int | str, context: Context) -> Decision:
     count, reason = _count(value, context)
+    if value == "auto" and (limit := context.placement.blas_limit) and limit < count:
+        count, reason = limit, "the limit that the pool set for this worker"
     steps = [set_variable(name, count, IfLate.IGNORE) for name in variables.BLAS]
     steps.append(Scheduled(ResizeBlas(count), f"resize the pools that have started to {count}"))
     return Decision(count, reason, steps, ReadBlas())
@@ -45,7 +47,7 @@ def affinity(value: list[int] | str, context: Context) -> Decision:
     if context.machine.platform != "linux":
         return skipped("tfconf sets CPU affinity on Linux only", warn=True)
     cpus = context.budget.cpus
-    reason = f"the share of {context.worker or 'a lone worker'}" if value == "auto" else ""
+    reason = f"the share of {context.placement}" if value == "auto" else ""
     step = Scheduled(SetAffinity(cpus), f"keep every thread on CPU {as_list(cpus)}", Phase.STARTED)
     return Decision(cpus, reason, [step], ReadAffinity())
 
