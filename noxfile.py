@@ -16,5 +16,17 @@ nox.options.default_venv_backend = "uv|virtualenv"
     ],
 )
 def tests(session: nox.Session, tensorflow: str) -> None:
-    session.install(tensorflow, "-e", ".[test]", env={"UV_COMPILE_BYTECODE": "1"})
-    session.run("pytest", "-n", "2", *session.posargs)
+    keras_2 = [] if "cpu" in tensorflow else [tensorflow.replace("tensorflow", "tf-keras")]
+    _run_tests(session, [tensorflow, *keras_2], session.posargs)
+
+
+@nox.session(python="3.11")
+def logs(session: nox.Session) -> None:
+    """This pair warns about every one of TensorFlow's protobuf files."""
+    _run_tests(session, ["tensorflow==2.20.*", "protobuf==6.31.1"], ["tests/effects/test_logging.py"])
+
+
+def _run_tests(session: nox.Session, packages: list[str], arguments: list[str]) -> None:
+    session.install(*packages, "-e", ".[test]", env={"UV_COMPILE_BYTECODE": "1"})
+    session.run("python", "-m", "compileall", "-q", "tfconf")
+    session.run("pytest", "-n", "2", *arguments)

@@ -1,15 +1,12 @@
-# For several model servers on one host, each answering one small request at a time.
-description: Low latency and a fixed share of GPU memory.
-extends: gpu-dev
+# tfconf apply examples/serving.yaml -- gunicorn --workers 2 --pythonpath examples serve:app
+description: Each worker of a model server gets its own cores, and its part of a card.
+extends: pool
 
 threads:
-  intra_op: auto
-  inter_op: 1
-  blas: 1
+  inter_op: 1 # one small request at a time
 memory:
-  limit: 2GiB
-  growth: false # take it all at the start, so that no request fails for want of it
+  growth: false # take the share at the start, so that no request fails for want of it
 logging:
-  level: error
+  filter_noise: true
 runtime:
   fast_import: true

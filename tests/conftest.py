@@ -83,6 +83,13 @@ def loopback(tmp_path_factory):
     return {"LD_PRELOAD": str(library), "HWLOC_COMPONENTS": "-gl"}
 
 
+@pytest.fixture(scope="session")
+def many_cores(tmp_path_factory):
+    """Variables under which a process seems to have 64 CPUs, as in a small container on a large host."""
+    source = (SUPPORT / "manycores.c").read_text()
+    return {"LD_PRELOAD": str(compile_c(tmp_path_factory.mktemp("cores") / "manycores.so", source))}
+
+
 @pytest.fixture
 def sh(tmp_path, request):
     shell = Shell(tmp_path, lambda: request.getfixturevalue("simgpu"))

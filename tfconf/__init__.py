@@ -17,7 +17,7 @@ if _typing.TYPE_CHECKING:
     from .report.table import Report
 
 __all__ = ["TfconfError", "TfconfWarning", "apply", "load"]
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 
 def load(profile: ProfileSource = None, overrides: Mapping[str, object] | None = None) -> Profile:

@@ -22,6 +22,9 @@ class Problem(NamedTuple):
     def as_warning(self) -> Problem:
         return self._replace(severity="warning")
 
+    def as_data(self) -> dict[str, object]:
+        return {field: getattr(self, field) for field in ("severity", "file", "line", "column", "key", "message")}
+
     def labelled(self) -> str:
         """The line for stderr."""
         return f"tfconf: {self.severity}: {self}"

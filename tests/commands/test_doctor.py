@@ -8,7 +8,7 @@ import pytest
 from tfconf.host import installed
 
 from support.shell import worker
-from support.toolkits import cudnn, driver_and_wheels
+from support.toolkits import cudnn, driver_and_wheels, other_python
 
 
 def messages(report, severity="error"):
@@ -104,3 +104,17 @@ def test_a_cudnn_that_another_wheel_overwrote_is_named(sh, on_disk, overwritten)
     found = messages(sh.tfconf("doctor", "--json", env={"PYTHONPATH": "site"}, code=None).json, "warning")
     fix = "pip install --force-reinstall --no-deps nvidia-cudnn-cu12==9.12"
     assert any("nvidia-cudnn-cu13 has overwritten the cuDNN" in text and fix in text for text in found) is overwritten
+
+
+@pytest.mark.tensorflow
+def test_another_interpreter_is_examined_and_suggested(sh):
+    bare, site = other_python(sh.folder / "pipx", without=("tensorflow", "keras"))
+    advice = sh.run(bare, "-m", "tfconf", "doctor", env={"VIRTUAL_ENV": sys.prefix}, code=1).out
+    assert f"run `tfconf doctor --python {sys.prefix}/bin/python`" in advice
+
+    facts = sh.run(bare, "-m", "tfconf", "doctor", "--json", "--python", sys.executable).json["facts"]
+    assert (facts["python"]["executable"], facts["tensorflow"]["imports"]) == (sys.executable, True)
+    (site / "tfconf.pth").unlink()
+    facts = sh.tfconf("doctor", "--json", "--python", "pipx", code=1).json["facts"]
+    assert (facts["tensorflow"], facts["hook_installed"]) == (None, False)
+    assert "is not a Python that runs" in sh.tfconf("doctor", "--python", "true", code=1).err

@@ -122,3 +122,8 @@ def test_load_from_python(sh):
     assert (seen["again"]["threads.blas"]["value"], seen["again"]["gpus.visible"]["value"]) == (3, "none")
     assert "not int" in seen["bad"]
     assert seen["light"]
+
+
+@pytest.mark.parametrize("name", ["apply", "validate", "show", "env", "host", "list", "schema", "doctor", "tune"])
+def test_each_commands_help_has_an_example(sh, name):
+    assert f"tfconf {name}" in sh.tfconf(name, "--help").out.partition("example:")[2]

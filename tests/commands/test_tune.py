@@ -7,7 +7,9 @@ import signal
 
 import pytest
 
-from tfconf.tune import job_output
+from tfconf.tune import candidates, job_output
+
+from support.plans import context, plan
 
 pytestmark = pytest.mark.two_cpus
 SCORED = ["--maximize", r"rate: (\S+)", "--budget", "5m"]
@@ -156,3 +158,17 @@ def test_bad_input_is_reported_and_nothing_is_lost(sh, arguments, cause):
     assert cause in sh.tfconf(*arguments, code=1).err
     assert (sh.folder / "out.yaml").read_text() == "# kept"
     assert sorted(os.listdir(sh.folder)) == ["child.yaml", "out.yaml", "watch.py"]
+
+
+def test_the_data_pool_is_searched(sh):
+    job = """case $_TFCONF_HANDOFF in *'"data.threads":[8,'*) echo rate: 20;; *) echo rate: 10;; esac"""
+    sh.run("taskset", "-c", "0,1", "tfconf", *tune(job))
+    assert tuned(sh) == {"data.threads": 8}
+
+
+def test_a_missing_allocator_is_named_with_the_cause():
+    def plan_with(change):
+        return plan({"extends": "cpu"} | change)
+
+    _, notes = candidates.choose(context("cpu"), plan_with, allow_numerics=False)
+    assert any("preload.allocator=tcmalloc is not tried: tcmalloc was not found" in note for note in notes)

@@ -120,3 +120,36 @@ def test_the_report_in_a_jobs_log(sh):
     rows = [line.split() for line in log.splitlines()]
     assert ["memory.limit", "50%", "4096MiB", "observed", "p.yaml:2"] in rows
     assert [row[-2:] for row in rows if row[:1] == ["/device:GPU:0"]] == [[uuid(1), "4096MiB"]]
+
+
+CARDS_THAT_CUDA_SHOWS = """
+import ctypes, tensorflow as tf
+rows = list(tf.data.Dataset.range(3).map(lambda x: x + 1))
+tf.test.gpu_device_name()
+count = ctypes.c_int()
+ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(count))
+tell(tensorflows=touch_gpus(), cudas=count.value)
+"""
+
+
+@pytest.mark.parametrize(
+    ("profile", "taken"),
+    [("extends: data-only", []), ("gpus: {visible: [1], scope: tensorflow}\nmemory: {limit: 1GiB}", [(1, 1024)])],
+)
+def test_cards_hidden_from_tensorflow_alone_stay_for_other_libraries(sh, profile, taken):
+    sh.gpus("12288,12288")
+    result = sh.under(profile, CARDS_THAT_CUDA_SHOWS)
+    assert (result.seen, result.warnings) == ({"tensorflows": len(taken), "cudas": 2}, [])
+    assert (sh.driver_log("alloc"), len(sh.driver_log("context"))) == (taken, len(taken))
+
+
+@pytest.mark.parametrize(("cards", "dtype"), [("8192/cc=89", "bfloat16"), ("8192/cc=75", "float32")])
+def test_auto_precision(sh, cards, dtype):
+    sh.gpus(cards)
+    script = """
+        import keras
+        before = keras.layers.ReLU()
+        touch_gpus()
+        tell(dtypes=[one.compute_dtype for one in (before, keras.layers.ReLU())])
+    """
+    assert sh.under("runtime: {precision: auto}", script).seen == {"dtypes": [dtype] * 2}

@@ -227,6 +227,15 @@ def test_a_c_program_gets_the_environment_routes(sh):
     assert sh.driver_log("context") == [(2, 0), (0, 0)]
     loud = sh.tfconf("apply", "p.yaml", "--set", "logging.level=info", "--", "./main")
     assert ("cpu_feature_guard.cc" in quiet.err, "cpu_feature_guard.cc" in loud.err) == (False, True)
+    assert quiet.warnings == []
+
+    (sh.folder / "driver.log").unlink()
+    assert int(sh.run("sh", "-c", 'eval "$(tfconf env p.yaml)" && exec ./main').out) in BOTH_POOLS
+    assert sh.driver_log("context") == [(2, 0), (0, 0)]
+
+    lost = sh.tfconf("apply", "p.yaml", "--set=memory.limit=1GiB", "--set=runtime.tf32=no", "--", "./main").warnings
+    assert [warning.split(": ")[0] for warning in lost] == ["memory.limit", "runtime.tf32"]
+    assert "cannot reach a program that is not Python" in lost[0]
 
 
 def test_a_variable_with_no_profile_warns_at_the_import(sh):

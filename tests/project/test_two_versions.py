@@ -66,7 +66,9 @@ def test_leases_exclude_each_other(sh, pythons, first, second):
 
 
 @pytest.mark.tensorflow
-@pytest.mark.parametrize("newer", ["preload.libraries=[{path: libx.so, scope: local}]"])
+@pytest.mark.parametrize(
+    "newer", ["preload.libraries=[{path: libx.so, scope: local}]", "runtime.precision=auto", "data.threads=2"]
+)
 def test_what_the_old_release_would_misread_asks_for_an_upgrade(sh, pythons, newer):
     compile_c(sh.folder / "libx.so", "int x;")
     command = apply(pythons["new"], "--set", newer, "--", pythons["old"], "-c", "import tensorflow; print('ran')")

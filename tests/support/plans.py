@@ -58,6 +58,7 @@ def machine(environ, *, gpus=0, cpus=8, root=os.devnull, platform="linux", **fac
         files=Files(environ, platform, root),
         platform=platform,
         quota=cgroups.cpu_quota(root),
+        ram_limit_mib=cgroups.memory_limit_mib(root),
         driver=Driver(found, "" if found else "no card here"),
         cuda_count=len(mask.allowed(environ.get(mask.VARIABLE), cards(4))),
         python=Interpreter("python", f"{root}/venv", [f"{root}/venv/site"]),
@@ -78,10 +79,11 @@ def placement(environ, described):
     )
 
 
-def context(profile, environ=None, **options):
+def context(profile, environ=None, seats=(), **options):
     environ = environ or {}
     described = machine(environ, **options)
-    return Context(loader.load(profile, None, environ)[0], described, placement(environ, described), environ)
+    placed = placement(environ, described)._replace(seats=seats, is_settled=bool(seats))
+    return Context(loader.load(profile, None, environ)[0], described, placed, environ)
 
 
 def plan(profile, environ=None, **options):

@@ -17,9 +17,10 @@ _CANNOT_RUN, _NOT_FOUND = 126, 127
 def run(arguments: argparse.Namespace) -> int:
     outer = command.inheritance().outer
     restarted = bool(outer and outer.restarted)
-    settings, warnings = (
-        (outer.settings, []) if outer and restarted else profiles.load(arguments.profile, arguments.set)
-    )
+    if outer and restarted:
+        settings, warnings = outer.settings, list[Problem]()
+    else:
+        settings, warnings = profiles.load(arguments.profile, arguments.set, for_another_host=bool(arguments.host))
     if arguments.dry_run:
         _dry_run(settings, warnings, arguments)
     elif arguments.command:
@@ -37,18 +38,23 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _dry_run(settings: Settings, warnings: list[Problem], arguments: argparse.Namespace) -> None:
+    from ..plan import each_worker, reach
     from ..preflight import trials
     from ..report import snapshot, table
+    from . import machines
 
-    plan = make_plan(command.inheritance().context(settings, arguments.command))
+    context = machines.context(settings, arguments.host, arguments.command)
+    plan, seated = make_plan(context), each_worker.seated(context)
     trials.check_files(plan)
-    output.problems([*warnings, *plan.warnings])
+    workers = list(map(each_worker.share_of, seated))
+    output.problems([*warnings, *plan.warnings, *reach.unreached_by_command(plan, context)])
     planned, steps = snapshot.of_dry_run(plan), snapshot.planned_steps(plan)
     if arguments.json:
-        output.print_json(planned.as_data() | {"steps": [step._asdict() for step in steps]})
+        data = planned.as_data() | {"steps": [step._asdict() for step in steps]}
+        output.print_json(data | ({"workers": [worker._asdict() for worker in workers]} if workers else {}))
     else:
-        parts = table.of_snapshot(planned), table.of_steps(steps), "A dry run: nothing was changed."
-        print(*filter(None, parts), sep="\n\n")
+        parts = table.of_snapshot(planned), table.of_steps(steps), table.of_workers(workers)
+        print(*filter(None, parts), "A dry run: nothing was changed.", sep="\n\n")
 
 
 def _apply_here(settings: Settings, warnings: list[Problem], arguments: argparse.Namespace) -> int:

@@ -17,28 +17,61 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     parser.set_defaults(json=False)
     commands = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
 
-    def command(name: str, job: str, usage: str | None = None) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=job, description=job, usage=usage, allow_abbrev=False)
+    def command(name: str, job: str, example: str, usage: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name,
+            help=job,
+            description=job,
+            usage=usage,
+            epilog=f"example:\n  {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
 
-    usage = "%(prog)s [PROFILE] [--set KEY=VALUE]... [--dry-run] [--json] [-- COMMAND...]"
-    apply = command("apply", "Run COMMAND under a profile; with none, apply it here and print the report.", usage)
-    validate = command("validate", "Report every problem of every file. Reads no hardware and no overrides.")
-    show = command("show", "Print the merged profile, with each value's origin.")
-    command("list", "List the profiles on the search path.")
-    command("schema", "Print the JSON Schema of a profile.")
-    doctor = command("doctor", "Say why this machine will or will not run a profile.")
-    usage = (
-        "%(prog)s PROFILE --output FILE [--maximize REGEX | --minimize REGEX] [--budget DURATION] [--allow numerics]"
+    apply = command(
+        "apply",
+        "Run COMMAND under a profile; with none, apply it here and print the report.",
+        "tfconf apply gpu-dev --set memory.limit=4GiB -- python train.py",
+        "%(prog)s [PROFILE] [--set KEY=VALUE]... [--dry-run [--host FILE]] [--json] [-- COMMAND...]",
     )
-    tune = command("tune", "Search for the fastest settings for COMMAND.", f"{usage} -- COMMAND...")
+    validate = command(
+        "validate",
+        "Report every problem of every profile. Reads no hardware and no overrides.",
+        "tfconf validate profiles --host hosts/a100.yaml",
+    )
+    show = command(
+        "show", "Print the merged profile, with each value's origin.", "tfconf show cpu --set runtime.seed=1"
+    )
+    env = command("env", "Print a profile's variables as lines for a shell.", 'eval "$(tfconf env cpu)"')
+    host = command("host", "Describe this machine, for --host.", "tfconf host > hosts/a100.yaml")
+    command("list", "List the profiles on the search path.", "tfconf list")
+    command("schema", "Print the JSON Schema of a profile.", "tfconf schema > profile.schema.json")
+    doctor = command(
+        "doctor",
+        "Say why this machine will or will not run a profile.",
+        "tfconf doctor gpu-prod --python .venv/bin/python",
+    )
+    tune = command(
+        "tune",
+        "Search for the fastest settings for COMMAND.",
+        "tfconf tune cpu --output fast.yaml --maximize 'steps/s: ([0-9.]+)' -- python bench.py",
+        "%(prog)s PROFILE --output FILE [--maximize REGEX | --minimize REGEX] [--budget DURATION] [--allow numerics]"
+        " -- COMMAND...",
+    )
 
-    for each in (apply, show, doctor):
+    for each in (apply, show, env, doctor):
         each.add_argument("profile", nargs="?", metavar="PROFILE", help=_PROFILE)
-    for each in (apply, show):
+    for each in (apply, show, env):
         each.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override one setting")
     apply.add_argument("--dry-run", action="store_true", help="print the plan, and change nothing")
-    validate.add_argument("files", nargs="+", metavar="FILE")
-    for each in (apply, validate, show, doctor):
+    for each in (apply, env):
+        each.add_argument("--host", metavar="FILE", help="plan for the machine in this host file, not for this one")
+    validate.add_argument("files", nargs="+", metavar="FILE", help="a profile, or a folder of them")
+    validate.add_argument(
+        "--host", action="append", default=[], metavar="FILE", help="also check against this host file; repeatable"
+    )
+    doctor.add_argument("--python", metavar="PATH", help="examine this interpreter's TensorFlow")
+    for each in (apply, validate, show, env, host, doctor):
         each.add_argument("--json", action="store_true", help="print JSON, and nothing else, on stdout")
 
     tune.add_argument("profile", metavar="PROFILE", help="the profile to improve on: a name or a path")
@@ -64,4 +97,6 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         usage_error(f"unrecognized arguments: {' '.join(map(ascii, unknown))}{hint}")
     if not arguments.command and (cut < len(argv) or arguments.name == "tune"):
         usage_error("give a command after --")
+    if arguments.name == "apply" and arguments.host and not arguments.dry_run:
+        usage_error("--host needs --dry-run, since a job can run only here")
     return arguments

@@ -2,24 +2,27 @@ from __future__ import annotations
 
 import argparse
 import os
+import shutil
 from collections.abc import Iterator
 
 from .._errors import TfconfError, problems_of
 from .._text import counted, quoted, table
 from ..doctor.examination import Data, examine
 from ..entry import command
+from ..host import interpreter
 from ..host.launchers import Worker
 from ..profile import canonical
 from . import output, profiles
 
 
 def run(arguments: argparse.Namespace) -> int:
+    python = _interpreter(arguments.python) if arguments.python else None
     try:
         settings, problems = profiles.load(arguments.profile)
         problems += canonical.problems(settings)
     except TfconfError as error:  # the machine is still worth a look
         settings, problems = {}, problems_of(error)
-    facts, found = examine(command.inheritance().context(settings))
+    facts, found = examine(command.inheritance().context(settings, python=python))
     facts = {"profile": arguments.profile or os.environ.get("TFCONF_PROFILE") or "default", **facts}
     problems = sorted([*problems, *found], key=lambda problem: problem.severity)
     failed = any(problem.severity == "error" for problem in problems)
@@ -31,6 +34,14 @@ def run(arguments: argparse.Namespace) -> int:
         parts = table(_overview(facts)), table(_libraries(facts)), verdict
         print(*filter(None, parts), sep="\n\n")
     return failed
+
+
+def _interpreter(path: str) -> interpreter.Interpreter:
+    """Or an environment's folder."""
+    executable = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
+    if executable and (found := interpreter.asked(os.path.abspath(executable), os.environ)):
+        return found
+    raise TfconfError(f"{path} is not a Python that runs; give --python the interpreter, such as .venv/bin/python")
 
 
 def _overview(facts: Data) -> Iterator[tuple[str, str]]:

@@ -17,8 +17,7 @@ def print_json(data: object) -> None:
 
 
 def as_data(found: Iterable[Problem]) -> list[dict[str, object]]:
-    fields = ("severity", "file", "line", "column", "key", "message")
-    return [{field: getattr(problem, field) for field in fields} for problem in found]
+    return [problem.as_data() for problem in found]
 
 
 def problems(found: Iterable[Problem], *, as_json: bool = False) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .._errors import Problem
 from ..handoff import message
-from ..profile import loader
+from ..profile import loader, variables
 from ..profile.settings import Settings
 
 
@@ -17,5 +17,10 @@ def users_environ() -> dict[str, str]:
     return message.undone(os.environ, outer.variables if outer else {})
 
 
-def load(profile: str | None, assignments: Sequence[str] = ()) -> tuple[Settings, list[Problem]]:
-    return loader.load(profile, assignments, users_environ())
+def load(
+    profile: str | None, assignments: Sequence[str] = (), *, for_another_host: bool = False
+) -> tuple[Settings, list[Problem]]:
+    environ = users_environ()
+    if for_another_host:  # this one's TensorFlow variables say nothing of it
+        environ = {name: text for name, text in environ.items() if name not in variables.LAYER}
+    return loader.load(profile, assignments, environ)

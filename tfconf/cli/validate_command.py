@@ -18,8 +18,15 @@ def run(arguments: argparse.Namespace) -> int:
             profiles += loader.profiles_named(source, os.environ)
         except TfconfError as error:
             problems += problems_of(error)
+    hosts = None
+    if arguments.host:
+        from .host_check import Hosts  # the planner is slow to import
+
+        hosts = Hosts(arguments.host)
+        problems += hosts.faults
     for profile in profiles:
-        problems += loader.validate(profile, os.environ)
+        settings, found = loader.load_alone(profile, os.environ)
+        problems += [*found, *(hosts.problems(profile, settings) if hosts and settings else ())]
     problems = list(dict.fromkeys(problems))  # a fault in a parent is named once, however many files extend it
     failed = any(problem.severity == "error" for problem in problems)
     if arguments.json:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import platform
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -30,9 +29,8 @@ def examine(context: Context) -> tuple[Data, list[Problem]]:
     try:
         planned = make_plan(context)
         problems += planned.warnings
-        trials.run(
-            context, planned, planned.decisions.keys() - {"cluster.connect"}, set()
-        )  # a doctor connects to nothing
+        keys = planned.decisions.keys() - {"cluster.connect"}  # a doctor connects to nothing
+        trials.run(context, planned, keys, set())
         plan = planned
     except TfconfError as error:
         problems += problems_of(error)
@@ -51,12 +49,11 @@ def examine(context: Context) -> tuple[Data, list[Problem]]:
         problems += [problem.as_warning() for problem in problems_of(error) if problem not in problems]
 
     libdevice = context.search.libdevice(presets.cuda_major(context))
-    cuda_version = machine.driver.cuda_version
     facts = {
         "tfconf": __version__,
-        "python": {"version": platform.python_version(), "executable": machine.python.executable},
+        "python": {"version": machine.python.version, "executable": machine.python.executable},
         "platform": f"{machine.platform} {machine.architecture}",
-        "hook_installed": findings.has_hook(),
+        "hook_installed": findings.has_hook(machine),
         "tensorflow": _tensorflow(context, seen),
         "tensorflow_packages": [f"{one.name} {one.version}" for one in findings.tensorflow_packages(machine)],
         "keras": findings.version_of("keras", machine),
@@ -69,7 +66,7 @@ def examine(context: Context) -> tuple[Data, list[Problem]]:
         },
         "driver": {
             "version": machine.driver.version,
-            "cuda": cuda_version and f"{cuda_version // 1000}.{cuda_version % 1000 // 10}",
+            "cuda": machine.driver.newest_cuda,
             "trouble": machine.driver.trouble or None,
             "found": machine.driver.is_installed,
         },

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import signal
-import site
+import shlex
+import shutil
 from collections.abc import Iterator
 
 from .._errors import Problem
@@ -28,24 +28,30 @@ def version_of(package: str, machine: Machine) -> str | None:
     return next((one.version for one in installed.packages(machine.python.path) if one.name == package), None)
 
 
-def has_hook() -> bool:
-    folders = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
-    return any(os.path.isfile(os.path.join(folder, "tfconf.pth")) for folder in folders)
+def has_hook(machine: Machine) -> bool:
+    return any(os.path.isfile(os.path.join(folder, "tfconf.pth")) for folder in machine.python.path)
+
+
+def _another_active_python(context: Context) -> str | None:
+    """As where pipx has installed tfconf beside a project's environment."""
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        prefix = context.environ.get(name)
+        if prefix and os.path.realpath(prefix) != os.path.realpath(context.machine.python.prefix):
+            return shutil.which("python", path=os.pathsep.join([os.path.join(prefix, "bin"), prefix]))
+    return None
 
 
 def of_installation(context: Context, seen: Rehearsal) -> Iterator[Problem]:
     machine = context.machine
     if not machine.tensorflow:
-        yield Problem(f"TensorFlow is not installed for {machine.python.executable}; pip install tensorflow")
+        other = _another_active_python(context)
+        fix = f"for the active environment, run `tfconf doctor --python {shlex.quote(other)}`" if other else None
+        yield Problem(f"TensorFlow is not installed for {machine.python.executable}; {fix or 'pip install tensorflow'}")
     elif seen.culprit:
         fix = f"{'give it `scope: local`, or ' * seen.culprit.is_global}remove it from the profile"
         yield Problem(f"with {seen.culprit.path} loaded, a process that imported TensorFlow {seen.failure}; {fix}")
     elif seen.failure:
-        fix = "pip install --force-reinstall tensorflow"
-        if seen.signal == signal.SIGILL and machine.architecture == "x86_64" and "avx" not in machine.instruction_sets:
-            fix = "PyPI's build needs AVX, which this CPU lacks, so install one that was built without it"
-        cause = f": {seen.complaint}" if seen.complaint else ""
-        yield Problem(f"a process that imported TensorFlow {seen.failure}{cause}; {fix}")
+        yield Problem(seen.complaint)
 
     rivals = (
         [one for one in machine.tensorflow.packages if one.name not in _PLATFORM_BUILDS] if machine.tensorflow else []
@@ -59,7 +65,7 @@ def of_installation(context: Context, seen: Rehearsal) -> Iterator[Problem]:
         yield from wheels.problems(machine.python.path, cuda)
     if context.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True") and not version_of("tf_keras", machine):
         yield Problem("TF_USE_LEGACY_KERAS is set, but tf-keras is not installed; pip install tf-keras, or unset it")
-    if not has_hook():
+    if not has_hook(machine):
         fix = "install tfconf with pip into this environment, or use `tfconf apply PROFILE -- COMMAND`"
         problem = Problem(f"the hook (tfconf.pth) is not installed, so TFCONF_PROFILE configures nothing; {fix}")
         yield problem if context.environ.get("TFCONF_PROFILE") else problem.as_warning()

@@ -11,15 +11,14 @@ from ..handoff import message
 from ..plan.context import Context
 from ..plan.planner import Plan
 from ..plan.steps import LoadLibrary
-from ..preflight import child
+from ..preflight import child, trials
 
 _AGAINST_GPUS = r"\] (.*(?:failed call to|Ignoring visible gpu|Could not find cuda drivers).*)"
 
 
 class Rehearsal(NamedTuple):
     failure: str | None = None
-    signal: int | None = None
-    complaint: str = ""  # TensorFlow's last words if it failed, else the first thing that it said against the GPUs
+    complaint: str = ""  # why it failed, with the fix; else the first thing that it said against the GPUs
     culprit: LoadLibrary | None = None  # the library without which it would not have failed
     version: str | None = None
     gpus: int | None = None
@@ -38,6 +37,6 @@ def rehearse(context: Context, plan: Plan | None) -> Rehearsal:
     if reply.failure:
         fewest_that_fail = bisect.bisect(range(len(loads)), False, key=lambda count: not with_first(count).finished)
         culprit = loads[fewest_that_fail - 1] if fewest_that_fail else None
-        return Rehearsal(reply.failure, reply.ending.signal, reply.ending.last_words, culprit)
+        return Rehearsal(reply.failure, trials.failed_import(reply, context.machine), culprit)
     complaint = "".join(re.findall(_AGAINST_GPUS, reply.ending.errors)[:1])[:300]
     return Rehearsal(complaint=complaint, version=reply.version, gpus=reply.gpus, mapped=reply.mapped)

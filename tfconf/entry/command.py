@@ -16,6 +16,7 @@ from .._timeline import Phase
 from ..executor.preparation import Preparation
 from ..handoff.inheritance import Inheritance
 from ..host import cpus, files
+from ..plan import reach
 from ..plan.context import Context
 from ..plan.decision import IfLate
 from ..plan.planner import Plan, make_plan
@@ -64,7 +65,7 @@ def _exec(
 ) -> NoReturn:
     preparation = Preparation()
     context, plan = preparation.prepare(start, context, plan, plan.decisions, print_problem)
-    preparation.warn_once([*warnings, *plan.warnings], print_problem)
+    preparation.warn_once([*warnings, *plan.warnings, *reach.unreached_by_command(plan, context)], print_problem)
     environ = start.environ_under(context, plan, preparation.done, restarted=not context.command)
     if plan.affinity:
         os.sched_setaffinity(0, plan.affinity)  # only this thread lives on

@@ -62,10 +62,15 @@ def snapshot(plan: Plan, queued: Collection[str], process: Process) -> Snapshot:
     readings, outcomes = _readings(plan, plan.decisions, process), {}
     for key, setting in plan.settings.items():
         decision = plan.decisions[key]
+        at_start = phase == Phase.RUNNING and key.startswith("logging.")  # the report and the record tell of each other
         caveats = [_caveat(item.step, process.live) for item in decision.steps] if phase >= Phase.IMPORTED else []
         reason = "; ".join(dict.fromkeys(filter(None, [decision.reason, *caveats])))
-        if decision.status or key in queued or (decision.probe is not None and ready_at(decision.probe) > phase):
-            outcomes[key] = as_planned(setting, decision)
+        if (
+            decision.status
+            or (key in queued and not at_start)
+            or (decision.probe is not None and ready_at(decision.probe) > phase)
+        ):
+            outcomes[key] = as_planned(key, setting, decision)
         elif key not in readings:
             outcomes[key] = Outcome(setting, Status.SET, decision.value, reason)
         elif (actual := readings[key].value) == decision.value:
@@ -88,7 +93,8 @@ def _caveat(step: steps.Step, live: Live) -> str | None:
         return "with this Keras it holds in one thread only, and until clear_session()"
     if isinstance(step, steps.SetDataThreads | steps.SetDataRam) and not internals.can_add_dataset_options():
         return "this TensorFlow offers no way to reach its pipelines; set the options on each dataset"
-    waits = isinstance(step, steps.LimitGpus | steps.SetGrowth | steps.SplitCpu | steps.HideGpus | steps.PrintReport)
+    waits = isinstance(step, steps.LimitGpus | steps.SetGrowth | steps.SplitCpu | steps.HideGpus | steps.ShowGpus)
+    waits = waits or isinstance(step, steps.PrintReport | steps.WriteRecord)
     if waits and not internals.can_wait():
         return "this TensorFlow lists its devices at import, so do not fork after it; a script's changes go unreported"
     return None

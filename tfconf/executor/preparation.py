@@ -23,6 +23,7 @@ class Preparation:
 
     def __init__(self) -> None:
         self.done: set[int] = set()
+        self.warnings: dict[Problem, None] = {}  # all that concern this process, whoever gave them
         self._holds_outer_lease = False
 
     def prepare(
@@ -55,6 +56,7 @@ class Preparation:
 
     def warn_once(self, warnings: Iterable[Problem], warn: Warn) -> None:
         for warning in warnings:
+            self.warnings[warning] = None
             if (mark := message.mark((warning.key, warning.message))) not in self.done:
                 warn(warning)
                 self.done.add(mark)

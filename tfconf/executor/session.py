@@ -22,14 +22,15 @@ from ..plan.planner import Plan, make_plan
 from ..plan.reconcile import Difference, changed_keys, reconcile
 from ..preflight import trials
 from ..profile.settings import Settings
-from ..report import table
 from ..report.snapshot import Snapshot
 from . import internals, keras_internals, observation
 from .boot import _tfconf_hook
-from .effects import configs, dispatch, threads
+from .effects import configs, dispatch, record_file, threads
 from .internals import Config
 from .live import Live, Maker
 from .preparation import Preparation, Warn
+
+_RECORD = "logging.record"
 
 
 class Caller(NamedTuple):
@@ -116,11 +117,25 @@ class Session:
         return self._applied
 
     def _process(self, applied: Applied) -> dispatch.Process:
-        def print_report() -> None:
-            self._caller.show_report(table.of_snapshot(self.snapshot()))
+        live, modules, script_wins = self._live, applied.start.modules, self._caller.script_wins
+        return dispatch.Process(live, modules, script_wins, self._print_report, self._write_record)
 
-        modules = applied.start.modules
-        return dispatch.Process(self._live, modules, self._caller.script_wins, print_report)
+    def _print_report(self) -> None:
+        from ..report import table
+
+        self._caller.show_report(table.of_snapshot(self.snapshot()))
+
+    def _write_record(self, folder: str) -> None:
+        from ..report import record
+
+        problems = [*self._preparation.warnings, *as_warnings(self._not_in_effect)]
+        try:
+            record_file.write(folder, record.of(self.snapshot(), dict.fromkeys(problems), self._current.context))
+        except OSError as error:  # a full disk must not stop a job that has begun
+            reason = f"cannot write in {folder}: {error.strerror}; make room, or choose another folder"
+            failed = {_RECORD: Outcome(self._current.plan.settings[_RECORD], Status.FAILED, None, reason)}
+            self._not_in_effect |= failed
+            self._preparation.warn_once(as_warnings(failed), self._caller.warn)
 
     def _plan(self, start: Inheritance, settings: Settings) -> Applied:
         context = start.context(settings, by_variable=self._caller.script_wins)
@@ -274,7 +289,7 @@ class Session:
             return
         placement, warning = siblings.settle(context, self._phase)
         if warning:
-            self._caller.warn(siblings.as_problem(warning, plan.settings))
+            self._preparation.warn_once([siblings.as_problem(warning, plan.settings)], self._caller.warn)
         if siblings.KEY in plan.settings or plan.steps(steps.TakeLease):
             context = context.replaced(placement=placement)
             self._commit(Applied(start, context, make_plan(context)), [], reclaim=())

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from .._errors import Problem, TfconfError
 from ..host import binding, dependencies, launchers, mask
+from ..host.interpreter import Interpreter
 from ..host.live import LiveMachine
 from ..plan import lists
 from ..plan.context import Context, environ_with
@@ -58,7 +59,14 @@ class Inheritance:
             fix = "install tfconf there, or set it before `tfconf apply`"
             raise TfconfError(f"{names} was set for an interpreter that has no tfconf to read it; {fix}") from None
 
-    def context(self, settings: Settings, command: Sequence[str] = (), *, by_variable: bool = False) -> Context:
+    def context(
+        self,
+        settings: Settings,
+        command: Sequence[str] = (),
+        *,
+        by_variable: bool = False,
+        python: Interpreter | None = None,
+    ) -> Context:
         """This machine and this process's place on it, for the planner."""
         outer = self.outer
         worker, fault = None, None
@@ -80,7 +88,9 @@ class Inheritance:
         placement = siblings.with_family(placement, settings, outer, inherited, by_variable)
         if worker and not nested.within.own_cpus:
             placement = placement._replace(cpu_share=binding.of_cpus(worker, environ, cpus, "/"))
-        return Context(settings, LiveMachine(environ, cpus, command, self.modules), placement, inherited, command)
+        return Context(
+            settings, LiveMachine(environ, cpus, command, self.modules, python), placement, inherited, command
+        )
 
     def environ_under(
         self, context: Context, plan: Plan, done: Iterable[int], *, restarted: bool = False

@@ -81,8 +81,9 @@ def settle(context: Context, phase: Phase) -> Seating:
         return _seated(placement, Seat(pool.name if pool else "sibling", group, count, None), context, phase)
     if count != "auto":
         warning = (
-            f"no ancestor of this process has the profile, so its {count - 1} siblings cannot be found. It takes a part "
-            "of the threads and memory, but no cores or cards of its own; put `tfconf apply` before what starts them"
+            "no ancestor of this process has the profile, so its siblings cannot be found. It takes "
+            "a part of the threads and memory, but no cores or cards of its own; "
+            "put `tfconf apply` before what starts them"
         )
         return Seating(placement._replace(seats=(Seat("sibling", "", count, None),)), warning)
     if pool and pool.size:
@@ -91,7 +92,7 @@ def settle(context: Context, phase: Phase) -> Seating:
         warning = f"this {pool.name} hides its size, so each worker takes all; give {KEY} as a number"
         return Seating(placement._replace(why_no_seat=warning), _once(warning, pool.group, context))
     if share := ray_share(context.environ):
-        return _under_ray(placement, share, context)
+        return under_ray(placement, share, context)
     return Seating(placement._replace(why_no_seat="this process is in no known pool"))
 
 
@@ -143,7 +144,7 @@ def _seated(placement: Placement, seat: Seat, context: Context, phase: Phase) ->
     return Seating(placement._replace(seats=(*placement.seats, seat)), _once(warning, seat.group, context))
 
 
-def _under_ray(placement: Placement, share: RayShare, context: Context) -> Seating:
+def under_ray(placement: Placement, share: RayShare, context: Context) -> Seating:
     within, warning = placement.within, None
     if share.cpus:
         within = within._replace(threads=max(1, int(share.cpus)))

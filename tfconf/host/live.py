@@ -15,10 +15,15 @@ class LiveMachine:
     platform = sys.platform
 
     def __init__(
-        self, environ: Mapping[str, str], allowed_cpus: list[int], command: Sequence[str], modules: Mapping[str, str]
+        self,
+        environ: Mapping[str, str],
+        allowed_cpus: list[int],
+        command: Sequence[str],
+        modules: Mapping[str, str],
+        python: interpreter.Interpreter | None = None,
     ) -> None:
         """`command` is what this process is about to become. `modules` is where our dependencies lie."""
-        self.cpus = allowed_cpus
+        self.cpus, self._python = allowed_cpus, python
         self._environ, self._command, self._modules = environ, command, modules
 
     @property
@@ -62,7 +67,9 @@ class LiveMachine:
 
     @cached_property
     def python(self) -> interpreter.Interpreter:
-        return interpreter.behind(self._command, self._environ) if self._command else interpreter.running()
+        if self._command:
+            return interpreter.behind(self._command, self._environ)
+        return self._python or interpreter.running()
 
     @cached_property
     def tensorflow(self) -> installed.TensorFlow | None:

@@ -75,6 +75,10 @@ class Driver(NamedTuple):
     cuda_version: int | None = None
     is_installed: bool = True
 
+    @property
+    def newest_cuda(self) -> str | None:
+        return f"{self.cuda_version // 1000}.{self.cuda_version % 1000 // 10}" if self.cuda_version else None
+
 
 def read(platform: str, modules: Mapping[str, str]) -> Driver:
     if platform not in _LIBRARIES:

@@ -96,6 +96,10 @@ class SetLogLevel(NamedTuple):
 class PrintReport(NamedTuple): ...
 
 
+class WriteRecord(NamedTuple):
+    folder: str
+
+
 class SetSwitch(NamedTuple):
     switch: Switch
     on: bool | None
@@ -133,7 +137,7 @@ PythonStep = (
     (LoadLibrary | LoadOps | ExtendPythonPath)
     | (SetThreads | ResizeBlas | SetDataThreads | SetDataRam)
     | (HideGpus | ShowGpus | SetGrowth | LimitGpus)
-    | (SetLogLevel | PrintReport)
+    | (SetLogLevel | PrintReport | WriteRecord)
     | (SetSwitch | SplitCpu | SetSeed | SetDeterminism | SetPrecision | SetInterrupt)
     | Connect
 )

@@ -57,7 +57,7 @@ def spelled(value: Any, bodies: list[Schema]) -> Any:
             for name, item in value.items()
         }
     kinds = set(map(schema.kind_of, options))
-    if kinds & {"size", "amount"} and isinstance(value, int):
+    if "size" in kinds and isinstance(value, int):
         return f"{value}MiB"  # a small bare number would be refused
     if kinds & {"path", "library_path", "library_name"} and isinstance(value, str) and looks_like_path(value):
         return escaped(value)

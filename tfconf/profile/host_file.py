@@ -8,12 +8,11 @@ from typing import Any
 
 from .._errors import Problem, TfconfError
 from .._text import suggestion
-from . import canonical, files, layer, limits, nodes, schema, values
+from . import files, layer, limits, nodes, schema, values
+from .host_spelling import FORMAT_VERSION, as_written
 from .nodes import Fault, Invalid, Node
 from .paths import Paths
 from .writer import inline
-
-FORMAT_VERSION = 1
 
 _NO_PATHS = Paths(None, {})
 
@@ -36,14 +35,6 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     return host
 
 
-def as_written(host: Mapping[str, Any]) -> dict[str, Any]:
-    """What `read` returns, spelled as a file must spell it, in YAML or JSON. A field that is None is left out."""
-    written: dict[str, Any] = canonical.spelled({"version": FORMAT_VERSION} | _known(host), [schema.root("host")])
-    if "topology" in written:
-        written["topology"] = [[",".join(map(str, core)) for core in node] for node in written["topology"]]
-    return written
-
-
 def to_yaml(host: Mapping[str, Any]) -> str:
     lines = []
     for name, value in as_written(host).items():
@@ -52,12 +43,6 @@ def to_yaml(host: Mapping[str, Any]) -> str:
         else:
             lines.append(f"{name}: {inline(value, sort_keys=False)}")
     return "\n".join(lines) + "\n"
-
-
-def _known(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {name: _known(item) for name, item in value.items() if item is not None}
-    return list(map(_known, value)) if isinstance(value, list | tuple) else value
 
 
 def _without_nulls(node: Node, levels: int = 3) -> Node:

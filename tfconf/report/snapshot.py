@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
+import re
 from typing import Any, NamedTuple
 
 from .._text import shown
 from .._timeline import Phase
+from ..host.cpus import as_list
 from ..plan.decision import Decision, IfLate, Scheduled
 from ..plan.outcome import Outcome, Status
 from ..plan.planner import Plan
@@ -60,17 +62,25 @@ class PlannedStep(NamedTuple):
     needs_python: bool
 
 
-def as_planned(setting: Setting, decision: Decision) -> Outcome:
+def displayed(key: str, value: object) -> str:
+    if key == "threads.affinity" and isinstance(value, list):
+        return as_list(value)
+    if key in ("memory.limit", "memory.split", "data.ram"):
+        return re.sub(r"(?<![.0-9])([0-9]+)(?![.%0-9])", r"\1MiB", shown(value))
+    return re.sub(r"\b((?:GPU|MIG)-[0-9a-f]{8})-[0-9a-f-]{27}", r"\1", shown(value))
+
+
+def as_planned(key: str, setting: Setting, decision: Decision) -> Outcome:
     """Before anything is read back."""
     if decision.status:
         actual = decision.value if decision.status is Status.OVERRIDDEN else None
         return Outcome(setting, decision.status, actual, decision.reason)
-    resolved = f"will be {shown(decision.value)}" if decision.value != setting.value else ""
+    resolved = f"will be {displayed(key, decision.value)}" if decision.value != setting.value else ""
     return Outcome(setting, Status.PENDING, None, ": ".join(filter(None, (resolved, decision.reason))))
 
 
 def of_dry_run(plan: Plan) -> Snapshot:
-    return Snapshot({key: as_planned(setting, plan.decisions[key]) for key, setting in plan.settings.items()}, [])
+    return Snapshot({key: as_planned(key, setting, plan.decisions[key]) for key, setting in plan.settings.items()}, [])
 
 
 def planned_steps(plan: Plan) -> list[PlannedStep]:

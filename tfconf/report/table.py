@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any
 
-from .._text import shown, table
+from .._text import table
 from ..host.cpus import as_list
-from .snapshot import PlannedStep, Snapshot
+from ..plan.each_worker import WorkerShare
+from .snapshot import PlannedStep, Snapshot, displayed
 
 
 class Report:
@@ -24,19 +24,11 @@ class Report:
         return of_snapshot(self._look())
 
 
-def _cell(key: str, value: object) -> str:
-    if key == "threads.affinity" and isinstance(value, list):
-        return as_list(value)
-    if key in ("memory.limit", "memory.split"):
-        return re.sub(r"(?<![.0-9])([0-9]+)(?![.%0-9])", r"\1MiB", shown(value))
-    return re.sub(r"\b((?:GPU|MIG)-[0-9a-f]{8})-[0-9a-f-]{27}", r"\1", shown(value))
-
-
 def of_snapshot(snapshot: Snapshot) -> str:
     rows = [("SETTING", "REQUESTED", "ACTUAL", "STATUS", "ORIGIN", "REASON")]
     for key, (setting, status, actual, reason) in snapshot.outcomes.items():
         if key != "description":
-            values = _cell(key, setting.value), "-" if actual is None else _cell(key, actual)
+            values = displayed(key, setting.value), "-" if actual is None else displayed(key, actual)
             rows.append((key, *values, status.value, setting.origin, reason))
     parts = [table(rows) if rows[1:] else "The profile sets nothing."]
     if snapshot.devices:
@@ -52,3 +44,12 @@ def of_snapshot(snapshot: Snapshot) -> str:
 def of_steps(steps: list[PlannedStep]) -> str:
     rows = [(one.deadline, one.key, "needs Python" if one.needs_python else "any program", one.step) for one in steps]
     return table([("BY", "SETTING", "ROUTE", "STEP"), *rows]) if rows else ""
+
+
+def of_workers(workers: list[WorkerShare]) -> str:
+    rows = [("WORKER", "CPUS", "THREADS", "GPUS", "MEMORY")]
+    for worker in workers:
+        gpus = "not known yet" if worker.gpus is None else as_list(worker.gpus) or "-"
+        memory = ", ".join(dict.fromkeys(f"{mib}MiB" if mib else "no limit" for mib in worker.memory or []))
+        rows.append((str(worker.local_rank), as_list(worker.cpus), str(worker.threads), gpus, memory or "-"))
+    return table(rows) if workers else ""

@@ -20,6 +20,7 @@ class Process(NamedTuple):
     modules: Mapping[str, str]
     script_wins: bool
     print_report: Callable[[], None]
+    write_record: Callable[[str], None]
 
 
 def surround(step: steps.SurroundingStep) -> contextlib.AbstractContextManager[None]:
@@ -59,6 +60,8 @@ def perform(step: steps.PythonStep, process: Process) -> None:
             logs.set_level(live, level)
         case steps.PrintReport():
             process.print_report()
+        case steps.WriteRecord(folder):
+            process.write_record(folder)
         case steps.SetSwitch(switch, on):
             runtime.set_switch(live, switch, on)
         case steps.SplitCpu(devices):

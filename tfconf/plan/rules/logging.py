@@ -6,7 +6,8 @@ from ...profile.variables import CPP_LEVELS
 from ..context import Context
 from ..decision import Decision, IfLate, Scheduled, set_variable
 from ..probes import ReadLogLevel, ReadSwitch
-from ..steps import FilterNoise, PrintReport, SetLogLevel, SetSwitch
+from ..steps import FilterNoise, PrintReport, SetLogLevel, SetSwitch, WriteRecord
+from ..trials import FolderIsWritable
 
 
 def level(value: str, context: Context) -> Decision:
@@ -49,4 +50,9 @@ def report(value: bool, context: Context) -> Decision:
     return Decision(value, "", [step] if value else [])
 
 
-RULES = (level, verbosity, vmodule, device_placement, filter_noise, report)
+def record(value: str, context: Context) -> Decision:
+    step = Scheduled(WriteRecord(value), f"write a record in {value} when the runtime starts", Phase.RUNNING)
+    return Decision(value, "", [step], trials=[FolderIsWritable(value)])
+
+
+RULES = (level, verbosity, vmodule, device_placement, filter_noise, report, record)

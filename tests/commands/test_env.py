@@ -1,0 +1,50 @@
+import json
+import os
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support.shell import uuid, worker
+
+TEXT = st.text(st.sampled_from("a '\"\\$`;#\n\t!*~é\x1b") | st.characters(exclude_categories=["Cs"], min_codepoint=1))
+
+
+@settings(max_examples=10)
+@given(values=st.lists(TEXT, min_size=10, max_size=10))
+def test_any_value_comes_back_through_a_real_shell_and_none_is_run(sh, values):
+    wanted = {f"V{n}": text for n, text in enumerate([*values, "$(touch ran)", "`touch ran`", "';touch ran;'", ""])}
+    sh.write("p.json", json.dumps({"env": wanted}))
+    script = sh.script("tell(**os.environ)")
+    seen = sh.run("sh", "-c", f'eval "$(tfconf env p.json)" && python {script}').seen
+    assert {name: seen[name] for name in wanted} == wanted
+    assert not {"_TFCONF_HANDOFF", "PYTHONPATH"} & seen.keys()
+    assert "ran" not in os.listdir(sh.folder)
+
+
+def test_values_for_this_worker_are_marked_and_what_is_lost_is_named(sh):
+    sh.gpus("8192,8192")
+    profile = """
+        threads: {intra_op: auto, inter_op: 0, affinity: auto}
+        gpus: {visible: rank}
+        memory: {limit: 1GiB, growth: true}
+        runtime: {seed: 1}
+    """
+    result = sh.tfconf("env", sh.write("p.yaml", profile), env=worker(1, 2))
+    lines = result.out.splitlines()
+    assert {"unset TF_NUM_INTEROP_THREADS", "export TF_FORCE_GPU_ALLOW_GROWTH=true"} < set(lines)
+    marked = [line.split()[1] for line in lines if line.endswith("# for this host and worker only")]
+    assert [word.partition("=")[0] for word in marked] == ["CUDA_VISIBLE_DEVICES", "TF_NUM_INTRAOP_THREADS"]
+    assert [warning.split(": ")[1] for warning in result.warnings] == [
+        "memory.limit",
+        "runtime.seed",
+        "threads.affinity",
+    ]
+
+    data = sh.tfconf("env", "p.yaml", "--json", env=worker(1, 2)).json
+    assert (data["variables"]["CUDA_VISIBLE_DEVICES"], data["variables"]["TF_NUM_INTEROP_THREADS"]) == (uuid(1), None)
+    assert len(data["problems"]) == 3
+
+
+def test_a_lease_is_refused(sh):
+    result = sh.tfconf("env", "--set", "gpus.visible=free", code=1)
+    assert (result.out, "variables cannot carry" in result.err) == ("", True)

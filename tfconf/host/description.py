@@ -1,0 +1,93 @@
+"""A `Machine` to the plain data of a host file, and back. It names no user, host or variable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from . import cuda_facts
+from .cgroups import Quota
+from .installed import TensorFlow, dotted, version_in
+from .machine import DescribedMachine, Machine
+from .nvml import Card, Driver
+
+Data = dict[str, Any]
+
+
+def of(machine: Machine) -> Data:
+    driver, build, cards = machine.driver, machine.tensorflow, machine.driver.cards
+    if cards and cuda_facts.are_mixed(cards):
+        cards = cuda_facts.completed(cards, machine.cuda_order)
+    has_own_numbers = len({card.number for card in cards or []}) == len(cards or [])  # MIG instances share one
+    return {
+        "platform": machine.platform if machine.platform in ("linux", "darwin", "win32") else None,
+        "architecture": machine.architecture,
+        "cpus": len(machine.cpus),
+        "topology": machine.topology,
+        "quota": machine.quota and machine.quota.cpus,
+        "ram": machine.ram_mib,
+        "ram_limit": machine.ram_limit_mib if (machine.ram_limit_mib or 0) <= (machine.ram_mib or 0) else None,
+        "driver": {"version": driver.version, "cuda": driver.newest_cuda, "trouble": driver.trouble or None},
+        "gpus": "unknown" if cards is None else [_of_card(card, has_own_numbers) for card in cards],
+        "tensorflow": build
+        and {"version": build.version, "cuda": build.cuda, "tensorrt": build.tensorrt, "kernels": list(build.kernels)},
+    }
+
+
+def _of_card(card: Card, with_index: bool) -> Data:
+    return {
+        "index": card.number if with_index else None,
+        "name": card.name,
+        "uuid": card.uuid or None,
+        "memory": card.total_mib or None,
+        "reserved": card.reserved_mib or None,
+        "capability": card.capability and dotted(card.capability),
+        "mode": None if card.mode == "default" else card.mode,
+        "display_only": card.display_only or None,
+        "trouble": card.trouble or None,
+        "withheld": card.withheld or None,
+    }
+
+
+def machine_from(host: Mapping[str, Any]) -> DescribedMachine:
+    """Its cards are idle."""
+    driver, build, gpus = host.get("driver", {}), host.get("tensorflow"), host.get("gpus", [])
+    cards = None if gpus == "unknown" else list(_cards(gpus))
+    major, minor = (*version_in(driver.get("cuda", "")), 0, 0)[:2]
+    trouble = "" if cards else "that host's cards are not known" if cards is None else "that host has no GPU"
+    return DescribedMachine(
+        topology=host.get("topology") or [[[cpu] for cpu in range(host["cpus"])]],
+        platform=host.get("platform", "linux"),
+        architecture=host.get("architecture", "x86_64"),
+        quota=Quota(host["quota"], "in the host file") if "quota" in host else None,
+        ram_mib=host.get("ram"),
+        ram_limit_mib=host.get("ram_limit"),
+        driver=Driver(
+            cards,
+            driver.get("trouble", trouble),
+            driver.get("version"),
+            1000 * major + 10 * minor or None,
+            is_installed=cards != [] or "version" in driver,
+        ),
+        tensorflow=build
+        and TensorFlow(
+            "", build.get("version"), [], build.get("cuda"), build.get("tensorrt", False), {}, build.get("kernels", ())
+        ),
+    )
+
+
+def _cards(gpus: list[Data]) -> Iterator[Card]:
+    for place, card in enumerate(kind for kind in gpus for _ in range(kind.get("count", 1))):
+        major, minor = (*version_in(card.get("capability", "")), 0, 0)[:2]
+        yield Card(
+            card.get("index", place),
+            card.get("uuid", f"GPU-{place:08x}-0000-0000-0000-000000000000"),
+            card.get("name", "GPU"),
+            card.get("memory"),
+            reserved_mib=card.get("reserved", 0),
+            capability=(major, minor) if major else None,
+            mode=card.get("mode", "default"),
+            display_only=card.get("display_only", False),
+            trouble=card.get("trouble", ""),
+            withheld=card.get("withheld", False),
+        )

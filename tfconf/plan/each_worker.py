@@ -1,0 +1,40 @@
+"""What each of `workers.count` workers would get."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .context import Context
+from .placement import Seat
+from .planner import make_plan
+from .steps import LimitGpus
+
+
+class WorkerShare(NamedTuple):
+    local_rank: int
+    cpus: list[int]
+    threads: int  # of the intra-op pool
+    gpus: list[int] | None  # card numbers; None until they are leased or listed
+    memory: list[int | None] | None  # MiB on each of them; None for no limit
+
+
+def seated(context: Context, at_most: int | None = None) -> list[Context]:
+    """One for each seat. None unless the count is a number above 1, which no ancestor has yet divided by."""
+    count, placement = context.value("workers.count", 1), context.placement
+    if count in (1, "auto") or placement.seats:
+        return []
+    seats = (Seat("sibling", "", count, place) for place in range(count)[:at_most])
+    return [context.replaced(placement=placement._replace(seats=(seat,), is_settled=True)) for seat in seats]
+
+
+def share_of(context: Context) -> WorkerShare:
+    plan, cards = make_plan(context), context.cards
+    cpus, intra_op = plan.affinity or context.machine.cpus, plan.decisions.get("threads.intra_op")
+    limits = [[sum(sizes) for sizes in step.mib_per_card or []] for step in plan.steps(LimitGpus)]
+    return WorkerShare(
+        context.placement.seats[-1].place or 0,
+        cpus,
+        intra_op.value if intra_op else len(cpus),
+        None if cards is None else [card.number for card in cards],
+        None if cards is None else [*limits[0]] if limits else [None] * len(cards),
+    )

@@ -1,0 +1,33 @@
+"""A plan's variables as lines for a POSIX shell."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping
+
+from ..plan.gpu_choice import HIDE_ALL
+from ..plan.planner import Plan
+from ..plan.steps import AddToVariable, SetVariable
+from ..profile.variables import MASK
+
+
+def lines(plan: Plan, inherited: Mapping[str, str]) -> list[str]:
+    local = _for_this_host_only(plan, inherited)
+    return [
+        (f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}")
+        + "  # for this host and worker only" * (name in local)
+        for name, value in plan.variables.items()
+    ]
+
+
+def _for_this_host_only(plan: Plan, inherited: Mapping[str, str]) -> set[str]:
+    names = set()
+    for key, item in plan.schedule():
+        if isinstance(step := item.step, SetVariable | AddToVariable):
+            is_found_here = key in ("preload.allocator", "preload.presets", "cluster.workers")
+            is_worked_out = not key.startswith("env.") and plan.settings[key].value in ("auto", "rank")
+            names_cards = step.name == MASK and plan.variables[MASK] != HIDE_ALL
+            extends_inherited = isinstance(step, AddToVariable) and step.name in inherited
+            if is_found_here or is_worked_out or names_cards or extends_inherited:
+                names.add(step.name)
+    return names

@@ -1,0 +1,66 @@
+"""What a process ran with, for `logging.record`."""
+
+from __future__ import annotations
+
+import datetime
+import platform
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from .. import __version__
+from .._errors import Problem
+from ..host import description
+from ..plan.context import Context
+from ..plan.placement import Placement
+from ..profile import variables
+from ..profile.host_spelling import as_written
+from .snapshot import Snapshot
+
+FORMAT_VERSION = 1
+_MASKED = "***"
+
+
+def of(snapshot: Snapshot, problems: Iterable[Problem], context: Context) -> dict[str, Any]:
+    keras = sys.modules.get("tf_keras") or sys.modules.get("keras")
+    record = {
+        "version": FORMAT_VERSION,
+        "started": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+        **snapshot.as_data(),
+        "problems": [problem.as_data() for problem in problems],
+        "versions": {
+            "tfconf": __version__,
+            "python": platform.python_version(),
+            "tensorflow": sys.modules["tensorflow"].__version__,
+            "keras": getattr(keras, "__version__", None),
+            "driver": context.machine.driver.version,
+        },
+        "host": as_written(description.of(context.machine)),
+        "worker": _worker(context.placement),
+    }
+    _mask_secrets(record)
+    return record
+
+
+def _worker(placement: Placement) -> dict[str, Any] | None:
+    """Seats inside a launcher's worker count as workers of their own."""
+    worker = placement.worker._asdict() if placement.worker else None
+    for seat in placement.seats:
+        outer = worker or {"local_rank": 0, "local_size": 1, "rank": 0, "size": 1}
+        worker = {"launcher": seat.pool}
+        for rank, size in (("local_rank", "local_size"), ("rank", "size")):
+            worker[rank] = None if seat.place is None else outer[rank] * seat.among + seat.place
+            worker[size] = outer[size] * seat.among
+    return worker
+
+
+def _mask_secrets(record: dict[str, Any]) -> None:
+    def is_secret(key: str | None) -> bool:
+        return bool(key and key.startswith("env.") and variables.looks_secret(key))
+
+    for key, entry in record["settings"].items():
+        if is_secret(key):
+            entry.update(value=_MASKED, actual=entry["actual"] and _MASKED, reason=entry["reason"] and _MASKED)
+    for problem in record["problems"]:
+        if is_secret(problem["key"]):
+            problem["message"] = "its value is not in effect"
