@@ -53,22 +53,25 @@ def meet(folder: str, workers: int) -> None:
         time.sleep(0.005)
 
 
+def steps_per_second(name: str, meeting: str | None) -> float:
+    step = make_step(name)
+    for _ in range(_WARM_UP_STEPS):
+        step()
+    if meeting:
+        meet(meeting, 2)
+    steps, began = 0, time.perf_counter()
+    while (seconds := time.perf_counter() - began) < _SECONDS:
+        step()
+        steps += 1
+    return steps / seconds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=MODELS)
     parser.add_argument("--meet", metavar="FOLDER", help="wait there for a second worker")
     arguments = parser.parse_args()
-
-    step = make_step(arguments.model)
-    for _ in range(_WARM_UP_STEPS):
-        step()
-    if arguments.meet:
-        meet(arguments.meet, 2)
-    steps, began = 0, time.perf_counter()
-    while (seconds := time.perf_counter() - began) < _SECONDS:
-        step()
-        steps += 1
-    print(f"steps/s: {steps / seconds:.3f}", flush=True)
+    print(f"steps/s: {steps_per_second(arguments.model, arguments.meet):.3f}", flush=True)
     os._exit(0)  # TensorFlow takes a second to shut down
 
 

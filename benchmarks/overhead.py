@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import subprocess
@@ -75,3 +76,29 @@ def limits(folder: Path, pairs: int) -> None:
     ):
         compare(f"`validate` on {label}: time", "at most 10", _cpu(larger), _cpu(smaller), pairs)
         row("The same: peak memory", f"{usage(larger).peak_mb / usage(smaller).peak_mb:.2f}", "at most 10")
+
+
+def hosts(folder: Path, pairs: int) -> None:
+    def host(cpus: int, cards: int) -> list[str]:
+        cores = [f"{cpu},{cpu + cpus // 2}" for cpu in range(cpus // 2)]
+        topology = [cores[start : start + 64] for start in range(0, len(cores), 64)]
+        gpus = [{"memory": "80GiB", "capability": "9.0", "index": number} for number in range(cards)]
+        path = folder / f"host{cpus}.json"
+        path.write_text(json.dumps({"cpus": cpus, "topology": topology, "ram": "4TiB", "gpus": gpus}))
+        return ["--host", str(path)]
+
+    def dry_run(cpus: int, cards: int) -> list[str]:
+        return [TFCONF, "apply", "pool", "--set", "workers.count=8", "--dry-run", *host(cpus, cards)]
+
+    large, small = dry_run(4096, 64), dry_run(512, 8)
+    compare("A dry run for 4,096 CPUs and 64 cards, over 512 and 8", "at most 8", _cpu(large), _cpu(small), pairs)
+    row("The same: peak memory", f"{usage(large).peak_mb:.0f} MB", "under 50 MB")
+
+    three = [*host(128, 8), *host(64, 4), *host(32, 1)]
+    for count in (100, 1000):
+        (folder / str(count)).mkdir()
+        for number in range(count):
+            shutil.copy(_ROOT / "examples" / "mpi.yaml", folder / str(count) / f"{number}.yaml")
+    many, few = ([TFCONF, "validate", str(folder / str(count)), *three] for count in (1000, 100))
+    compare("`validate` on 1,000 profiles and three hosts, over 100", "at most 10", _cpu(many), _cpu(few), pairs)
+    row("The same: peak memory", f"{usage(many).peak_mb:.0f} MB", "under 50 MB")

@@ -8,8 +8,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+Figure = TypeVar("Figure")
 SCRIPTS = os.path.dirname(sys.executable)
 TFCONF = os.path.join(SCRIPTS, "tfconf")
 
@@ -35,14 +36,21 @@ def usage(command: Sequence[str], variables: Mapping[str, str] | None = None, ex
     return Usage(used.ru_utime + used.ru_stime, time.perf_counter() - began, used.ru_maxrss / 1024)
 
 
-def compare(label: str, target: str, ours: Callable[[], float], theirs: Callable[[], float], pairs: int) -> None:
-    """Prints the median of `ours` over `theirs`. Each goes first in every other pair."""
-    ratios = []
+def paired(ours: Callable[[], Figure], theirs: Callable[[], Figure], pairs: int) -> list[tuple[Figure, Figure]]:
+    """Each goes first in every other pair."""
+    runs = []
     for pair in range(pairs):
         figures = {measure: measure() for measure in ((ours, theirs) if pair % 2 else (theirs, ours))}
-        ratios.append(figures[ours] / figures[theirs])
-    figure = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}, {pairs} pairs)"
-    row(label, figure, target)
+        runs.append((figures[ours], figures[theirs]))
+    return runs
+
+
+def compare(label: str, target: str, ours: Callable[[], float], theirs: Callable[[], float], pairs: int) -> None:
+    ratio_row(label, target, [one / other for one, other in paired(ours, theirs, pairs)])
+
+
+def ratio_row(label: str, target: str, ratios: list[float]) -> None:
+    row(label, f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}, {len(ratios)} pairs)", target)
 
 
 def row(label: str, figure: str, target: str) -> None:

@@ -11,12 +11,17 @@ import tfconf
 
 import overhead
 import throughput
+import workers
 
 PARTS = {
     "start-up": overhead.start_up,
     "limits": overhead.limits,
     "cpu": throughput.built_in,
     "workers": throughput.workers,
+    "hosts": overhead.hosts,
+    "server": workers.server,
+    "pools": workers.pools,
+    "data": workers.data,
     "tuned": throughput.tuned,
 }
 

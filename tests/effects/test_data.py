@@ -55,7 +55,7 @@ def test_a_small_container_on_a_large_host_gets_few_threads(sh, many_cores):
         model = keras.Sequential([keras.Input((32, 32, 3)), keras.layers.Flatten(), keras.layers.Dense(1)])
         model.compile("sgd", "mse")
         counts = []
-        count = lambda *_: counts.append(len(os.listdir("/proc/self/task")))
+        count = lambda batch, logs: counts.append(len(os.listdir("/proc/self/task")))
         model.fit(rows, verbose=0, callbacks=[keras.callbacks.LambdaCallback(on_train_batch_end=count)])
         tell(threads=max(counts))
     """
@@ -67,17 +67,16 @@ def test_the_ram_budget_bounds_what_is_buffered(sh):
     script = """
         import resource, time, tensorflow as tf
         rows = tf.data.Dataset.range(10**6).map(lambda x: tf.fill([1 << 20], x)).prefetch(-1)  # 8 MiB each
-        options = tf.data.Options()
-        options.autotune.enabled = True
-        rows, before = iter(rows.with_options(options)), resource.getrusage(0).ru_maxrss
+        rows, before = iter(rows), resource.getrusage(0).ru_maxrss
         for burst in range(7):  # each empties the buffer, so the autotuner doubles it
             time.sleep(0.4)
             for _ in range(2 << burst):
                 next(rows)
         tell(mib=(resource.getrusage(0).ru_maxrss - before) >> 10)
     """
-    small, large = (sh.under(f"data: {{ram: {size}}}", script).seen["mib"] for size in ("32MiB", "2GiB"))
-    assert small < 150 < large
+    unpooled = {"MALLOC_MMAP_THRESHOLD_": "65536"}  # or malloc keeps what is freed
+    small, large = (sh.under(f"data: {{ram: {size}}}", script, env=unpooled).seen["mib"] for size in ("32MiB", "2GiB"))
+    assert small < 80 < large
 
 
 def test_a_dataset_is_freed_as_soon_as_without_tfconf(sh):

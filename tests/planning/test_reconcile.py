@@ -25,7 +25,7 @@ def difference(new, phase, old=None, variables=None, values=None):
         ({"runtime.xla": True}, Phase.LISTED),
         ({"threads.intra_op": 3}, Phase.DEVICES_MADE),
         ({"threads.inter_op": 3}, Phase.RUNNING),
-        ({"memory.limit": 1024}, Phase.RUNNING),
+        ({"memory.limit": 1024}, Phase.DEVICES_MADE),
         ({"threads.blas": 3}, Phase.NEVER),
         ({"runtime.seed": 3}, Phase.NEVER),
     ],

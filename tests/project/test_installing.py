@@ -170,6 +170,16 @@ def test_a_change_to_a_file_that_a_flag_names_reaches_every_profile(project, mon
     assert pre_commit_hook.also_affected(flags, set()) == sorted(FAMILY.keys() - {"common/base.yaml"})
 
 
+@pytest.mark.installs
+def test_the_hook_checks_a_profile_against_a_host(project):
+    project.create(
+        {"profiles/prod.yaml": "threads: {affinity: 0-63}", "node.yaml": "cpus: 96"}, {"args": ["--host", "node.yaml"]}
+    )
+    assert "1 profile valid" in project.check("--all-files")
+    project.stage({"node.yaml": "cpus: 48"})
+    assert "profiles/prod.yaml:1:11: threads.affinity: CPU 48-63 is outside" in project.check(code=1)
+
+
 def test_the_schema_works_unaided(sh):
     schema = ROOT / "schemas/profile.schema.json"
     sh.run("check-jsonschema", "--check-metaschema", *ROOT.glob("schemas/*.json"))

@@ -23,7 +23,7 @@ from ..plan.reconcile import Difference, changed_keys, reconcile
 from ..preflight import trials
 from ..profile.settings import Settings
 from ..report.snapshot import Snapshot
-from . import internals, keras_internals, observation
+from . import internals, keras_internals, observation, watching
 from .boot import _tfconf_hook
 from .effects import configs, dispatch, record_file, threads
 from .internals import Config
@@ -101,15 +101,74 @@ class Session:
         renewed = [*self._changed_keys(wanted.plan), *difference.removed]
         self._commit(wanted, notices)
         self._not_in_effect = {key: one for key, one in self._not_in_effect.items() if key not in renewed} | lost
-        self._catch_up()
+        self.catch_up()
 
     @contextlib.contextmanager
     def importing(self) -> Iterator[None]:
         """Surrounds `import tensorflow`."""
-        with self._surrounded(Phase.IMPORTING):
+        with self.surrounded(Phase.IMPORTING):
             yield
         with self._caller.guard():
-            self._catch_up()
+            self.catch_up()
+
+    def guard(self) -> contextlib.AbstractContextManager[object]:
+        return self._caller.guard()
+
+    def surrounded(self, phase: Phase) -> contextlib.ExitStack[bool | None]:
+        stack = contextlib.ExitStack()
+        for key, item in list(self._queue):
+            if item.earliest == phase and isinstance(item.step, steps.SurroundingStep):
+                self._queue.remove((key, item))
+                stack.enter_context(dispatch.surround(item.step))
+        return stack
+
+    def catch_up(self) -> None:
+        """Moves to the phase that TensorFlow is in, and runs what may run there."""
+        start, context, _ = self._current
+        listed = self._look(context)
+        before, self._phase = self._phase, self._live.phase()
+        if before < Phase.IMPORTED <= self._phase:
+            watching.watch(self, self._live)
+        if listed != context.listed:
+            context = context.replaced(listed=self._live.cards)
+            self._commit(Applied(start, context, make_plan(context)), [], reclaim=())
+        self._advance()
+
+    def before_listing(self) -> None:
+        self._replan_for_script(Phase.LISTED)
+        self.settle()
+
+    def before_start(self, maker: Maker, theirs: Config) -> Config:
+        """Returns the config with which the devices are to be made."""
+        if self._phase < Phase.RUNNING:
+            self._replan_for_script(Phase.RUNNING if self._live.starts else Phase.DEVICES_MADE)
+        self.settle()
+        self._advance()
+        plan = self._current.plan
+        return internals.eager_config() if maker is Maker.EAGER else configs.with_plan(theirs, plan, self._live)
+
+    def after_start(self) -> None:
+        """Warns of each setting that the script has overridden."""
+        self._look(self._current.context)
+        plan = self._current.plan
+        overridden = {key: one for key, one in self._not_in_effect.items() if one.status is Status.OVERRIDDEN}
+        keys = plan.decisions.keys() - self._not_in_effect.keys() - dict(self._queue).keys()
+        overridden |= script.changed_by_calls(plan, observation.read_back(plan, keys, self._process(self._current)))
+        self._preparation.warn_once(as_warnings(overridden), self._caller.warn)
+        self.catch_up()
+
+    def settle(self) -> None:
+        """Takes a seat and a worker's lease, once in each process that uses TensorFlow."""
+        start, context, plan = self._current
+        if self._settled_pid == os.getpid() and not context.awaits_seat and not plan.steps(steps.TakeLease):
+            return
+        placement, warning = siblings.settle(context, self._phase)
+        if warning:
+            self._preparation.warn_once([siblings.as_problem(warning, plan.settings)], self._caller.warn)
+        if siblings.KEY in plan.settings or plan.steps(steps.TakeLease):
+            context = context.replaced(placement=placement)
+            self._commit(Applied(start, context, make_plan(context)), [], reclaim=())
+        self._settled_pid = os.getpid()
 
     @property
     def _current(self) -> Applied:
@@ -186,18 +245,6 @@ class Session:
             return internals.requested_threads(step.pool) not in (None, *ours)
         return isinstance(step, steps.SetPrecision) and keras_internals.has_other_policy()
 
-    def _catch_up(self) -> None:
-        """Moves to the phase that TensorFlow is in, and runs what may run there."""
-        start, context, _ = self._current
-        listed = self._look(context)
-        before, self._phase = self._phase, self._live.phase()
-        if before < Phase.IMPORTED <= self._phase:
-            self._watch()
-        if listed != context.listed:
-            context = context.replaced(listed=self._live.cards)
-            self._commit(Applied(start, context, make_plan(context)), [], reclaim=())
-        self._advance()
-
     def _advance(self) -> None:
         """A step may list devices, and so come back here. One that fails stays, to fail again at the next attempt."""
         while entry := next((entry for entry in self._queue if self._may_run(entry[1])), None):
@@ -214,93 +261,6 @@ class Session:
             return False
         cannot_wait = self._phase >= Phase.IMPORTED and not internals.can_wait()
         return item.earliest <= self._phase or cannot_wait
-
-    def _watch(self) -> None:
-        _tfconf_hook.watcher().on_settled = self._after_keras_import
-        if not internals.can_wait():
-            return
-        if self._phase < Phase.LISTED:
-            internals.around_first(internals.LISTING, self._listing)
-        if not internals.eager_has_started():
-            internals.around_first(internals.RUNTIME, lambda: self._starting(Maker.EAGER, None))
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._after_fork)
-        makers = Maker.DEVICE_LIST, Maker.SESSION, Maker.SERVER
-        internals.around_other_starts(*(functools.partial(self._starting, maker) for maker in makers))
-
-    def _surrounded(self, phase: Phase) -> contextlib.ExitStack[bool | None]:
-        stack = contextlib.ExitStack()
-        for key, item in list(self._queue):
-            if item.earliest == phase and isinstance(item.step, steps.SurroundingStep):
-                self._queue.remove((key, item))
-                stack.enter_context(dispatch.surround(item.step))
-        return stack
-
-    def _after_keras_import(self) -> None:
-        """tf_keras may be imported long after TensorFlow."""
-        with self._caller.guard():
-            keras_internals.extend_policy()
-            self._advance()
-
-    @contextlib.contextmanager
-    def _listing(self) -> Iterator[None]:
-        with self._caller.guard():
-            self._replan_for_script(Phase.LISTED)
-            self._settle()
-        with self._surrounded(Phase.LISTING):
-            yield
-        with self._caller.guard():
-            self._catch_up()
-
-    @contextlib.contextmanager
-    def _starting(self, maker: Maker, theirs: Config) -> Iterator[Config]:
-        """Surrounds each making of devices, and yields the config for it."""
-        with self._caller.guard():
-            self._live.tf.config.list_physical_devices()
-            if self._phase < Phase.RUNNING:
-                self._replan_for_script(Phase.RUNNING if self._live.starts else Phase.DEVICES_MADE)
-            self._settle()
-            self._advance()
-            plan = self._current.plan
-            config = internals.eager_config() if maker is Maker.EAGER else configs.with_plan(theirs, plan, self._live)
-        with self._live.starting(maker, config):
-            yield config
-        with self._caller.guard():
-            self._look(self._current.context)
-            self._warn_of_overrides()
-            self._catch_up()
-
-    def _after_fork(self) -> None:
-        """A child of a running TensorFlow starts nothing, so it is met at its first op."""
-        internals.renew_lock()
-        if internals.eager_has_started() and self._current.context.value(siblings.KEY, 1) != 1:
-            internals.around_first(internals.RUNTIME, self._first_op_after_fork)
-
-    @contextlib.contextmanager
-    def _first_op_after_fork(self) -> Iterator[None]:
-        with self._caller.guard():
-            self._settle()
-        yield
-
-    def _settle(self) -> None:
-        """Takes a seat and a worker's lease, once in each process that uses TensorFlow."""
-        start, context, plan = self._current
-        if self._settled_pid == os.getpid() and not context.awaits_seat and not plan.steps(steps.TakeLease):
-            return
-        placement, warning = siblings.settle(context, self._phase)
-        if warning:
-            self._preparation.warn_once([siblings.as_problem(warning, plan.settings)], self._caller.warn)
-        if siblings.KEY in plan.settings or plan.steps(steps.TakeLease):
-            context = context.replaced(placement=placement)
-            self._commit(Applied(start, context, make_plan(context)), [], reclaim=())
-        self._settled_pid = os.getpid()
-
-    def _warn_of_overrides(self) -> None:
-        plan = self._current.plan
-        overridden = {key: one for key, one in self._not_in_effect.items() if one.status is Status.OVERRIDDEN}
-        keys = plan.decisions.keys() - self._not_in_effect.keys() - dict(self._queue).keys()
-        overridden |= script.changed_by_calls(plan, observation.read_back(plan, keys, self._process(self._current)))
-        self._preparation.warn_once(as_warnings(overridden), self._caller.warn)
 
     def _follow_variables(self, settings: Settings, coming: Phase) -> tuple[Settings, dict[str, Outcome]]:
         by_ray = {name: os.environ.get(name) for name in siblings.variables_of_ray(settings)}

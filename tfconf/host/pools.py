@@ -180,7 +180,7 @@ def _where(frame: FrameType) -> tuple[str, str]:
 
 def _stacks() -> Iterator[list[FrameType]]:
     """Each thread's calls, innermost first."""
-    tops: list[FrameType | None] = list(sys._current_frames().values())
+    tops = list(map(_outside_this_module, sys._current_frames().values()))
     # Under gevent, the calls that started the process are set aside in the first greenlet.
     greenlet = _attempt(lambda module: module.getcurrent(), sys.modules.get("greenlet"))
     while greenlet is not None:
@@ -192,6 +192,13 @@ def _stacks() -> Iterator[list[FrameType]]:
             stack.append(frame)
             frame = frame.f_back
         yield stack
+
+
+def _outside_this_module(frame: FrameType | None) -> FrameType | None:
+    """A call that held its own frame would keep every caller's variables alive until the next collection."""
+    while frame and frame.f_globals is globals():
+        frame = frame.f_back
+    return frame
 
 
 def _attempt(read: Callable[[Any], _Value], source: object) -> _Value | None:

@@ -20,7 +20,13 @@ if TYPE_CHECKING:
 # Touching Keras while it is half imported breaks it, so its imports are watched too.
 _WATCHED = ("tensorflow", "keras", "tf_keras")
 # Those that start a pool's workers, for _tfconf_pools.
-_POOLS = ("multiprocessing.spawn", "billiard.spawn", "joblib.externals.loky.backend.spawn", "joblib._parallel_backends")
+_POOLS = (
+    "multiprocessing.spawn",
+    "billiard.spawn",
+    "joblib.externals.loky.backend.spawn",
+    "joblib._parallel_backends",
+    "distributed.nanny",
+)
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _BYPASSED = (
     "tfconf: warning: TensorFlow was imported past tfconf's hook, so the profile is not fully in effect; "

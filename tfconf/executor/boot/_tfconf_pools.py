@@ -100,29 +100,42 @@ def _extend_preparation_data(spawn: Any) -> None:
     spawn.get_preparation_data = get_preparation_data
 
 
-def _keep_joblibs_limits(backends: Any) -> None:
-    """joblib divides the cores among its workers' BLAS pools only if the parent has no limit. `auto` is none."""
-    owner = getattr(backends, "ParallelBackendBase", None)
-    original = getattr(owner, "_prepare_worker_env", None)
-    if not owner or not original or hasattr(original, "tells_pool"):
+def _keep_own_limits(owner: Any, function: str, own_limit: Callable[..., Any]) -> None:
+    """These pools limit their workers' BLAS threads only where the parent has no variable. Ours must not raise that.
+
+    `function` returns the workers' variables. `own_limit` gets a variable's name and that function's arguments.
+    """
+    original = getattr(owner, function, None)
+    if not original or hasattr(original, "tells_pool"):
         return
 
-    def prepare_worker_env(self: Any, n_jobs: int) -> Any:
-        environ = original(self, n_jobs)
+    def with_own_limits(*arguments: Any, **options: Any) -> Any:
+        environ = original(*arguments, **options)
         try:
             import json
 
             handoff = json.loads(os.environ["_TFCONF_HANDOFF"])
-            if handoff["settings"]["threads.blas"][0] == "auto" and self.inner_max_num_threads is None:
+            if handoff["settings"]["threads.blas"][0] == "auto":
                 for name, (users, ours) in handoff["variables"].items():
-                    if users is None and environ.get(name) == ours:
-                        environ[name] = str(min(int(ours), max(backends.cpu_count() // n_jobs, 1)))
-        except Exception:  # no such setting, or a joblib that has changed
+                    if users is None and name.endswith("_NUM_THREADS") and environ.get(name) == ours:
+                        environ[name] = str(min(int(ours), int(own_limit(name, *arguments, **options))))
+        except Exception:  # no such setting, or a library that has changed
             pass
         return environ
 
-    prepare_worker_env.__dict__.update(tells_pool=True, __wrapped__=original)
-    owner._prepare_worker_env = prepare_worker_env
+    with_own_limits.__dict__.update(tells_pool=True, __wrapped__=original)
+    setattr(owner, function, with_own_limits)
+
+
+def _keep_joblibs_limits(backends: Any) -> None:
+    def own_limit(_: str, backend: Any, n_jobs: int) -> Any:
+        return backend.inner_max_num_threads or max(backends.cpu_count() // n_jobs, 1)
+
+    _keep_own_limits(getattr(backends, "ParallelBackendBase", None), "_prepare_worker_env", own_limit)
+
+
+def _keep_dasks_limits(nanny: Any) -> None:
+    _keep_own_limits(nanny, "_get_env_variables", lambda name, config_key: nanny.dask.config.get(config_key)[name])
 
 
 # Call each function once its module has been imported. A second call does nothing.
@@ -131,4 +144,5 @@ AFTER_IMPORT: dict[str, Callable[[Any], None]] = {
     "billiard.spawn": _extend_preparation_data,
     "joblib.externals.loky.backend.spawn": _extend_preparation_data,
     "joblib._parallel_backends": _keep_joblibs_limits,
+    "distributed.nanny": _keep_dasks_limits,
 }
