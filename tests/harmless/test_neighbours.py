@@ -6,7 +6,6 @@ import pytest
 
 pytestmark = pytest.mark.tensorflow
 POOLS, BOTH_POOLS = "threads: {intra_op: 40, inter_op: 20}\nruntime: {seed: 5}", range(60, 72)
-QUIET_MLFLOW = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
 # Each neighbour's hook, and what it prints when it runs.
 NEIGHBOURS = {
     "mlflow": ("import mlflow; mlflow.autolog()", "(?i)autologging.* for tensorflow"),
@@ -24,7 +23,7 @@ CONFIGURED = "tell(threads=threads_started(), seed=tf.compat.v1.get_seed(1)[0])"
 def test_both_hooks_run(sh, neighbour, order):
     install, ran = NEIGHBOURS[neighbour]
     script = f"import sys\n{install}\n{order}\nimport tensorflow as tf\n{CONFIGURED}"
-    result = sh.under(POOLS, script, "variable", env=QUIET_MLFLOW)
+    result = sh.under(POOLS, script, "variable")
     assert result.seen["threads"] in BOTH_POOLS
     assert (result.seen["seed"], result.warnings) == (5, [])
     assert re.search(ran, result.out + result.err)

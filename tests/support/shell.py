@@ -66,6 +66,10 @@ class Shell:
             "XDG_CONFIG_HOME": str(folder / "user"),
             "XDG_CONFIG_DIRS": str(folder / "system"),
             "KERAS_HOME": str(folder / "keras-home"),
+            "MLFLOW_DISABLE_TELEMETRY": "true",
+            "MLFLOW_ALLOW_FILE_STORE": "true",
+            "MLFLOW_TRACKING_URI": (folder / "mlruns").as_uri(),
+            "DO_NOT_TRACK": "true",
             "TFCONF_LEASE_DIR": str(folder / "leases"),
         }
         shutil.copy(SUPPORT / "watch.py", folder)
