@@ -59,16 +59,13 @@ def slow_reads() -> float:
     return _passes_per_second(tf.data.Dataset.range(48).interleave(file, 16, num_parallel_calls=tf.data.AUTOTUNE), 1)
 
 
-def _trial(meeting: str) -> float:
-    return models.steps_per_second("conv", meeting)
-
-
-def trials() -> float:
+def trials(model: str) -> float:
     with tempfile.TemporaryDirectory() as meeting, multiprocessing.get_context("fork").Pool(2) as pool:
-        return sum(pool.map(_trial, [meeting] * 2, chunksize=1))
+        return sum(pool.starmap(models.steps_per_second, [(model, meeting)] * 2, chunksize=1))
 
 
 if __name__ == "__main__":
-    job = {"decoding": decoding, "tiny": tiny, "slow-reads": slow_reads, "trials": trials}[sys.argv[1]]
-    print(f"steps/s: {job():.3f}", flush=True)
+    jobs = {"decoding": decoding, "tiny": tiny, "slow-reads": slow_reads}
+    rate = jobs[sys.argv[1]]() if sys.argv[1] in jobs else trials(sys.argv[1])
+    print(f"steps/s: {rate:.3f}", flush=True)
     os._exit(0)  # TensorFlow takes a second to shut down

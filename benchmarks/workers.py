@@ -89,7 +89,8 @@ def server(folder: Path, pairs: int) -> None:
 
 
 def pools(folder: Path, pairs: int) -> None:
-    _compare_rates("Two trials in a process pool, under `pool`", "at least 1.15", "trials", pairs)
+    for model in ("lstm", "conv"):
+        _compare_rates(f"Two trials of the {model} in a process pool, under `pool`", "at least 1.15", model, pairs)
     _compare_rates("A lone job under `pool`", "at least 0.95", "decoding", pairs)
 
 

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import NamedTuple
 
+from ._records import NamedTuple
 from ._text import printable
 
 

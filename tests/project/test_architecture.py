@@ -104,7 +104,14 @@ def test_no_other_module_reads_a_private_attribute():
         return {name for name in foreign if re.match(r"_(?!_|(replace|asdict|fields|exit|getframe)$)", name)}
 
     found = {module.removeprefix("tfconf.") for module, file in FILES.items() if private(file)}
-    assert found <= {"executor.internals", "host.pools", "executor.boot._tfconf_pools", "_errors", "profile.loader"}
+    assert found <= {
+        "executor.internals",
+        "host.pools",
+        "executor.boot._tfconf_pools",
+        "_errors",
+        "_records",
+        "profile.loader",
+    }
 
 
 def test_every_key_has_a_rule():

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -40,6 +41,8 @@ def _run(arguments: argparse.Namespace) -> int:
     if not sys.stdout and not becomes_command:
         print_problem(Problem("stdout is closed, so the result cannot be printed; send it to a file or /dev/null"))
         return 1
+    if becomes_command:
+        gc.disable()  # this interpreter is about to be replaced
     command = importlib.import_module(f".{arguments.name}_command", __package__)  # each imports only what it needs
     try:
         return int(command.run(arguments))

@@ -6,8 +6,9 @@ import contextlib
 import enum
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
+from .._records import NamedTuple
 from .._timeline import Phase
 from ..host import mask
 from ..host.machine import Machine

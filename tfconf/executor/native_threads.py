@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import threading
 
 from ..host.files import entries, read
@@ -22,9 +21,8 @@ def outside_python() -> set[int]:
 
 def any_runs_tensorflow() -> bool:
     """Whether TensorFlow has a thread pool. No name or getter tells, but its workers' stacks lead into its code."""
-    maps = read("/", "/proc/self/maps")
-    code = re.findall(r"^(\w+)-(\w+) r-x.*/libtensorflow_framework", maps, re.MULTILINE)
-    spans = [range(int(start, 16), int(end, 16)) for start, end in code]
+    maps = (line.split() for line in read("/", "/proc/self/maps").splitlines() if "/libtensorflow_framework" in line)
+    spans = [range(*(int(end, 16) for end in span.split("-"))) for span, rights, *_ in maps if "x" in rights]
     waiting = [thread for thread in outside_python() if not read("/", f"{_TASKS}/{thread}/comm").startswith("tf_cuda")]
     return any(word in span for thread in waiting for word in _top_of_stack(thread) for span in spans)
 

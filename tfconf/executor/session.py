@@ -6,9 +6,9 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Collection, Iterator
-from typing import NamedTuple
 
 from .._errors import Problem, TfconfError, print_problem, say
+from .._records import NamedTuple
 from .._timeline import Phase
 from ..handoff import message, siblings
 from ..handoff.inheritance import Inheritance

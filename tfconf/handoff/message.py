@@ -8,9 +8,9 @@ from __future__ import annotations
 import json
 import zlib
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
 
 from .._errors import TfconfError
+from .._records import NamedTuple
 from ..host.launchers import Worker
 from ..plan.placement import Allotment, Lease, Seat
 from ..profile.settings import Setting, Settings

@@ -6,8 +6,7 @@ would divide twice. Any other choice is made inside the outer mask.
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from .._records import NamedTuple
 from ..host.launchers import Worker
 from ..plan.placement import Allotment, Seat
 from ..profile.settings import Settings, value_of

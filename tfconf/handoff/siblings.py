@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from .._errors import Problem, TfconfError
+from .._records import NamedTuple
 from .._text import whole_number
 from .._timeline import Phase
 from ..host.pools_ray import RayShare, ray_share

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
 
+from .._records import NamedTuple
 from .._text import whole_number
 from . import cpus
 from .launchers import MPICH, OPEN_MPI, SLURM, Worker

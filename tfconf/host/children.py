@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import signal
-import subprocess
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+
+from .._records import NamedTuple
 
 
 class Answer(NamedTuple):
@@ -21,6 +21,8 @@ class Answer(NamedTuple):
 
 def ask(command: Sequence[str], environ: Mapping[str, str], seconds: float) -> Answer:
     """tfconf's own variables are withheld, so that no hook runs in the child."""
+    import subprocess  # slow to import, and most starts need no child
+
     plain = {name: value for name, value in environ.items() if not name.startswith(("TFCONF_", "_TFCONF_"))}
     try:
         done = subprocess.run(

@@ -9,8 +9,8 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
+from .._records import NamedTuple
 from . import children
 from .files import absolute
 

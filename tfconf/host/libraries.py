@@ -10,8 +10,8 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
+from .._records import NamedTuple
 from . import elf, installed
 from .files import absolute, entries, read
 from .installed import Version

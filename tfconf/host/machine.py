@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
+from .._records import NamedTuple
 from .cgroups import Quota
 from .cpus import Node
 from .cuda_order import Device

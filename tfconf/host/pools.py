@@ -11,7 +11,9 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from .._records import NamedTuple
 
 _Value = TypeVar("_Value")
 

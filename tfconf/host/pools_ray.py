@@ -6,7 +6,9 @@ import contextlib
 import re
 import sys
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
+
+from .._records import NamedTuple
 
 
 class RayShare(NamedTuple):

@@ -7,9 +7,10 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from .._errors import Problem, TfconfError, print_problem
+from .._records import NamedTuple
 from .._text import counted, printable
 from . import files, waiting
 from .card_lock import CardLock

@@ -10,8 +10,8 @@ import contextlib
 import os
 import struct
 import sys
-from typing import NamedTuple
 
+from .._records import NamedTuple
 from . import files
 
 if sys.platform != "win32":

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
+from .._records import NamedTuple
 from .._text import counted
 from ..host.cpus import Node, as_list
 from ..host.machine import Machine

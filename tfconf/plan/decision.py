@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from .._records import NamedTuple
 from .._timeline import Phase
 from ..profile import variables
 from .outcome import Status

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from .._records import NamedTuple
 from .context import Context
 from .placement import Seat
 from .planner import make_plan

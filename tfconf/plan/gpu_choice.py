@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
 
+from .._records import NamedTuple
 from .._text import counted, quoted
 from ..host import binding, cuda_facts, mask
 from ..host.binding import Share

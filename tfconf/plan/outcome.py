@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import enum
-from typing import NamedTuple
 
 from .._errors import Problem
+from .._records import NamedTuple
 from ..profile.settings import Setting
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from .._errors import TfconfError
+from .._records import NamedTuple
 from ..host.binding import Share
 from ..host.launchers import Worker
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from .._errors import Problem, TfconfError, problems_of
+from .._records import NamedTuple
 from .._text import counted
 from ..profile.settings import Settings
 from . import card_warnings, lists, tf_config

@@ -5,8 +5,8 @@ from __future__ import annotations
 import fnmatch
 import os
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
+from .._records import NamedTuple
 from .._timeline import Phase
 from ..host import libraries
 from ..host.installed import TensorFlow, Version

@@ -5,8 +5,7 @@ A record with no fields is an empty tuple, and so is false: test for `None`.
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from .._records import NamedTuple
 from .._timeline import Phase
 from .steps import Switch
 

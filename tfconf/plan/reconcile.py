@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
 
+from .._records import NamedTuple
 from .._text import shown
 from .._timeline import Phase
 from . import lists, undo

@@ -5,7 +5,9 @@ A value of None puts back what was there before tfconf.
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from .._records import NamedTuple
 
 Switch = Literal["device_placement", "soft_placement", "tf32", "xla"]
 
@@ -39,7 +41,7 @@ class FilterNoise(NamedTuple):
     no_driver: bool = False  # then CUDA's failure to start is noise too
 
 
-class PauseCollector(NamedTuple): ...
+class ImportFast(NamedTuple): ...
 
 
 class LoadLibrary(NamedTuple):
@@ -132,7 +134,7 @@ class Connect(NamedTuple):
 # These pass through exec, so they reach any program.
 ProcessStep = SetVariable | AddToVariable | SetAffinity | TakeLease
 # These last for as long as the import or the first listing does.
-SurroundingStep = FilterNoise | PauseCollector
+SurroundingStep = FilterNoise | ImportFast
 PythonStep = (
     (LoadLibrary | LoadOps | ExtendPythonPath)
     | (SetThreads | ResizeBlas | SetDataThreads | SetDataRam)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from .._records import NamedTuple
 from ..host import children
 from ..plan.steps import LoadLibrary
 from . import child_program

@@ -6,7 +6,9 @@ import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
+
+from .._records import NamedTuple
 
 
 class Constraint(NamedTuple):

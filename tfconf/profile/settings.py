@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._errors import Problem
+from .._records import NamedTuple
 
 BUILT_IN = "built-in "
 OWN_VARIABLES = ("TFCONF_PROFILE", "TFCONF_PATH", "TFCONF_LEASE_DIR")

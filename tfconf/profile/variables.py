@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
+from .._records import NamedTuple
 from .._text import whole_number
 from .._timeline import Phase
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
+from .._records import NamedTuple
 from .._text import shown
 from .._timeline import Phase
 from ..host.cpus import as_list

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
+from ..._records import NamedTuple
 from ...plan import probes, steps
 from .. import keras_internals
 from ..live import Live
@@ -27,8 +27,8 @@ def surround(step: steps.SurroundingStep) -> contextlib.AbstractContextManager[N
     match step:
         case steps.FilterNoise(no_driver):
             return noise.filtered(no_driver)
-        case steps.PauseCollector():
-            return runtime.collector_paused()
+        case steps.ImportFast():
+            return runtime.fast_import()
 
 
 def perform(step: steps.PythonStep, process: Process) -> None:

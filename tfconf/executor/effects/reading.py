@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import NamedTuple
+from ..._records import NamedTuple
 
 
 class Reading(NamedTuple):

@@ -2,11 +2,13 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import gc
 import random
 import signal
 import sys
 import threading
+import typing
 from collections.abc import Iterator
 
 from ...plan import lists
@@ -101,9 +103,11 @@ def read_precision() -> Reading:
 
 
 @contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
+def fast_import() -> Iterator[None]:
     was_on = gc.isenabled()
     gc.disable()
+    # For the annotations of TensorFlow's ops, typing compiles the same few names some 18,000 times.
+    vars(typing)["compile"] = functools.cache(compile)
     try:
         yield
         # The pair moves every object to the oldest generation, where the next collections need not walk it.
@@ -112,6 +116,7 @@ def collector_paused() -> Iterator[None]:
             gc.freeze()
             gc.unfreeze()
     finally:
+        vars(typing).pop("compile", None)
         if was_on:
             gc.enable()
 

@@ -1,11 +1,10 @@
 from __future__ import annotations
 
-from fractions import Fraction
-
 from ..._text import counted
 from ..context import Context
 from ..decision import CannotHold, Decision, NotDescribed, Scheduled, skipped
 from ..steps import SetDataRam, SetDataThreads
+from .memory import percentage
 
 
 def threads(value: int | str, context: Context) -> Decision:
@@ -35,7 +34,7 @@ def ram(value: int | str, context: Context) -> Decision:
         workers = context.placement.local_workers()
         mib, reason = least // 2 // workers, f"half of {whole}" + f", among {workers} local workers" * (workers > 1)
     else:
-        mib, reason = int(least * Fraction(value[:-1]) / 100), f"of {whole}"
+        mib, reason = percentage(value, least), f"of {whole}"
     step = SetDataRam(mib := max(1, mib))
     warnings = [f"{mib} MiB is more than {whole}; ask for less, or give a percentage"] if 0 < least < mib else []
     return Decision(mib, reason, [Scheduled(step, f"give each tf.data pipeline {mib} MiB of RAM")], warnings=warnings)

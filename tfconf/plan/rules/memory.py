@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from fractions import Fraction
 from typing import Any
 
 from ..._text import counted, shown
@@ -28,6 +27,11 @@ class _TotalUnknown(Exception):
 def compact(per_card: list[Any]) -> Any:
     """One value, where every card has the same."""
     return per_card[0] if per_card and per_card.count(per_card[0]) == len(per_card) else per_card
+
+
+def percentage(text: str, mib: int) -> int:
+    whole, _, decimals = text.removesuffix("%").partition(".")
+    return max(1, mib * int(whole + decimals) // int("100" + "0" * len(decimals)))
 
 
 def growth(value: bool, context: Context) -> Decision:
@@ -131,7 +135,7 @@ def _total(card: Card) -> int:
 
 
 def _fitted(sizes: list[Size], card: Card) -> list[int]:
-    mibs = [size if isinstance(size, int) else max(1, _total(card) * Fraction(size[:-1]) // 100) for size in sizes]
+    mibs = [size if isinstance(size, int) else percentage(size, _total(card)) for size in sizes]
     if card.total_mib and sum(mibs) > card.total_mib:
         raise CannotHold(
             f"{sum(mibs)} MiB is more than the {card.total_mib} MiB of {card}; ask for less, or give a percentage"

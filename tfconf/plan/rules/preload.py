@@ -2,8 +2,9 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
+from ..._records import NamedTuple
 from ..._timeline import Phase
 from ...host.libraries import Place, file_patterns
 from .. import presets as preset_files

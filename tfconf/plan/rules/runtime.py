@@ -6,7 +6,7 @@ from .. import lists
 from ..context import Context
 from ..decision import Decision, IfLate, NotDescribed, Scheduled, add_to_variable, set_variable
 from ..probes import ReadCpuDevices, ReadDeterminism, ReadInterrupt, ReadOneDnn, ReadPrecision, ReadSeed, ReadSwitch
-from ..steps import PauseCollector, SetDeterminism, SetInterrupt, SetPrecision, SetSeed, SetSwitch, SplitCpu
+from ..steps import ImportFast, SetDeterminism, SetInterrupt, SetPrecision, SetSeed, SetSwitch, SplitCpu
 from ..trials import FolderIsWritable
 
 
@@ -83,7 +83,7 @@ def soft_placement(value: bool, context: Context) -> Decision:
 
 def fast_import(value: bool, context: Context) -> Decision:
     text = "pause the garbage collector during the import"
-    step = Scheduled(PauseCollector(), text, Phase.IMPORTING, Phase.IMPORTED, IfLate.WARN)
+    step = Scheduled(ImportFast(), text, Phase.IMPORTING, Phase.IMPORTED, IfLate.WARN)
     return Decision(value, "", [step] if value else [])
 
 
