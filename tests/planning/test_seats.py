@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfconf.handoff import siblings
+from tfconf.handoff import seating
 from tfconf.host.nvml import Card
 from tfconf.host.pools_ray import RayShare
 from tfconf.plan.outcome import Status
@@ -71,12 +71,12 @@ def test_seats_never_share_a_core_or_a_card_when_there_are_enough(ranks, among, 
 
 def test_ray_gives_the_threads_and_the_part_of_a_card():
     described = context("pool", gpus=1)
-    placement = siblings.under_ray(
+    placement = seating.under_ray(
         described.placement._replace(is_settled=True), RayShare(2.5, 0.25), described
     ).placement
     decisions = make_plan(described.replaced(placement=placement)).decisions
     assert (decisions["threads.intra_op"].value, decisions["memory.limit"].value) == (2, QUARTER)
-    assert "cannot ask Ray" in siblings.under_ray(described.placement, RayShare(1, None), described).warning
+    assert "cannot ask Ray" in seating.under_ray(described.placement, RayShare(1, None), described).warning
 
 
 CGROUP_1 = {

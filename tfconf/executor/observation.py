@@ -10,10 +10,12 @@ from .._text import shown
 from .._timeline import Phase
 from ..host.installed import version_in
 from ..plan import steps
+from ..plan.decision import Decision
 from ..plan.outcome import Outcome, Status
 from ..plan.planner import Plan
 from ..plan.probes import ready_at
 from ..plan.reconcile import AlreadyRead
+from ..profile.settings import Setting
 from ..report.snapshot import Device, Snapshot, as_planned
 from . import internals, keras_internals
 from .effects import dispatch, preload
@@ -23,6 +25,15 @@ from .live import Live, Maker
 
 _TENSORFLOW_ONLY = (
     r"threads\.in|memory\.|gpus\.required|runtime\.(deterministic|tf32|onednn|xla|soft_placement|cpu_devices)"
+)
+_WaitsForTensorFlow = (
+    steps.LimitGpus
+    | steps.SetGrowth
+    | steps.SplitCpu
+    | steps.HideGpus
+    | steps.ShowGpus
+    | steps.PrintReport
+    | steps.WriteRecord
 )
 
 
@@ -59,30 +70,31 @@ def snapshot(plan: Plan, queued: Collection[str], process: Process) -> Snapshot:
     if phase >= Phase.DEVICES_MADE:
         process.live.measure_limits()
     devices = _devices(process.live) if phase == Phase.RUNNING else []
-    readings, outcomes = _readings(plan, plan.decisions, process), {}
+    readings, outcomes, backend = _readings(plan, plan.decisions, process), {}, keras_internals.backend()
     for key, setting in plan.settings.items():
         decision = plan.decisions[key]
-        at_start = phase == Phase.RUNNING and key.startswith("logging.")  # the report and the record tell of each other
-        caveats = [_caveat(item.step, process.live) for item in decision.steps] if phase >= Phase.IMPORTED else []
-        reason = "; ".join(dict.fromkeys(filter(None, [decision.reason, *caveats])))
-        if (
-            decision.status
-            or (key in queued and not at_start)
-            or (decision.probe is not None and ready_at(decision.probe) > phase)
-        ):
-            outcomes[key] = as_planned(key, setting, decision)
-        elif key not in readings:
-            outcomes[key] = Outcome(setting, Status.SET, decision.value, reason)
-        elif (actual := readings[key].value) == decision.value:
-            outcomes[key] = Outcome(
-                setting, Status.OBSERVED if readings[key].is_evidence else Status.SET, actual, reason
-            )
+        cannot_be_read_yet = decision.probe is not None and ready_at(decision.probe) > phase
+        if decision.status or key in queued or cannot_be_read_yet:
+            outcome = as_planned(key, setting, decision)
         else:
-            outcomes[key] = Outcome(setting, Status.OVERRIDDEN, actual, f"tfconf set {shown(decision.value)}")
-        if (backend := keras_internals.backend()) != "tensorflow" and re.match(_TENSORFLOW_ONLY, key):
-            reasons = outcomes[key].reason, f"it reaches TensorFlow only, and Keras runs on {backend}"
-            outcomes[key] = outcomes[key]._replace(reason="; ".join(filter(None, reasons)))
+            caveats = [_caveat(item.step, process.live) for item in decision.steps if phase >= Phase.IMPORTED]
+            outcome = _as_read(setting, decision, readings.get(key), caveats)
+        if backend != "tensorflow" and re.match(_TENSORFLOW_ONLY, key):
+            limit = f"it reaches TensorFlow only, and Keras runs on {backend}"
+            outcome = outcome._replace(reason=_joined([outcome.reason, limit]))
+        outcomes[key] = outcome
     return Snapshot(outcomes, devices)
+
+
+def _as_read(setting: Setting, decision: Decision, reading: Reading | None, caveats: list[str | None]) -> Outcome:
+    if reading and reading.value != decision.value:
+        return Outcome(setting, Status.OVERRIDDEN, reading.value, f"tfconf set {shown(decision.value)}")
+    status = Status.OBSERVED if reading and reading.is_evidence else Status.SET
+    return Outcome(setting, status, decision.value, _joined([decision.reason, *caveats]))
+
+
+def _joined(reasons: list[str | None]) -> str:
+    return "; ".join(dict.fromkeys(filter(None, reasons)))
 
 
 def _caveat(step: steps.Step, live: Live) -> str | None:
@@ -93,9 +105,7 @@ def _caveat(step: steps.Step, live: Live) -> str | None:
         return "with this Keras it holds in one thread only, and until clear_session()"
     if isinstance(step, steps.SetDataThreads | steps.SetDataRam) and not internals.can_add_dataset_options():
         return "this TensorFlow offers no way to reach its pipelines; set the options on each dataset"
-    waits = isinstance(step, steps.LimitGpus | steps.SetGrowth | steps.SplitCpu | steps.HideGpus | steps.ShowGpus)
-    waits = waits or isinstance(step, steps.PrintReport | steps.WriteRecord)
-    if waits and not internals.can_wait():
+    if isinstance(step, _WaitsForTensorFlow) and not internals.can_wait():
         return "this TensorFlow lists its devices at import, so do not fork after it; a script's changes go unreported"
     return None
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from .._errors import Problem, TfconfError, print_problem, say
 from .._records import NamedTuple
 from .._timeline import Phase
-from ..handoff import message, siblings
+from ..handoff import message, seating
 from ..handoff.inheritance import Inheritance
 from ..host import cpus
 from ..host.nvml import Card
@@ -75,7 +75,9 @@ class Session:
     def snapshot(self) -> Snapshot:
         if not internals.can_wait():
             self._look(self._current.context)
-        outcomes, devices = observation.snapshot(self._current.plan, dict(self._queue), self._process(self._current))
+        # The report and the record are made together, so neither calls the other pending.
+        waiting = [key for key, item in self._queue if not item.earliest == Phase.RUNNING == self._phase]
+        outcomes, devices = observation.snapshot(self._current.plan, waiting, self._process(self._current))
         return Snapshot(outcomes | self._not_in_effect, devices)
 
     def configure(self, settings: Settings, notices: list[Problem], caller: Caller, on_late: str = "error") -> None:
@@ -162,10 +164,10 @@ class Session:
         start, context, plan = self._current
         if self._settled_pid == os.getpid() and not context.awaits_seat and not plan.steps(steps.TakeLease):
             return
-        placement, warning = siblings.settle(context, self._phase)
+        placement, warning = seating.settle(context, self._phase)
         if warning:
-            self._preparation.warn_once([siblings.as_problem(warning, plan.settings)], self._caller.warn)
-        if siblings.KEY in plan.settings or plan.steps(steps.TakeLease):
+            self._preparation.warn_once([seating.as_problem(warning, plan.settings)], self._caller.warn)
+        if seating.KEY in plan.settings or plan.steps(steps.TakeLease):
             context = context.replaced(placement=placement)
             self._commit(Applied(start, context, make_plan(context)), [], reclaim=())
         self._settled_pid = os.getpid()
@@ -263,7 +265,7 @@ class Session:
         return item.earliest <= self._phase or cannot_wait
 
     def _follow_variables(self, settings: Settings, coming: Phase) -> tuple[Settings, dict[str, Outcome]]:
-        by_ray = {name: os.environ.get(name) for name in siblings.variables_of_ray(settings)}
+        by_ray = {name: os.environ.get(name) for name in seating.variables_of_ray(settings)}
         before = message.overlaid(self._live.environment.as_we_left_it, by_ray)
         return script.follow_variables(settings, before, os.environ, coming)
 

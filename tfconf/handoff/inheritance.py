@@ -17,7 +17,7 @@ from ..plan.placement import Allotment, Placement
 from ..plan.planner import Plan
 from ..profile import tf_variables, variables
 from ..profile.settings import OWN_VARIABLES, Settings, value_of
-from . import message, nesting, siblings
+from . import family, message, nesting
 
 _HOOK_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "executor", "boot")
 
@@ -81,11 +81,17 @@ class Inheritance:
 
         environ = environ_with(settings, inherited)
         worker = worker or (outer.worker if outer else None)
-        placement = Placement(worker, within=nested.within, seats=nested.seats, fault=fault)
+        placement = Placement(
+            worker,
+            within=nested.within,
+            entered_at=family.entry(settings, outer, by_variable),
+            seats=nested.seats,
+            blas_limit=family.blas_limit(settings, outer, inherited),
+            fault=fault,
+        )
         if outer:
             own_lease = value_of(settings, "gpus.lease") == "worker"
             placement = placement._replace(lease=None if own_lease else outer.lease, job=outer.job)
-        placement = siblings.with_family(placement, settings, outer, inherited, by_variable)
         if worker and not nested.within.own_cpus:
             placement = placement._replace(cpu_share=binding.of_cpus(worker, environ, cpus, "/"))
         return Context(

@@ -65,8 +65,4 @@ def _from_slurm(context: Context) -> list[str]:
     return [f"{host}:{first + task}" for host, count in zip(hosts, counts, strict=True) for task in range(count)]
 
 
-RULES = (
-    connect,
-    timeout,
-    workers,
-)
+RULES = (connect, timeout, workers)

@@ -118,12 +118,4 @@ def required(value: bool, context: Context) -> Decision:
     return Decision(True, probe=ReadHasGpu())
 
 
-RULES = (
-    visible,
-    count,
-    wait,
-    on_shortage,
-    lease,
-    scope,
-    required,
-)
+RULES = (visible, count, wait, on_shortage, lease, scope, required)

@@ -143,9 +143,4 @@ def _fitted(sizes: list[Size], card: Card) -> list[int]:
     return mibs
 
 
-RULES = (
-    growth,
-    gpu_allocator,
-    limit,
-    split,
-)
+RULES = (growth, gpu_allocator, limit, split)

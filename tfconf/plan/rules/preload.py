@@ -122,10 +122,4 @@ def ops(value: list[str], context: Context) -> Decision:
     return Decision(value, "", steps, ReadLoaded({path: [path] for path in value}), [OpsLoad(value)] if value else [])
 
 
-RULES = (
-    presets,
-    libraries,
-    paths,
-    allocator,
-    ops,
-)
+RULES = (presets, libraries, paths, allocator, ops)

@@ -4,22 +4,17 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from .._errors import Problem, TfconfError
 from .._records import NamedTuple
-from .._text import whole_number
 from .._timeline import Phase
+from ..host import pools
+from ..host.pools import Pool
 from ..host.pools_ray import RayShare, ray_share
 from ..plan.context import Context
 from ..plan.placement import Placement, Seat
 from ..profile import variables
 from ..profile.settings import Settings, value_of
-from .message import Handoff
-
-if TYPE_CHECKING:
-    from ..host.pools import Pool
 
 KEY = "workers.count"
 _DIVIDING_KEYS = ("threads.", "data.", "gpus.visible", "memory.limit")
@@ -30,33 +25,6 @@ class Seating(NamedTuple):
     warning: str | None = None
 
 
-def with_family(
-    placement: Placement, settings: Settings, outer: Handoff | None, inherited: Mapping[str, str], by_variable: bool
-) -> Placement:
-    """What must be noted before this process has children, or its libraries start their threads.
-
-    `by_variable` is whether the profile came with the environment, and not from this process's command line or call.
-    """
-    count = value_of(settings, KEY)
-    if count not in (None, 1, "auto") or value_of(settings, "gpus.lease") == "worker":
-        from ..host import ancestry, pools
-
-        if outer and outer.entered_at and count == value_of(outer.settings, KEY):
-            entered_at = outer.entered_at
-        else:
-            names = ["TFCONF_PROFILE", "TFCONF_WORKERS_COUNT"] if by_variable else []
-            entered_at = pools.identity(ancestry.first_with(names))
-        placement = placement._replace(entered_at=entered_at)
-    limits = [limit for name in variables.BLAS if (limit := whole_number(inherited.get(name, "")))]
-    if limits and value_of(settings, "threads.blas") == "auto":
-        from ..host import pools
-
-        pool = pools.detect()
-        is_pools = (pool and pool.limits_threads) or ray_share(inherited)
-        placement = placement._replace(blas_limit=min(limits) if is_pools else outer.blas_limit if outer else None)
-    return placement
-
-
 def variables_of_ray(settings: Settings) -> list[str]:
     """Ray sets these for each task, inside the running worker. They are its share, and no choice of the script's."""
     return [variables.MASK, *variables.BLAS] if value_of(settings, KEY) == "auto" and ray_share(os.environ) else []
@@ -64,8 +32,6 @@ def variables_of_ray(settings: Settings) -> list[str]:
 
 def settle(context: Context, phase: Phase) -> Seating:
     """For a process that is about to use TensorFlow. `phase` is past the listing only after a fork."""
-    from ..host import pools
-
     count, pool = context.value(KEY), pools.detect()
     seats = tuple(seat for seat in context.placement.seats if seat.place is not None)
     placement = context.placement._replace(seats=seats, is_settled=True)
@@ -75,26 +41,31 @@ def settle(context: Context, phase: Phase) -> Seating:
 
     if count is None:
         return Seating(placement, _unshared(pool, context) if pool and pool.size != 1 else None)
-    if count == 1 or (seats and count != "auto") or (pool and pool.group in [seat.group for seat in seats]):
+    if count == "auto":
+        return _by_pool(placement, pool, context, phase)
+    if count == 1 or seats:  # a number divides once
         return Seating(placement)
-    if count != "auto" and (entry or pool):
-        group = f"{entry}, for {placement.worker}" if entry or not pool else pool.group
+    if entry or pool:
+        group = pool.group if pool and not entry else f"{entry}, for {placement.worker}"
         return _seated(placement, Seat(pool.name if pool else "sibling", group, count, None), context, phase)
-    if count != "auto":
-        warning = (
-            "no ancestor of this process has the profile, so its siblings cannot be found. It takes "
-            "a part of the threads and memory, but no cores or cards of its own; "
-            "put `tfconf apply` before what starts them"
-        )
-        return Seating(placement._replace(seats=(Seat("sibling", "", count, None),)), warning)
-    if pool and pool.size:
+    warning = (
+        "no ancestor of this process has the profile, so its siblings cannot be found. It takes a part of the threads "
+        "and memory, but no cores or cards of its own; put `tfconf apply` before what starts them"
+    )
+    return Seating(placement._replace(seats=(Seat("sibling", "", count, None),)), warning)
+
+
+def _by_pool(placement: Placement, pool: Pool | None, context: Context, phase: Phase) -> Seating:
+    if not pool:
+        if share := ray_share(context.environ):
+            return under_ray(placement, share, context)
+        return Seating(placement._replace(why_no_seat="this process is in no known pool"))
+    if pool.group in [seat.group for seat in placement.seats]:
+        return Seating(placement)
+    if pool.size:
         return _seated(placement, Seat(pool.name, pool.group, pool.size, None), context, phase)
-    if pool:
-        warning = f"this {pool.name} hides its size, so each worker takes all; give {KEY} as a number"
-        return Seating(placement._replace(why_no_seat=warning), _once(warning, pool.group, context))
-    if share := ray_share(context.environ):
-        return under_ray(placement, share, context)
-    return Seating(placement._replace(why_no_seat="this process is in no known pool"))
+    warning = f"this {pool.name} hides its size, so each worker takes all; give {KEY} as a number"
+    return Seating(placement._replace(why_no_seat=warning), _once(warning, pool.group, context))
 
 
 def _folder(context: Context) -> str | None:
