@@ -9,8 +9,10 @@ from support.shell import ROOT
 
 pytestmark = pytest.mark.tensorflow
 WATCH_ALL = """
-    import gc, threading, keras, tensorflow as tf
-    tell(paused=gc.get_stats()[0]["collections"] < 200, collecting=gc.isenabled())
+    import gc, wrapt
+    wrapt.register_post_import_hook(lambda _: tell(paused=not gc.isenabled()), "tensorflow.python")
+    import threading, keras, tensorflow as tf
+    tell(collecting=gc.isenabled())
     tell(cpus=len(tf.config.list_logical_devices("CPU")))
     try:
         with tf.device("GPU:7"):

@@ -38,7 +38,7 @@ def run(sh, program, *prefix):
     result = sh.run(*prefix, "python", program, cwd=work, env=env, code=None)
     seen = json.loads(state.read_text()) | {f"file {file.name}": file.read_text() for file in work.iterdir()}
     shutil.rmtree(work)
-    return seen | {"stdout": result.out, "stderr": re.findall("own: .*", result.err), "exit code": result.code}
+    return seen | {"stdout": result.out, "stderr": re.findall(r"\bown: .*", result.err), "exit code": result.code}
 
 
 def test_the_profile_has_every_switch():
