@@ -1,4 +1,4 @@
-"""Prints the figures of docs/performance.md. Run it on an otherwise idle machine; all parts take about an hour."""
+"""Prints the figures of docs/performance.md. Run it on an otherwise idle machine; all parts take about 80 minutes."""
 
 from __future__ import annotations
 
