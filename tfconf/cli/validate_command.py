@@ -2,9 +2,8 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
 
-from .._errors import Problem, TfconfError, problems_of
+from .._errors import Problem, TfconfError, problems_of, say
 from .._text import counted
 from ..profile import loader
 from . import output
@@ -33,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
         output.problems(problems, as_json=True)
         return failed
     for problem in problems:  # bare file:line:col, which editors and CI can follow
-        print(problem if problem.severity == "error" else f"warning: {problem}", file=sys.stderr)
+        say(str(problem) if problem.severity == "error" else f"warning: {problem}")
     if not failed:
         print(f"{counted(len(profiles), 'profile')} valid")
     return failed
