@@ -2,6 +2,9 @@
 
 import pytest
 
+from tfconf.executor import native_threads
+
+from support.shell import compile_c
 from support.toolkits import driver_and_wheels
 
 pytestmark = pytest.mark.tensorflow
@@ -164,3 +167,32 @@ def test_other_libraries_threads_are_not_taken_for_tensorflows(sh):
         tell(threads=threads_started())
     """).seen
     assert seen["threads"] >= 60
+
+
+STRAY_THREAD = """
+    #include <pthread.h>
+    #include <unistd.h>
+    static void *wait_with(void *address) { void *volatile kept = address; for (;;) pause(); }
+    void start(void *address) { pthread_t thread; pthread_create(&thread, 0, wait_with, address); }
+"""
+
+
+@pytest.mark.compiler
+def test_a_stray_address_on_another_librarys_stack_makes_nothing_late(sh):
+    library = compile_c(sh.folder / "libstray.so", STRAY_THREAD, "-pthread")
+    seen = sh.python(f"""
+        import ctypes, time, tensorflow as tf, tfconf
+        code = next(line for line in open("/proc/self/maps") if "r-xp" in line and "libtensorflow_framework" in line)
+        ctypes.CDLL({str(library)!r}).start(ctypes.c_void_p(int(code.partition("-")[0], 16) + 100_000))
+        time.sleep(0.5)
+        tfconf.apply({{"threads": {{"intra_op": 60}}}})
+        tell(threads=threads_started())
+    """).seen
+    assert seen["threads"] >= 60
+
+
+def test_half_overwritten_pointers_are_not_return_addresses():
+    boundary = 0x7F73 << 32
+    code = [range(boundary - 100_000_000, boundary + 100_000_000)]
+    assert not native_threads.leads_into(code, [boundary + number for number in (0, 1, 2, 128, (1 << 32) - 1)])
+    assert native_threads.leads_into(code, [boundary + offset for offset in (-5_000_000, 70_000, 9_000_000)])

@@ -38,6 +38,7 @@ class Live:
         self.environment = Environment(start_environ)
         self.cards: list[Card] | None = None  # one for each physical GPU, once they are listed
         self.starts: list[Start] = []
+        self.saw_import = False  # if so, no devices were made unseen
         self.real_limits: dict[str, int] = {}  # the MiB of each logical GPU, once measured
 
     @property
@@ -59,7 +60,7 @@ class Live:
             return
         if internals.eager_has_started():
             self.starts.append(Start(Maker.EAGER, internals.eager_config(), None))
-        elif not self.starts and native_threads.any_runs_tensorflow():
+        elif not self.starts and not self.saw_import and native_threads.any_runs_tensorflow():
             self.starts.append(Start(Maker.DEVICE_LIST, self.tf.compat.v1.ConfigProto(), None))
 
     def note(self, machine: Machine) -> None:

@@ -9,6 +9,7 @@ from ..host.files import entries, read
 
 _TASKS = "/proc/self/task"
 _STACK_BYTES = 1024  # enough for the few calls of a worker that waits
+_FEWEST_CALLS = 3  # such a worker is five or six deep, and any stack may hold a stray address
 
 
 def ids() -> set[int]:
@@ -24,7 +25,13 @@ def any_runs_tensorflow() -> bool:
     maps = (line.split() for line in read("/", "/proc/self/maps").splitlines() if "/libtensorflow_framework" in line)
     spans = [range(*(int(end, 16) for end in span.split("-"))) for span, rights, *_ in maps if "x" in rights]
     waiting = [thread for thread in outside_python() if not read("/", f"{_TASKS}/{thread}/comm").startswith("tf_cuda")]
-    return any(word in span for thread in waiting for word in _top_of_stack(thread) for span in spans)
+    return any(leads_into(spans, _top_of_stack(thread)) for thread in waiting)
+
+
+def leads_into(code: list[range], stack: list[int]) -> bool:
+    # A small int written over half of an old pointer points next to a multiple of 4 GiB, which `code` may span.
+    addresses = {word for word in stack if 1 << 16 <= word % (1 << 32) < (1 << 32) - (1 << 16)}
+    return sum(address in span for address in addresses for span in code) >= _FEWEST_CALLS
 
 
 def _top_of_stack(thread: int) -> list[int]:

@@ -108,8 +108,10 @@ class Session:
     @contextlib.contextmanager
     def importing(self) -> Iterator[None]:
         """Surrounds `import tensorflow`."""
+        is_first = not internals.is_imported()
         with self.surrounded(Phase.IMPORTING):
             yield
+        self._live.saw_import |= is_first and internals.is_imported() and internals.can_wait()
         with self._caller.guard():
             self.catch_up()
 
