@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 from .. import _start
 from .._errors import Problem, TfconfError, print_problem, problems_of
-from ..executor import session
+from ..executor import frame_stack, session
 from ..executor.boot._tfconf_hook import Watcher
 from ..handoff import message
 from ..handoff.inheritance import Inheritance, inputs_in
@@ -36,7 +36,7 @@ def import_tensorflow(watcher: Watcher, execute: Callable[[], None]) -> None:
             at_start = {name: watcher.start_environ.get(name) for name in variables.LAYER}
             running.configure(*Inheritance(message.overlaid(os.environ, at_start), cpus.allowed()).settings(), caller)
     with running.importing():
-        execute()
+        frame_stack.call_with_room(execute)
     if scripts_level:
         logger.setLevel(scripts_level)
 
