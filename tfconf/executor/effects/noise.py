@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterator
 
 _LOG_PREFIX = rb"(?:[IWE][0-9]{4} |[0-9]{4}-[0-9-]{5} )[^]]*\] "
-_NOISE = re.compile(
+_NOISE = (
     rb"WARNING: All log messages before absl::InitializeLog\(\) is called are written to STDERR\s*$|"
     + _LOG_PREFIX
     + rb"(?:oneDNN custom operations are on\.|computation placer already registered\.|"
@@ -22,11 +22,11 @@ _NOISE = re.compile(
     rb"This TensorFlow binary is optimized to use available CPU instructions)|"
     rb"To enable the following instructions: .* rebuild TensorFlow with the appropriate compiler flags\.\s*$"
 )
-_NO_DRIVER = re.compile(
+_NO_DRIVER = (
     _LOG_PREFIX + rb"(?:failed call to cuInit|Could not find cuda drivers|[Vv]erbose logging is disabled|"
     rb"retrieving CUDA diagnostic|kernel driver does not appear|hostname: |env: CUDA_VISIBLE|libcuda reported)"
 )
-_ITS_TRACE = re.compile(rb"=== Source Location Trace: ===|\S+\.cc:[0-9]+$|$")
+_ITS_TRACE = rb"=== Source Location Trace: ===|\S+\.cc:[0-9]+$|$"
 # Python's warnings about TensorFlow's and Keras's own files, on which a user cannot act.
 _WARNINGS = r"Protobuf gencode version .* at (tensorflow|tensorboard|tsl|xla)/|In the future `np\.object` will be"
 
@@ -81,8 +81,8 @@ if __name__ == "__main__":
     is_about_driver = False
     for line in sys.stdin.buffer:
         is_about_driver = bool(
-            sys.argv[1:] and (_NO_DRIVER.match(line) or (is_about_driver and _ITS_TRACE.match(line)))
+            sys.argv[1:] and (re.match(_NO_DRIVER, line) or (is_about_driver and re.match(_ITS_TRACE, line)))
         )
-        if not is_about_driver and not _NOISE.match(line):
+        if not is_about_driver and not re.match(_NOISE, line):
             with contextlib.suppress(OSError):  # a full disk must not break the job's pipe
                 os.write(2, line)
