@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pairs import SCRIPTS, TFCONF, compare, environ, row, usage
+from pairs import SCRIPTS, TFCONF, compare, compare_in_turns, environ, row, usage
 
 _ROOT = Path(__file__).parent.parent
 _PROFILE = str(_ROOT / "examples" / "shared-server.yaml")
@@ -28,10 +28,12 @@ def start_up(folder: Path, pairs: int) -> None:
 
     apply = [TFCONF, "apply", "cpu"]
     fast = [*apply, "--set", "runtime.fast_import=true"]
-    alone, under = _cpu(_JOB), _cpu([*apply, "--", *_JOB])
-    # The cost is far below one run's noise, so it takes many pairs.
-    compare("One-op job under `apply cpu --`, over alone", "at most 1.05", under, alone, 9 * pairs)
-    compare("The same with `fast_import`", "at most 0.9", _cpu([*fast, "--", *_JOB]), alone, 2 * pairs)
+    for label, target, command in (
+        ("One-op job over itself, to show the noise", "1", _JOB),
+        ("One-op job under `apply cpu --`, over alone", "at most 1.05", [*apply, "--", *_JOB]),
+        ("The same with `fast_import`", "at most 0.9", [*fast, "--", *_JOB]),
+    ):
+        compare_in_turns(label, target, command, _JOB, 2 * pairs)
 
     count = "import sys; print(sum('tfconf' in name and 'editable' not in name for name in sys.modules))"
     imported = subprocess.check_output([sys.executable, "-c", count], env=environ(), text=True)
