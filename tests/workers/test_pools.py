@@ -4,7 +4,7 @@ import types
 
 import pytest
 
-from tfconf.host import pools
+from tfconf.host import processes
 from tfconf.host.pools_ray import RayShare, ray_share
 
 from support.pools import POOLS
@@ -279,10 +279,10 @@ def test_a_library_that_has_changed_starts_its_workers_and_hides_the_size(sh, ho
 
 def test_an_identity_is_more_than_a_pid(sh):
     process = sh.start("cat")
-    alive = pools.identity(process.pid)
-    assert pools.identity(process.pid) == alive
+    alive = processes.identity(process.pid)
+    assert processes.identity(process.pid) == alive
     sh.finish(process)
-    assert pools.identity(process.pid) != alive
+    assert processes.identity(process.pid) != alive
 
 
 IN_RAY = {"RAY_RAYLET_PID": "10", "RAY_JOB_ID": "01000000", "OMP_NUM_THREADS": "2"}

@@ -20,9 +20,9 @@ def entry(settings: Settings, outer: Handoff | None, by_variable: bool) -> str |
         return None
     if outer and outer.entered_at and count == value_of(outer.settings, "workers.count"):
         return outer.entered_at
-    from ..host import ancestry, pools
+    from ..host import processes
 
-    return pools.identity(ancestry.first_with(["TFCONF_PROFILE", "TFCONF_WORKERS_COUNT"] if by_variable else []))
+    return processes.identity(processes.first_with(["TFCONF_PROFILE", "TFCONF_WORKERS_COUNT"] if by_variable else []))
 
 
 def blas_limit(settings: Settings, outer: Handoff | None, inherited: Mapping[str, str]) -> int | None:

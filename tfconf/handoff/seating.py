@@ -8,7 +8,7 @@ import os
 from .._errors import Problem, TfconfError
 from .._records import NamedTuple
 from .._timeline import Phase
-from ..host import pools
+from ..host import pools, processes
 from ..host.pools import Pool
 from ..host.pools_ray import RayShare, ray_share
 from ..plan.context import Context
@@ -35,7 +35,7 @@ def settle(context: Context, phase: Phase) -> Seating:
     count, pool = context.value(KEY), pools.detect()
     seats = tuple(seat for seat in context.placement.seats if seat.place is not None)
     placement = context.placement._replace(seats=seats, is_settled=True)
-    entry = None if placement.entered_at == pools.identity(os.getpid()) else placement.entered_at
+    entry = None if placement.entered_at == processes.identity(os.getpid()) else placement.entered_at
     if context.value("gpus.lease") == "worker" and not placement.job:
         placement = placement._replace(job=entry or (pool.group if pool else placement.entered_at))
 

@@ -6,7 +6,6 @@ only what it was sent, to which executor/boot/_tfconf_pools.py adds an entry if 
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from .._records import NamedTuple
+from . import processes
 
 _Value = TypeVar("_Value")
 
@@ -92,7 +92,6 @@ KINDS = [
     ),
 ]
 
-_FORKED_WITHOUT_EXEC = 0x40  # among the flags that Linux shows for a process
 # The calls in which a process begins, as (module, function).
 _FORKS = [(_GUNICORN, "spawn_worker"), ("multiprocessing.popen_fork", "_launch"), ("billiard.popen_fork", "_launch")]
 # For a new interpreter, also the variables that hold its preparation data and its Process.
@@ -114,14 +113,6 @@ def detect() -> Pool | None:
     return None
 
 
-def identity(pid: int) -> str:
-    """Text that names a live process, and no other one of any time, container or host."""
-    facts = [str(pid), _status(pid).get("started", "")]
-    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id", "rb") as file:
-        facts += [file.read().decode().strip(), os.readlink("/proc/self/ns/pid")]
-    return "/".join(facts)
-
-
 def _pool(calls: list[FrameType]) -> Pool | None:
     is_fork = _where(calls[0]) in _FORKS
     start = _forked(calls) if is_fork else _spawned(calls[0])
@@ -136,7 +127,8 @@ def _pool(calls: list[FrameType]) -> Pool | None:
         if module in kind.modules:
             key, size = (told["key"], told["size"]) if told else (_attempt(kind.key, start), _attempt(kind.size, start))
             size = size if isinstance(size, int) and size > 0 else None
-            return Pool(kind.name, size, f"{kind.name} {key} of {identity(start.parent)}", kind.limits_threads)
+            family = f"{kind.name} {key} of {processes.identity(start.parent)}"
+            return Pool(kind.name, size, family, kind.limits_threads)
     return None
 
 
@@ -156,16 +148,7 @@ def _spawned(call: FrameType) -> _Start:
 def _is_bare_fork(calls: list[FrameType]) -> bool:
     if any(_where(frame)[0] == "multiprocessing.forkserver" for frame in calls):
         return False  # its workers have not called exec either
-    return bool(int(_status(os.getpid()).get("flags", 0)) & _FORKED_WITHOUT_EXEC)
-
-
-def _status(pid: int) -> dict[str, str]:
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].decode().split()
-    except OSError:
-        return {}
-    return {"flags": fields[6], "started": fields[19]}
+    return processes.is_bare_fork(os.getpid())
 
 
 def _is_start(frame: FrameType) -> bool:

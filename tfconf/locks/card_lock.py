@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import os
 
-from . import files, marks, processes
+from ..host import processes
+from . import files, marks
 
 
 class CardLock:
@@ -49,7 +50,7 @@ class CardLock:
         return inherited is not None
 
     def is_held_by_ancestor(self) -> bool:
-        return any(processes.flocked_descriptor(pid, self._file) is not None for pid in processes.ancestors())
+        return any(processes.flocked_descriptor(one.pid, self._file) is not None for one in processes.ancestors())
 
     def is_open(self) -> bool:
         return files.is_open_on(self.fd, self._file)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import time
 
-from . import marks, processes
+from ..host import processes
+from . import marks
 
 # A ticket counts for the period in which it is shown and for the next. So a waiter that has stalled drops out of the
 # queue, even one in another container, whose state cannot be seen.

@@ -28,7 +28,7 @@ def unreached(plan: Plan, *, through_exec: bool) -> list[Problem]:
 def _is_lost(decision: Decision, through_exec: bool) -> bool:
     def carries(item: Scheduled) -> bool:
         if isinstance(item.step, SetVariable | AddToVariable):
-            return item.step.name != "PYTHONHASHSEED"
+            return item.step.name != "PYTHONHASHSEED"  # a seed sets it, but only Python reads it
         return through_exec and not item.needs_python
 
     if decision.status is Status.PENDING:  # it waits for a Python process, unless for a lease that exec carries

@@ -1,0 +1,82 @@
+"""What /proc says about processes. Where it says nothing, the answer is no."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Collection, Iterator
+
+from .._records import NamedTuple
+from .files import read
+
+_FORKED_WITHOUT_EXEC = 0x40  # the kernel's PF_FORKNOEXEC
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    is_stopped: bool
+    leads_terminal: bool
+    is_bare_fork: bool  # it has not called exec
+    started: str  # in ticks since the host booted
+
+
+def find(pid: int) -> Process | None:
+    if not (fields := read("/", f"/proc/{pid}/stat").rpartition(")")[2].split()):
+        return None
+    state, parent, _, session, terminal, _, flags = fields[:7]
+    return Process(
+        pid,
+        int(parent),
+        is_stopped=state in "Tt",
+        leads_terminal=session == str(pid) and terminal != "0",
+        is_bare_fork=bool(int(flags) & _FORKED_WITHOUT_EXEC),
+        started=fields[19],
+    )
+
+
+def is_stopped(pid: int) -> bool:
+    return bool((process := find(pid)) and process.is_stopped)
+
+
+def is_bare_fork(pid: int) -> bool:
+    return bool((process := find(pid)) and process.is_bare_fork)
+
+
+def identity(pid: int) -> str:
+    """Text that names a live process, and no other one of any time, container or host."""
+    facts = [str(pid), process.started if (process := find(pid)) else ""]
+    with contextlib.suppress(OSError):
+        facts += [read("/", "/proc/sys/kernel/random/boot_id"), os.readlink("/proc/self/ns/pid")]
+    return "/".join(facts)
+
+
+def ancestors() -> Iterator[Process]:
+    pid = os.getppid()
+    while process := find(pid):
+        yield process
+        pid = process.parent
+
+
+def first_with(names: Collection[str]) -> int:
+    """The outermost ancestor that was started with these variables as they are here, or else this process.
+
+    A terminal's own shell does not count: the jobs that a user starts from it are not one family.
+    """
+    wanted, found = {f"{name}={os.environ[name]}" for name in names if name in os.environ}, os.getpid()
+    for ancestor in ancestors() if wanted else ():
+        if ancestor.leads_terminal or not wanted <= set(read("/", f"/proc/{ancestor.pid}/environ").split("\0")):
+            break
+        found = ancestor.pid
+    return found
+
+
+def flocked_descriptor(pid: int | str, file: os.stat_result) -> int | None:
+    """The descriptor through which that process holds an flock on the file."""
+    with contextlib.suppress(OSError):
+        for name in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                is_locked = " FLOCK " in read("/", f"/proc/{pid}/fdinfo/{name}")
+                if is_locked and os.path.samestat(os.stat(f"/proc/{pid}/fd/{name}"), file):
+                    return int(name)
+    return None
