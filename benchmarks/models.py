@@ -53,10 +53,15 @@ def meet(folder: str, workers: int) -> None:
         time.sleep(0.005)
 
 
-def steps_per_second(name: str, meeting: str | None) -> float:
+def warmed_up(name: str) -> Callable[[], Any]:
     step = make_step(name)
     for _ in range(_WARM_UP_STEPS):
         step()
+    return step
+
+
+def steps_per_second(name: str, meeting: str | None) -> float:
+    step = warmed_up(name)
     if meeting:
         meet(meeting, 2)
     steps, began = 0, time.perf_counter()

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import multiprocessing
 import os
 import sys
-import tempfile
 import time
 from typing import Any
 
@@ -15,6 +15,7 @@ import tensorflow as tf
 import models
 
 _STEPS = 100
+_TURNS, _TURN_SECONDS = 12, 0.5
 
 
 def decoding() -> float:
@@ -59,13 +60,29 @@ def slow_reads() -> float:
     return _passes_per_second(tf.data.Dataset.range(48).interleave(file, 16, num_parallel_calls=tf.data.AUTOTUNE), 1)
 
 
-def trials(model: str) -> float:
-    with tempfile.TemporaryDirectory() as meeting, multiprocessing.get_context("fork").Pool(2) as pool:
-        return sum(pool.starmap(models.steps_per_second, [(model, meeting)] * 2, chunksize=1))
+def _trial(model: str, meeting: str, side: int) -> float:
+    """Two pools run at once, as sides 0 and 1. Each works in its own turns of the clock, and rests in the other's."""
+    step = models.warmed_up(model)
+    models.meet(meeting, 4)
+    first_turn = 2 * math.ceil(time.monotonic() / _TURN_SECONDS / 2) + side
+    steps, seconds = 0, 0.0
+    for turn in range(first_turn, first_turn + 2 * _TURNS, 2):
+        time.sleep(max(0, turn * _TURN_SECONDS - time.monotonic()))
+        began = time.monotonic()
+        while time.monotonic() < (turn + 0.85) * _TURN_SECONDS:  # the last step must end within the turn
+            step()
+            steps += 1
+        seconds += time.monotonic() - began
+    return steps / seconds
+
+
+def trials(model: str, meeting: str, side: str) -> float:
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        return sum(pool.starmap(_trial, [(model, meeting, int(side))] * 2, chunksize=1))
 
 
 if __name__ == "__main__":
-    jobs = {"decoding": decoding, "tiny": tiny, "slow-reads": slow_reads}
-    rate = jobs[sys.argv[1]]() if sys.argv[1] in jobs else trials(sys.argv[1])
+    jobs = {"decoding": decoding, "tiny": tiny, "slow-reads": slow_reads, "trials": trials}
+    rate = jobs[sys.argv[1]](*sys.argv[2:])
     print(f"steps/s: {rate:.3f}", flush=True)
     os._exit(0)  # TensorFlow takes a second to shut down

@@ -9,6 +9,7 @@ import socket
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -67,9 +68,9 @@ def _served(prefix: Sequence[str], folder: Path) -> Callable[[], Load]:
     return measure
 
 
-def _job(prefix: Sequence[str], name: str, **variables: str) -> Callable[[], dict[str, float]]:
+def _job(prefix: Sequence[str], *arguments: str, **variables: str) -> Callable[[], dict[str, float]]:
     def measure() -> dict[str, float]:
-        command = [*prefix, sys.executable, str(Path(__file__).with_name("pipelines.py")), name]
+        command = [*prefix, sys.executable, str(Path(__file__).with_name("pipelines.py")), *arguments]
         output = subprocess.check_output(command, env=environ(**variables), stderr=subprocess.DEVNULL, text=True)
         return {label: float(number) for label, number in re.findall(r"(\S+): ([0-9.]+)", output)}
 
@@ -88,9 +89,17 @@ def server(folder: Path, pairs: int) -> None:
     ratio_row("The same: 99th percentile", "at most 0.85", slowest)
 
 
+def _trials_in_turns(model: str, our_side: int) -> float:
+    with tempfile.TemporaryDirectory() as meeting, concurrent.futures.ThreadPoolExecutor() as threads:
+        ours = threads.submit(_job(_UNDER_POOL, "trials", model, meeting, str(our_side)))
+        theirs = threads.submit(_job([], "trials", model, meeting, str(1 - our_side)))
+        return ours.result()["steps/s"] / theirs.result()["steps/s"]
+
+
 def pools(folder: Path, pairs: int) -> None:
     for model in ("lstm", "conv"):
-        _compare_rates(f"Two trials of the {model} in a process pool, under `pool`", "at least 1.15", model, pairs)
+        ratios = [_trials_in_turns(model, pair % 2) for pair in range(pairs)]
+        ratio_row(f"Two trials of the {model} in a process pool, under `pool`", "at least 1.15", ratios)
     _compare_rates("A lone job under `pool`", "at least 0.95", "decoding", pairs)
 
 
