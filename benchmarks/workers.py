@@ -97,9 +97,9 @@ def _trials_in_turns(model: str, our_side: int) -> float:
 
 
 def pools(folder: Path, pairs: int) -> None:
-    for model in ("lstm", "conv"):
+    for model in ("lstm", "conv", "inference"):
         ratios = [_trials_in_turns(model, pair % 2) for pair in range(pairs)]
-        ratio_row(f"Two trials of the {model} in a process pool, under `pool`", "at least 1.15", ratios)
+        ratio_row(f"Two trials in a process pool, under `pool`: {model}", "at least 1.15", ratios)
     _compare_rates("A lone job under `pool`", "at least 0.95", "decoding", pairs)
 
 
