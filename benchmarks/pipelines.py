@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import multiprocessing
 import os
 import sys
@@ -11,11 +10,11 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from turns import Turns
 
 import models
 
 _STEPS = 100
-_TURNS, _TURN_SECONDS = 12, 0.5
 
 
 def decoding() -> float:
@@ -37,16 +36,13 @@ def decoding() -> float:
     return _STEPS / (times[-1] - times[-1 - _STEPS])
 
 
-def _passes_per_second(rows: Any, passes: int) -> float:
-    list(rows.take(1))
-    began = time.perf_counter()
-    for _ in range(passes):
+def tiny(meeting: str, side: str) -> float:
+    rows = tf.data.Dataset.range(8).batch(4)
+    list(rows)
+    turns = Turns(meeting, 2, int(side), count=120, length=0.1)  # a thousand passes, or more
+    for _ in turns:
         list(rows)
-    return passes / (time.perf_counter() - began)
-
-
-def tiny() -> float:
-    return _passes_per_second(tf.data.Dataset.range(8).batch(4), 1000)
+    return turns.steps_per_second()
 
 
 def slow_reads() -> float:
@@ -57,28 +53,40 @@ def slow_reads() -> float:
     def file(number: Any) -> Any:
         return tf.data.Dataset.from_tensors(number).repeat(4).map(lambda row: tf.numpy_function(read, [row], tf.int64))
 
-    return _passes_per_second(tf.data.Dataset.range(48).interleave(file, 16, num_parallel_calls=tf.data.AUTOTUNE), 1)
+    rows = tf.data.Dataset.range(48).interleave(file, 16, num_parallel_calls=tf.data.AUTOTUNE)
+    list(rows.take(1))
+    began = time.perf_counter()
+    list(rows)
+    return 1 / (time.perf_counter() - began)
 
 
-def _trial(model: str, meeting: str, side: int) -> float:
-    """Two pools run at once, as sides 0 and 1. Each works in its own turns of the clock, and rests in the other's."""
-    step = models.warmed_up(model)
-    models.meet(meeting, 4)
-    first_turn = 2 * math.ceil(time.monotonic() / _TURN_SECONDS / 2) + side
-    steps, seconds = 0, 0.0
-    for turn in range(first_turn, first_turn + 2 * _TURNS, 2):
-        time.sleep(max(0, turn * _TURN_SECONDS - time.monotonic()))
-        began = time.monotonic()
-        while time.monotonic() < (turn + 0.85) * _TURN_SECONDS:  # the last step must end within the turn
+def _fit_small_mlp(turns: Turns) -> None:
+    """The usual first search: one hidden layer on MNIST's shape, in Keras's default batches."""
+    images, labels = tf.random.normal((4096, 784)), tf.random.uniform((4096,), maxval=10, dtype=tf.int32)
+    model = keras.Sequential([keras.Input((784,)), keras.layers.Dense(128, "relu"), keras.layers.Dense(10)])
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), metrics=["accuracy"])
+    steps = iter(turns)
+
+    def wait_for_a_turn(batch: int, logs: Any) -> None:
+        model.stop_training = not next(steps, False)
+
+    callback = keras.callbacks.LambdaCallback(on_train_batch_end=wait_for_a_turn)
+    model.fit(tf.data.Dataset.from_tensor_slices((images, labels)).batch(32).repeat(), verbose=0, callbacks=[callback])
+
+
+def _trial(model: str, turns: Turns) -> float:
+    if model == "fit":
+        _fit_small_mlp(turns)
+    else:
+        step = models.warmed_up(model)
+        for _ in turns:
             step()
-            steps += 1
-        seconds += time.monotonic() - began
-    return steps / seconds
+    return turns.steps_per_second()
 
 
 def trials(model: str, meeting: str, side: str) -> float:
     with multiprocessing.get_context("fork").Pool(2) as pool:
-        return sum(pool.starmap(_trial, [(model, meeting, int(side))] * 2, chunksize=1))
+        return sum(pool.starmap(_trial, [(model, Turns(meeting, 4, int(side)))] * 2, chunksize=1))
 
 
 if __name__ == "__main__":

@@ -89,22 +89,26 @@ def server(folder: Path, pairs: int) -> None:
     ratio_row("The same: 99th percentile", "at most 0.85", slowest)
 
 
-def _trials_in_turns(model: str, our_side: int) -> float:
-    with tempfile.TemporaryDirectory() as meeting, concurrent.futures.ThreadPoolExecutor() as threads:
-        ours = threads.submit(_job(_UNDER_POOL, "trials", model, meeting, str(our_side)))
-        theirs = threads.submit(_job([], "trials", model, meeting, str(1 - our_side)))
-        return ours.result()["steps/s"] / theirs.result()["steps/s"]
+def _compare_in_turns(label: str, target: str, job: Sequence[str], pairs: int) -> None:
+    def ratio(our_side: int) -> float:
+        with tempfile.TemporaryDirectory() as meeting, concurrent.futures.ThreadPoolExecutor() as threads:
+            ours = threads.submit(_job(_UNDER_POOL, *job, meeting, str(our_side)))
+            theirs = threads.submit(_job([], *job, meeting, str(1 - our_side)))
+            return ours.result()["steps/s"] / theirs.result()["steps/s"]
+
+    ratio_row(label, target, [ratio(pair % 2) for pair in range(pairs)])
 
 
 def pools(folder: Path, pairs: int) -> None:
-    for model in ("lstm", "conv", "inference"):
-        ratios = [_trials_in_turns(model, pair % 2) for pair in range(pairs)]
-        ratio_row(f"Two trials in a process pool, under `pool`: {model}", "at least 1.15", ratios)
+    for model in ("fit", "lstm", "conv", "inference"):
+        _compare_in_turns(
+            f"Two trials in a process pool, under `pool`: {model}", "at least 1.15", ["trials", model], pairs
+        )
     _compare_rates("A lone job under `pool`", "at least 0.95", "decoding", pairs)
 
 
 def data(folder: Path, pairs: int) -> None:
-    _compare_rates("A tiny dataset, 1,000 times, under `pool`", "at least 0.95", "tiny", pairs)
+    _compare_in_turns("A tiny dataset, 1,000 times or more, under `pool`", "at least 0.95", ["tiny"], pairs)
     one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
     _compare_rates("Slow reads on one core, under `pool`", "at least 0.95", "slow-reads", pairs, one_core)
 
