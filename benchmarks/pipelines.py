@@ -39,7 +39,8 @@ def decoding() -> float:
 def tiny(meeting: str, side: str) -> float:
     rows = tf.data.Dataset.range(8).batch(4)
     list(rows)
-    turns = Turns(meeting, 2, int(side), count=120, length=0.1)  # a thousand passes, or more
+    # Ten seconds of work: about 1,000 passes at the slowest.
+    turns = Turns(meeting, 2, int(side), count=120, length=0.1)
     for _ in turns:
         list(rows)
     return turns.steps_per_second()

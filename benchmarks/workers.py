@@ -89,7 +89,7 @@ def server(folder: Path, pairs: int) -> None:
     ratio_row("The same: 99th percentile", "at most 0.85", slowest)
 
 
-def _compare_in_turns(label: str, target: str, job: Sequence[str], pairs: int) -> None:
+def _compare_rates_in_turns(label: str, target: str, job: Sequence[str], pairs: int) -> None:
     def ratio(our_side: int) -> float:
         with tempfile.TemporaryDirectory() as meeting, concurrent.futures.ThreadPoolExecutor() as threads:
             ours = threads.submit(_job(_UNDER_POOL, *job, meeting, str(our_side)))
@@ -101,14 +101,14 @@ def _compare_in_turns(label: str, target: str, job: Sequence[str], pairs: int) -
 
 def pools(folder: Path, pairs: int) -> None:
     for model in ("fit", "lstm", "conv", "inference"):
-        _compare_in_turns(
+        _compare_rates_in_turns(
             f"Two trials in a process pool, under `pool`: {model}", "at least 1.15", ["trials", model], pairs
         )
     _compare_rates("A lone job under `pool`", "at least 0.95", "decoding", pairs)
 
 
 def data(folder: Path, pairs: int) -> None:
-    _compare_in_turns("A tiny dataset, 1,000 times or more, under `pool`", "at least 0.95", ["tiny"], pairs)
+    _compare_rates_in_turns("A tiny dataset, iterated for ten seconds, under `pool`", "at least 0.95", ["tiny"], pairs)
     one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
     _compare_rates("Slow reads on one core, under `pool`", "at least 0.95", "slow-reads", pairs, one_core)
 
