@@ -34,7 +34,7 @@ def lines_run(function, *arguments):
 
 
 def share_of(worker):
-    return each_worker.share_of(worker, make_plan(worker))
+    return each_worker.share_of(0, worker, make_plan(worker))
 
 
 def test_the_work_for_one_worker_does_not_grow_with_their_number():

@@ -7,7 +7,6 @@ import contextlib
 import errno
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -21,7 +20,7 @@ from ..entry import command
 from ..executor import boot
 from ..handoff import message
 from ..handoff.inheritance import Inheritance
-from ..host import cpus, mask
+from ..host import cpus, mask, programs
 from ..observers import capture, capture_boot, capture_recorder
 from ..plan import lists
 from . import capture_profile
@@ -29,7 +28,7 @@ from . import capture_profile
 _CANNOT_RUN, _NOT_FOUND, _KILLED = 126, 127, 128  # Shells use the same exit codes, and add the signal to the last.
 _NOT_SETTINGS = ("TFCONF_PATH", "TFCONF_LEASE_DIR")
 _PASSED_ON = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
-_SENT_BY_THE_TERMINAL = ("SIGINT", "SIGQUIT", "SIGBREAK")  # COMMAND gets these by itself, and must not get them twice.
+_SENT_BY_THE_TERMINAL = ("SIGINT", "SIGQUIT")  # COMMAND gets these by itself, and must not get them twice.
 _NEVER_IMPORTED = (
     "COMMAND never imported TensorFlow, so there is nothing to capture. If it does so in a container, on another host, "
     "or in a Python that ignores or replaces PYTHONPATH, run `tfconf capture -- python ...` there"
@@ -89,14 +88,18 @@ def _with_observer(environ: Mapping[str, str], folder: str) -> dict[str, str]:
 
 def _run_to_its_end(words: Sequence[str], environ: Mapping[str, str]) -> int:
     """Run COMMAND with its stdout on stderr, and return its exit code as a shell would give it."""
+    stdout = sys.stderr or subprocess.DEVNULL
+    if sys.platform == "win32":
+        from ..host import windows
+
+        return windows.run_in_our_place(programs.windows_command_line(words, environ), environ, stdout)
 
     def start(*program: str) -> subprocess.Popen[bytes]:
-        stdout = sys.stderr or subprocess.DEVNULL
         return subprocess.Popen([*program, *words[1:]], env=environ, stdout=stdout, close_fds=False)
 
     jobs: list[subprocess.Popen[bytes]] = []
     with _outliving(jobs):
-        program = shutil.which(words[0]) or words[0]
+        program = programs.find(words[0], environ) or words[0]
         try:
             jobs.append(start(program))
         except OSError as error:
@@ -116,7 +119,7 @@ def _outliving(jobs: Sequence[subprocess.Popen[bytes]]) -> Iterator[None]:
             for job in jobs:
                 job.send_signal(number)
 
-    numbers = [getattr(signal, name) for name in (*_PASSED_ON, *_SENT_BY_THE_TERMINAL) if hasattr(signal, name)]
+    numbers = [getattr(signal, name) for name in (*_PASSED_ON, *_SENT_BY_THE_TERMINAL)]
     # A signal that is ignored, as under nohup, must stay so for the job.
     earlier = {one: signal.signal(one, pass_on) for one in numbers if signal.getsignal(one) != signal.SIG_IGN}
     try:

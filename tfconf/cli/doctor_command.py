@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import argparse
 import os
-import shutil
 from collections.abc import Iterator
 
 from .._errors import TfconfError
 from .._text import Table, counted, quoted
 from ..doctor.examination import Data, examine
 from ..entry import command
-from ..host import interpreter
+from ..host import interpreter, programs
 from ..host.launchers import Worker
 from ..profile import loader
 from . import output, profiles
@@ -38,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _interpreter(path: str) -> interpreter.Interpreter:
     """Return the interpreter that --python names, which may also be an environment's folder."""
-    executable = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
+    executable = programs.python_in(path) if os.path.isdir(path) else programs.find(path, os.environ)
     if executable and (found := interpreter.query(os.path.abspath(executable), os.environ)):
         return found
     raise TfconfError(f"{path} is not a Python that runs; give --python the interpreter, such as .venv/bin/python")

@@ -35,7 +35,7 @@ def print_dry_run(settings: Settings, warnings: list[Problem], arguments: argpar
     plan = make_plan(context)
     worker_contexts = each_worker.seated(context)
     trials.check_files(plan)
-    workers = [each_worker.share_of(worker, make_plan(worker)) for worker in worker_contexts]
+    workers = [each_worker.share_of(rank, worker, make_plan(worker)) for rank, worker in enumerate(worker_contexts)]
     output.print_problems([*warnings, *plan.warnings, *reach.unreached_by_command(plan, context)])
     steps = snapshot.planned_steps(plan)
     if arguments.json:

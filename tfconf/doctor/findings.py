@@ -9,13 +9,11 @@ import base64
 import hashlib
 import os
 import re
-import shlex
-import shutil
 from collections.abc import Iterator
 
 from .._errors import Problem
 from .._text import counted, quoted
-from ..host import installed, mask
+from ..host import installed, mask, programs
 from ..host.files import read
 from ..host.machine import Machine
 from ..plan import card_warnings, catalogue
@@ -47,7 +45,7 @@ def _another_active_python(context: Context) -> str | None:
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
         prefix = context.environ.get(name)
         if prefix and os.path.realpath(prefix) != os.path.realpath(context.machine.python.prefix):
-            return shutil.which("python", path=os.pathsep.join([os.path.join(prefix, "bin"), prefix]))
+            return programs.python_in(prefix)
     return None
 
 
@@ -56,7 +54,7 @@ def of_installation(context: Context, rehearsal: Rehearsal) -> Iterator[Problem]
     machine = context.machine
     if not machine.tensorflow:
         other = _another_active_python(context)
-        fix = f"for the active environment, run `tfconf doctor --python {shlex.quote(other)}`" if other else None
+        fix = other and f"for the active environment, run `tfconf doctor --python {programs.spelled([other])}`"
         yield Problem(f"TensorFlow is not installed for {machine.python.executable}; {fix or 'pip install tensorflow'}")
     elif rehearsal.culprit:
         fix = "remove it from the profile"

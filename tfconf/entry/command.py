@@ -5,17 +5,17 @@ from __future__ import annotations
 import errno
 import os
 import re
-import shutil
 import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from .. import _environ
 from .._errors import Problem, TfconfError, print_problem
 from .._timeline import Phase
 from ..executor.preparation import Preparation
 from ..handoff.inheritance import Inheritance
-from ..host import cpus, files, names
+from ..host import cpus, files, names, programs
 from ..plan import reach
 from ..plan.context import Context
 from ..plan.decision import IfLate, Plan
@@ -41,8 +41,7 @@ def become(command: Sequence[str], settings: Settings, warnings: list[Problem]) 
     start = inheritance()
     context = start.context(settings, command)
     plan = make_plan(context)
-    if not shutil.which(command[0]) and not os.path.exists(command[0]):  # Check this before waiting for a GPU.
-        raise FileNotFoundError(errno.ENOENT, "command not found")
+    programs.check(command, _environ.overlaid(context.inherited, plan.variables))  # Do this before waiting for a GPU.
     _exec(command, start, context, plan, warnings)
 
 
@@ -84,12 +83,12 @@ def _exec(
     if plan.affinity:
         os.sched_setaffinity(0, plan.affinity)  # Only this thread survives exec.
     if sys.platform == "win32":  # Its exec would return to the shell while COMMAND still runs.
-        import subprocess
+        from ..host import windows
 
-        sys.exit(subprocess.call(command, env=environ))
+        sys.exit(windows.run_in_our_place(programs.windows_command_line(command, environ), environ))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and COMMAND would inherit that.
         signal.signal(number, signal.SIG_DFL)
-    program = shutil.which(command[0], path=environ.get("PATH", os.defpath)) or command[0]
+    program = programs.find(command[0], environ) or command[0]
     try:
         os.execvpe(program, list(command), environ)
     except OSError as error:

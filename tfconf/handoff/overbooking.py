@@ -5,7 +5,6 @@ This needs no knowledge of pools, so it also covers pools that grow, run side by
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping
 
 from .._errors import Problem, TfconfError
@@ -19,7 +18,7 @@ _KEYS = ("memory.limit", "memory.split")
 
 def book(mib_by_card: Mapping[Card, int], context: Context) -> list[Problem]:
     """Show this process's limits to the others, and return a warning if it is the first to pass a card's total."""
-    if sys.platform == "win32":  # Windows lacks the locks, and TensorFlow has no GPU there.
+    if not context.has_locks:
         return []
     try:
         excesses = [excess for card, mib in mib_by_card.items() if (excess := _book_card(card, mib, context))]

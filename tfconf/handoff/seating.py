@@ -162,6 +162,8 @@ def _take_seat(placement: Placement, seat: Seat, context: Context, phase: Phase,
             f"the parent had started TensorFlow before the fork, so no worker gets a share, and ops may hang; {fix}"
         )
         return Seating(placement._replace(why_no_seat=warning), _once(warning, seat.group, context))
+    if not context.has_locks:  # The plan has said so.
+        return Seating(placement._replace(seats=(*placement.seats, seat)))
     try:
         seat = seat._replace(place=seats.take(seat.group, seat.among, lease_folder(context), owner))
     except TfconfError as error:

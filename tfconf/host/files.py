@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
+import sys
 
 
 def read(root: str, path: str, most_bytes: int = -1) -> str:
     """Return the text of `path` under `root`, or "" if it cannot be read. Tests give another root than "/"."""
     try:
-        with open(os.path.join(root, path.lstrip("/")), "rb") as file:
+        with open(_checked(os.path.join(root, path.lstrip("/"))), "rb") as file:
             return os.fsdecode(file.read(most_bytes)).strip()
     except OSError:
         return ""
@@ -17,9 +19,24 @@ def read(root: str, path: str, most_bytes: int = -1) -> str:
 def entries(folder: str) -> list[str]:
     """Return the sorted names in a folder, or none if it cannot be read."""
     try:
-        return sorted(os.listdir(folder))
+        return sorted(os.listdir(_checked(folder)))
     except OSError:
         return []
+
+
+def link(path: str) -> str:
+    """Return what a symbolic link holds, or "" if it cannot be read."""
+    try:
+        return os.readlink(_checked(path))
+    except OSError:
+        return ""
+
+
+def _checked(path: str) -> str:
+    """Return the path, unless it is in /proc or /sys on another system than Linux, where those mean something else."""
+    if sys.platform != "linux" and re.match(r"/(proc|sys)(/|$)", path):
+        raise FileNotFoundError(path)
+    return path
 
 
 def absolute(path: str) -> str:

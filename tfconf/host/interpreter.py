@@ -6,12 +6,11 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from . import children
+from . import children, programs
 from .files import absolute
 
 _DESCRIBE_YOURSELF = "import json, sys; print(); print(json.dumps([sys.version.split()[0], sys.prefix, sys.path]))"
@@ -37,7 +36,7 @@ def running() -> Interpreter:
 
 def query(executable: str, environ: Mapping[str, str]) -> Interpreter | None:
     """Ask `executable` to describe itself. Return None if it does not answer as Python would."""
-    if absolute(executable) == sys.executable:
+    if os.path.normcase(absolute(executable)) == os.path.normcase(sys.executable):
         return running()
     answer = children.run([executable, "-c", _DESCRIBE_YOURSELF], environ, 30)
     with contextlib.suppress(ValueError, TypeError, IndexError):
@@ -50,13 +49,13 @@ def for_command(command: Sequence[str], environ: Mapping[str, str]) -> Interpret
     """Return the interpreter that `command` will run. If none is found, return this one, marked as uncertain."""
 
     def which(word: str) -> str | None:
-        return shutil.which(word, path=environ.get("PATH", os.defpath))
+        return programs.find(word, environ)
 
     head = _head(which(command[0]))
     shebang = head[2:512].partition(b"\n")[0] if head.startswith(b"#!") else b""
     direct = [command[0], *os.fsdecode(shebang).split()]
     for word in [*direct, *command[1:]]:
-        is_python = re.fullmatch(r"python[0-9.]*t?(\.exe)?", os.path.basename(word))
+        is_python = re.fullmatch(r"python[0-9.]*t?(\.exe)?", os.path.normcase(os.path.basename(word)))
         executable = which(word) if is_python else None
         found = query(executable, environ) if executable else None
         if found:

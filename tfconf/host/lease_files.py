@@ -16,7 +16,7 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .files import read
+from .files import link, read
 
 if sys.platform != "win32":
     import fcntl
@@ -121,7 +121,7 @@ def claimed_files(path: str, except_by: str | None = None) -> set[str]:
 
 def _claims_on(path: str) -> range:
     """Return the offsets that stand for this path. Under another container's mounts, a path is another file."""
-    mounts = os.path.basename(os.path.realpath("/proc/self/ns/mnt"))
+    mounts = link("/proc/self/ns/mnt")
     first = _FIRST_CLAIM + zlib.crc32(os.fsencode(mounts + os.path.realpath(path))) * _BYTES_PER_PATH
     return range(first, first + _BYTES_PER_PATH)
 

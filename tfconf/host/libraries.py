@@ -232,10 +232,12 @@ def _newest_first(name: str) -> list[int]:
 
 def is_loaded(name: str) -> bool:
     """Return whether this process has loaded the library with this path or name. Asking never loads it."""
+    if sys.platform == "win32":
+        from . import windows
+
+        return windows.is_loaded(name)
     import ctypes
 
-    if sys.platform == "win32":
-        return bool(ctypes.windll.kernel32.GetModuleHandleW(name))
     try:
         ctypes.CDLL(name, os.RTLD_NOLOAD)
     except OSError:

@@ -44,11 +44,11 @@ class LiveMachine:
 
     @cached_property
     def ram_mib(self) -> int | None:
-        return _pages_in_mib("SC_PHYS_PAGES")
+        return _total_and_free_ram_mib()[0]
 
     @property
     def free_ram_mib(self) -> int | None:
-        return _pages_in_mib("SC_AVPHYS_PAGES")  # TensorFlow reads the same figure, which leaves out the page cache.
+        return _free_ram_mib_when_first_asked()
 
     @cached_property
     def ram_limit_mib(self) -> int | None:
@@ -90,11 +90,23 @@ class LiveMachine:
 
 
 @cache
+def _free_ram_mib_when_first_asked() -> int | None:
+    return _total_and_free_ram_mib()[1]
+
+
+def _total_and_free_ram_mib() -> tuple[int | None, int | None]:
+    """Return the size of the RAM, and the figure that TensorFlow reads for how much of it is free."""
+    if sys.platform == "win32":
+        from . import windows
+
+        return windows.total_and_free_ram_mib()
+    return _pages_in_mib("SC_PHYS_PAGES"), _pages_in_mib("SC_AVPHYS_PAGES")  # The page cache does not count as free.
+
+
 def _pages_in_mib(name: str) -> int | None:
-    """Return one of sysconf's counts of pages, in MiB, as it was when this process first asked."""
     try:
         return os.sysconf(name) * os.sysconf("SC_PAGE_SIZE") >> 20
-    except (AttributeError, ValueError, OSError):  # Windows has no sysconf, and macOS does not count free pages.
+    except (ValueError, OSError):  # macOS does not count free pages.
         return None
 
 

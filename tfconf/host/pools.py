@@ -138,6 +138,7 @@ _SPAWNS = {
     ("multiprocessing.spawn", "_main"): ("preparation_data", "self"),
     ("billiard.spawn", "_main"): ("preparation_data", "self"),
     ("joblib.externals.loky.backend.popen_loky_posix", "<module>"): ("prep_data", "process_obj"),
+    ("joblib.externals.loky.backend.popen_loky_win32", "main"): ("preparation_data", "self"),
 }
 
 

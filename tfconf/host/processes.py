@@ -10,7 +10,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from .files import entries, read
+from .files import entries, link, read
 
 _FORKED_WITHOUT_EXEC = 0x40  # The kernel calls this flag PF_FORKNOEXEC.
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # The kernel always gives its first namespace this number.
@@ -93,7 +93,7 @@ def _user_name(uid: int) -> str:
 
 def sees_host_pids() -> bool:
     """Return whether pids mean here what they mean on the host. In most containers they do not."""
-    return os.path.basename(os.path.realpath("/proc/self/ns/pid")) == _HOST_PID_NAMESPACE
+    return link("/proc/self/ns/pid") == _HOST_PID_NAMESPACE
 
 
 def hides_descriptors(pid: int) -> bool:
@@ -113,10 +113,7 @@ def descriptors_named(names: Collection[str], pids: Iterable[int] | None = None)
     """
     for pid in map(int, filter(str.isdecimal, entries("/proc"))) if pids is None else pids:
         for number in entries(f"/proc/{pid}/fd"):
-            try:
-                name = os.readlink(f"/proc/{pid}/fd/{number}").rpartition("/")[2].removesuffix(" (deleted)")
-            except OSError:
-                continue
+            name = link(f"/proc/{pid}/fd/{number}").rpartition("/")[2].removesuffix(" (deleted)")
             if name in names:
                 yield Descriptor(pid, number, name)
 
@@ -132,8 +129,8 @@ def is_bare_fork(pid: int) -> bool:
 def identity(pid: int) -> str:
     """Return text that names a live process, and no other one of any time, container or host."""
     facts = [str(pid), process.started if (process := find(pid)) else ""]
-    with contextlib.suppress(OSError):
-        facts += [read("/", "/proc/sys/kernel/random/boot_id"), os.readlink("/proc/self/ns/pid")]
+    if namespace := link("/proc/self/ns/pid"):
+        facts += [read("/", "/proc/sys/kernel/random/boot_id"), namespace]
     return "/".join(facts)
 
 
@@ -170,10 +167,9 @@ def outermost_with_variables(names: Collection[str]) -> int:
 
 def flocked_descriptor(pid: int | str, file: os.stat_result) -> int | None:
     """Return the descriptor through which that process holds an flock on the file, if it has one."""
-    with contextlib.suppress(OSError):
-        for name in os.listdir(f"/proc/{pid}/fd"):
-            with contextlib.suppress(OSError):
-                is_locked = " FLOCK " in read("/", f"/proc/{pid}/fdinfo/{name}")
-                if is_locked and os.path.samestat(os.stat(f"/proc/{pid}/fd/{name}"), file):
-                    return int(name)
+    for name in entries(f"/proc/{pid}/fd"):
+        with contextlib.suppress(OSError):
+            is_locked = " FLOCK " in read("/", f"/proc/{pid}/fdinfo/{name}")
+            if is_locked and os.path.samestat(os.stat(f"/proc/{pid}/fd/{name}"), file):
+                return int(name)
     return None

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import os
 import re
 from collections.abc import Mapping
+
+from .files import link
 
 _MOST_NODES = 1_000_000
 
@@ -14,10 +15,9 @@ def is_interactive(environ: Mapping[str, str]) -> bool:
     """Return whether this task is the shell of `srun --pty`. It runs alone, since the other tasks' shells exit."""
     if not environ.get("SLURM_PTY_PORT") or environ.get("SLURM_PROCID", "0") != "0":
         return False
-    try:  # A step that is started from that shell inherits the variable, but its task reads from no terminal.
-        return os.readlink(f"/proc/{environ['SLURM_TASK_PID']}/fd/0").startswith("/dev/pts/")
-    except (KeyError, OSError):
-        return True
+    # A step that is started from that shell inherits the variable, but its task reads from no terminal.
+    stdin = link(f"/proc/{environ.get('SLURM_TASK_PID')}/fd/0")
+    return not stdin or stdin.startswith("/dev/pts/")
 
 
 def task_counts(text: str) -> list[int] | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -55,8 +54,6 @@ def take(
     With `per_worker`, inherited leases do not count as this process's own. If too few cards are idle, the process then
     shares those of the job's other workers.
     """
-    if sys.platform == "win32":
-        raise TfconfError("leases need flock, which Windows lacks; name the GPUs in gpus.visible")
     request = _Request(count, job or new_job(), per_worker)
     deadline, told = time.monotonic() + wait, False
     with lock_files.opened(folder, "leases") as folder_fd, contextlib.ExitStack() as at_end:

@@ -72,6 +72,11 @@ class Context:
         return self.value("workers.count", 1) != 1 and not self.placement.is_assigned
 
     @property
+    def has_locks(self) -> bool:
+        """Whether the machine has the file locks that leases and numbered seats need."""
+        return self.machine.platform != "win32"
+
+    @property
     def may_launch_workers(self) -> bool:
         """Whether COMMAND may be a launcher, or this process a pool's parent. Each worker then decides for itself."""
         return (bool(self.command) and not self.worker) or self.awaits_seat or self.placement.work_is_elsewhere

@@ -22,15 +22,15 @@ def seated(context: Context, at_most: int | None = None) -> list[Context]:
     count, placement = context.value("workers.count", 1), context.placement
     if count in (1, "auto") or placement.seats or placement.work_is_elsewhere:
         return []
-    seats = (Seat("sibling", "", count, place) for place in range(count)[:at_most])
+    seats = (Seat("sibling", "", count, place if context.has_locks else None) for place in range(count)[:at_most])
     return [context.replaced(placement=placement._replace(seats=(seat,), is_assigned=True)) for seat in seats]
 
 
-def share_of(context: Context, plan: Plan) -> WorkerShare:
+def share_of(local_rank: int, context: Context, plan: Plan) -> WorkerShare:
     cards = context.cards
     cpus, intra_op = plan.affinity or context.machine.cpus, plan.decisions.get("threads.intra_op")
     return WorkerShare(
-        context.placement.seats[-1].place or 0,
+        local_rank,
         cpus,
         intra_op.value if intra_op else len(cpus),
         None if cards is None else [card.number for card in cards],

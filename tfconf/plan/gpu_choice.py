@@ -236,6 +236,8 @@ class Chooser(NamedTuple):
 
     def _leased(self, gpus: list[Gpu]) -> Choice:
         """Choose the cards that the job has leased, or ask for a lease if it has too few."""
+        if self.machine.platform == "win32":
+            raise CannotApply("leases need flock, which Windows lacks; name the GPUs, as in [0]", key=KEY)
         count, lease = value_of(self.settings, "gpus.count", 1), self.placement.lease
         held = [gpu for gpu in gpus if lease and gpu.card.uuid in lease.uuids][:count]
         if lease and len(held) == count:

@@ -7,7 +7,9 @@ overrides.
 from __future__ import annotations
 
 import functools
+import glob
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -108,10 +110,14 @@ def _validator() -> Validator:
 
 
 def profiles_named(source: str, environ: Mapping[str, str]) -> list[str]:
-    """Return the profiles directly in the folder `source`, or `[source]` if it is not a folder.
+    """Return the profiles that match `source` if it has * or ?, those directly in it if it is a folder, or `[source]`.
 
     If a profile and a folder have the same name, the profile is meant.
     """
+    if re.search(r"[*?]", source) and not os.path.lexists(source):  # The shells of Windows leave a pattern as it is.
+        if not (matches := sorted(glob.glob(os.path.expanduser(source).replace("[", "[[]")))):
+            raise TfconfError(Problem("no file matches this pattern; check it, and the working folder", file=source))
+        return [profile for match in matches for profile in profiles_named(match, environ)]
     if not os.path.isdir(source):
         return [source]
     if not is_profile_path(source) and source.lower() in map(str.lower, search.available(environ)):

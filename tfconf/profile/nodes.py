@@ -11,6 +11,7 @@ import yaml
 
 from .._text import quoted
 from .paths import absolute, escaped, working_folder
+from .windows_spelling import BACKSLASH_FIX
 
 # These limits are far above what real profiles need. docs/limits.md states them.
 _MAX_NESTING = 20
@@ -18,11 +19,12 @@ _MAX_NODES = 10_000
 
 _STANDARD_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
 NULLS = ("", "~", "null", "Null", "NULL")
-# Copying from a web page leaves these behind, and PyYAML's own error names the wrong place or cause.
+# Pasting from a web page or a file manager leaves these behind, and PyYAML's own error names the wrong place or cause.
 _PASTE_MISTAKES = {
     r"^(```)": "a Markdown code fence; remove the lines with ```",
     r"^[ \t]*(//|/\*)": "a comment in JavaScript's style; remove it, or begin it with #",
     r"^[ -]*(?:\w+:)?(\xa0)": "a no-break space; YAML takes only plain spaces here, so replace it",
+    r'^[^#\n]*"[A-Za-z]:[^"\n]*[^\\](\\)"[],} \r]*$': f"a backslash before the closing quote; {BACKSLASH_FIX}",
 }
 
 
@@ -110,6 +112,10 @@ def _syntax_error(error: yaml.MarkedYAMLError) -> Invalid:
     place = _node_at(error.problem_mark)
     if "'\\t'" in (error.problem or ""):
         return invalid(place, "a tab; YAML takes only spaces here, so replace it")
+    if "escape" in (error.problem or ""):
+        return invalid(place, f"not valid YAML: {error.problem}; {BACKSLASH_FIX}")
+    if "character '%'" in (error.problem or ""):
+        return invalid(place, "a value cannot start with %; write a variable as ${NAME}, or put the value in quotes")
     text = getattr(error.problem_mark, "buffer", None) or ""
     for pattern, complaint in _PASTE_MISTAKES.items():
         if found := re.search(pattern, text, re.MULTILINE):

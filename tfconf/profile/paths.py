@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from .. import _start
 from .._errors import TfconfError
 from .._text import quoted
+from . import windows_spelling
 from .scalars import Refused
 
 _NAME = "[A-Za-z_][A-Za-z0-9_]*"
@@ -37,7 +38,13 @@ class Paths:
         self._warnings: list[str] = []
 
     def absolute(self, text: str) -> str:
+        self._warnings += windows_spelling.path_warnings(text)
         return _joined(self._folder, self._expanded(text))
+
+    def as_typed(self, text: str) -> str:
+        """Return text that is not expanded, though its author may have meant it as a path."""
+        self._warnings += windows_spelling.text_warnings(text)
+        return text
 
     def take_warnings(self) -> list[str]:
         """Return the warnings about the paths that were read since the last call."""
@@ -57,7 +64,7 @@ class Paths:
             fix = f"write {braces} to expand it, or $$ for a plain dollar"
             self._warnings.append(f"{quoted(match[0])} stays as typed in a path; {fix}")
             return match[0]
-        if value := self._environ.get(name):
+        if value := self._environ.get(name.upper() if os.name == "nt" else name):  # Windows ignores a name's case.
             return value
         if match["default"] is not None:
             return self._expanded(match["default"])

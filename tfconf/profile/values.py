@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._text import closest, quoted, shown, suggestion
-from . import scalars, schema
+from . import scalars, schema, windows_spelling
 from .nodes import Fault, Invalid, Node, invalid
 from .paths import Paths, is_profile_path, looks_like_path
 from .scalars import Mismatch, Refused
@@ -146,7 +146,8 @@ def _text(node: Node) -> str:
     if not isinstance(node.value, str):
         raise Mismatch
     if re.search("[\0\ud800-\udc7f\udd00-\udfff]", node.value):  # The other surrogates encode a path's raw bytes.
-        raise Refused("holds a NUL or half a character, which no variable or path can carry; remove it")
+        fix = windows_spelling.BACKSLASH_FIX if re.match("[A-Za-z]:", node.value) else "remove it"
+        raise Refused(f"holds a NUL or half a character, which no variable or path can carry; {fix}")
     return node.value
 
 
@@ -237,7 +238,7 @@ def _name_or_path(is_path: Callable[[str], bool]) -> Callable[[Node, Schema, Pat
 
 _OTHER_KINDS: dict[str, Callable[[Node, Schema, Paths], Any]] = {
     "prose": lambda node, body, paths: _text(node),
-    "text": lambda node, body, paths: _system_text(node),
+    "text": lambda node, body, paths: paths.as_typed(_system_text(node)),
     "path": lambda node, body, paths: paths.absolute(_nonempty_text(node)),
     "variable_path": lambda node, body, paths: _mapping(node, body, paths)["path"],
     "library": _library,

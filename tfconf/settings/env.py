@@ -19,6 +19,8 @@ from . import call
 
 
 def variable(name: str, value: str, context: Context) -> Decision:
+    if context.machine.platform == "win32":  # Its names have no case, and Python shows them in capitals.
+        name = name.upper()
     if variables.about(name).is_list:
         return _list_variable(name, value)
     if context.inherited.get(name, value) != value:

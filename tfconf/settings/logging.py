@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 from typing import Any
 
 from .._errors import Problem, print_problem
@@ -59,6 +60,8 @@ def _read_level_against(state: TensorFlowState, planned: str) -> Reading:
 
 
 def _level_caveat(state: TensorFlowState) -> str | None:
+    if sys.platform == "win32":
+        return "on Windows, TensorFlow prints a few C++ lines at any level; logging.filter_noise drops known ones"
     if version_in(state.tf.__version__) < (2, 22):
         return "this TensorFlow may print a few C++ lines, about devices and XLA, at any level"
     return None

@@ -56,6 +56,7 @@ def run(
             stdout=subprocess.PIPE,
             stderr=output,
             start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # On Windows this keeps Ctrl-C from it.
         )
         try:
             _wait(process, should_stop)

@@ -12,6 +12,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -25,6 +26,9 @@ _PR_SET_CHILD_SUBREAPER = 36
 def main(limit: float, command: list[str]) -> None:
     if sys.platform == "linux":  # This makes the job's orphans children of this process, where they can be found.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
+    if sys.platform == "win32":
+        windows = runpy.run_path(os.path.join(os.path.dirname(os.path.dirname(__file__)), "host", "windows.py"))
+        windows["end_descendants_with_this_process"]()
     began = time.monotonic()
     job = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, start_new_session=True)
     stop_requested = threading.Event()

@@ -1,0 +1,81 @@
+"""This module finds and spells a command as the system's shell would."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+
+from .._errors import TfconfError
+from .._text import quoted
+
+_BATCH_FILES, _EXECUTABLES = (".bat", ".cmd"), (".com", ".exe")
+
+
+def find(word: str, environ: Mapping[str, str]) -> str | None:
+    """Return the program that a shell with these variables would run for this word, or None if there is none."""
+    names = [word]
+    if sys.platform == "win32" and os.path.dirname(word):  # Before Python 3.12, `which` adds no extension to a path.
+        names = [*(word + extension for extension in (*_EXECUTABLES, *_BATCH_FILES)), word]
+    return next(filter(None, (shutil.which(name, path=environ.get("PATH", os.defpath)) for name in names)), None)
+
+
+def python_in(prefix: str) -> str | None:
+    """Return the interpreter of a virtual or Conda environment, or None if the folder has none."""
+    places = (os.path.join(prefix, folder, "python") for folder in ("bin", "Scripts", ""))
+    return next(filter(None, (find(place, {}) for place in places)), None)
+
+
+def check(words: Sequence[str], environ: Mapping[str, str]) -> None:
+    """Raise an error if the command plainly cannot be run. It is FileNotFoundError if there is no such program."""
+    if not find(words[0], environ) and not os.path.exists(words[0]):
+        raise FileNotFoundError(errno.ENOENT, "command not found")
+    if sys.platform == "win32":
+        windows_command_line(words, environ)
+
+
+def spelled(words: Sequence[str]) -> str:
+    """Return a command as a person would type it on this system."""
+    import shlex
+    import subprocess
+
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def windows_command_line(words: Sequence[str], environ: Mapping[str, str]) -> str:
+    """Return the command line that starts these words on Windows, each as one argument.
+
+    It names the program by its full path. Windows itself would look beside the base Python first, and so leave an
+    active virtual environment.
+    """
+    program = os.path.abspath(find(words[0], environ) or words[0])
+    if program.lower().endswith(_BATCH_FILES):
+        return _through_cmd([program, *words[1:]], environ)
+    if os.path.exists(program) and not program.lower().endswith(_EXECUTABLES):
+        kinds = ", ".join((*_EXECUTABLES, *_BATCH_FILES))
+        fix = "put its interpreter before it, as in `python train.py`"
+        raise TfconfError(f"cannot run {words[0]}: Windows starts only these kinds of file: {kinds}; {fix}")
+    return spelled([program, *words[1:]])
+
+
+def _through_cmd(words: Sequence[str], environ: Mapping[str, str]) -> str:
+    """Return the command line for a batch file. Inside quotes cmd.exe leaves all as text, but for %NAME%."""
+    may_name_variable = "".join(words).count("%") > 1
+    for word in words:
+        if re.search(r'["\r\n]', word) or (may_name_variable and "%" in word):
+            cause = "cmd.exe reads double quotes, line breaks and pairs of % as its own syntax"
+            fix = "run the program itself, or pass the text in a variable"
+            raise TfconfError(f"cannot pass {quoted(word)} to a batch file, since {cause}; {fix}")
+    shell = environ.get("COMSPEC") or os.path.join(environ.get("SYSTEMROOT", "C:\\Windows"), "System32", "cmd.exe")
+    # These switches turn off AutoRun commands and !NAME!, and take away only the outer pair of quotes.
+    return f'"{shell}" /d /v:off /s /c "{" ".join(map(_quoted_for_cmd, words))}"'
+
+
+def _quoted_for_cmd(word: str) -> str:
+    if re.fullmatch(r"[\w#$*+./:?@\\-]+", word):
+        return word
+    last_backslashes = word[len(word.rstrip("\\")) :]  # These are doubled, or a program would read \" as a plain quote.
+    return f'"{word}{last_backslashes}"'
