@@ -11,7 +11,7 @@ import hypothesis
 import pytest
 
 from tfconf import _start
-from tfconf.host import installed, interpreter
+from tfconf.host import cpus, installed, interpreter
 from tfconf.host.libraries import Files
 
 from support.forks import Forks
@@ -26,12 +26,14 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # children would inher
 
 BUILD = installed.tensorflow(sys.path)
 SYSTEM_LIBRARIES = Files({}, sys.platform, "/").search([], interpreter.running())
+IS_ROOT = sys.platform == "linux" and os.geteuid() == 0
 # Each marker, what it needs, and whether that is here.
 NEEDS = {
+    "linux": ("Linux", sys.platform == "linux"),
     "tensorflow": ("TensorFlow", BUILD),
     "gpu": ("a CUDA build of TensorFlow, and gcc", BUILD and BUILD.cuda and shutil.which("gcc")),
     "tf_keras": ("tf-keras", importlib.util.find_spec("tf_keras")),
-    "two_cpus": ("two CPUs", len(os.sched_getaffinity(0)) > 1),
+    "two_cpus": ("two CPUs", len(cpus.allowed()) > 1),
     "compiler": ("gcc and g++", shutil.which("gcc") and shutil.which("g++")),
     "allocators": (
         "Debian's tcmalloc, jemalloc and mimalloc",
@@ -40,8 +42,8 @@ NEEDS = {
     "mpi": ("Open MPI", shutil.which("mpirun")),
     "zsh": ("zsh", shutil.which("zsh")),
     "linter": ("git and ruff", shutil.which("git") and importlib.util.find_spec("ruff")),
-    "root": ("root", os.geteuid() == 0),
-    "slurm": ("Slurm, and root", os.geteuid() == 0 and all(map(shutil.which, ["slurmctld", "slurmd", "srun", "ip"]))),
+    "root": ("root", IS_ROOT),
+    "slurm": ("Slurm, and root", IS_ROOT and all(map(shutil.which, ["slurmctld", "slurmd", "srun", "ip"]))),
     "history": ("the project's git history", shutil.which("git") and (ROOT / ".git").exists()),
     "installs": ("git, and a package index", shutil.which("git")),
 }

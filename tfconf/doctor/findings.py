@@ -22,8 +22,10 @@ from ..settings import presets
 from . import library_survey
 from .rehearsal import Rehearsal
 
+OLDEST_PYTHON = (3, 10)
+TESTED_TENSORFLOW = ((2, 10), (2, 22))  # These are the oldest and the newest release.
 # On some platforms `tensorflow` is an empty package that depends on one of these.
-_PLATFORM_BUILDS = ("tensorflow_intel", "tensorflow_macos", "tensorflow_cpu_aws")
+_PLATFORM_BUILDS = ("tensorflow_intel", "tensorflow_macos", "tensorflow_cpu_aws", "tensorflow_aarch64")
 # NVIDIA's wheels of these libraries install the same files for every CUDA version, so one overwrites another.
 _OVERLAPPING_WHEELS = {"cudnn": "cuDNN", "nccl": "NCCL"}
 
@@ -77,10 +79,24 @@ def of_installation(context: Context, rehearsal: Rehearsal) -> Iterator[Problem]
         yield from _overwritten_wheels(machine.python.path, cuda)
     if context.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True") and not version_of("tf_keras", machine):
         yield Problem("TF_USE_LEGACY_KERAS is set, but tf-keras is not installed; pip install tf-keras, or unset it")
-    if not has_hook(machine):
+    yield from _of_tensorflows_version(rehearsal.version or (machine.tensorflow and machine.tensorflow.version))
+    if installed.version_in(machine.python.version) < OLDEST_PYTHON:
+        oldest = installed.dotted(OLDEST_PYTHON)
+        cause = f"Python {machine.python.version} is too old for tfconf, so no profile can be applied to it"
+        yield Problem(f"{cause}; use Python {oldest} or later, or get just the variables from `tfconf env`")
+    elif not has_hook(machine):
         fix = "install tfconf with pip into this environment, or use `tfconf apply PROFILE -- COMMAND`"
         problem = Problem(f"the hook (tfconf.pth) is not installed, so TFCONF_PROFILE configures nothing; {fix}")
         yield problem if context.environ.get("TFCONF_PROFILE") else problem.as_warning()
+
+
+def _of_tensorflows_version(version: str | None) -> Iterator[Problem]:
+    release, (oldest, newest) = installed.version_in(version or "")[:2], TESTED_TENSORFLOW
+    if release and not oldest <= release <= newest:
+        tested = f"tfconf is tested with TensorFlow {installed.dotted(oldest)} to {installed.dotted(newest)}"
+        outdated = "tfconf" if release > newest else "TensorFlow"
+        fix = f"upgrade {outdated}, or check with `tfconf apply PROFILE` what takes effect"
+        yield Problem(f"{tested}, and this is {version}; {fix}").as_warning()
 
 
 def of_gpus(context: Context, found: list[library_survey.Library], rehearsal: Rehearsal) -> Iterator[Problem]:

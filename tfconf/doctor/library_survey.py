@@ -125,7 +125,7 @@ def problems(found: list[Library], context: Context) -> Iterator[Problem]:
     """Yield the library problems that keep TensorFlow from the GPUs. The plan reports what a preset cannot find."""
     needed = [library for library in found if library.needed_by == "cuda" and library.required]
     has_preset = "cuda" in context.value("preload.presets", [])
-    install = catalogue.INSTALL["cuda"]
+    install = catalogue.how_to_install("cuda", context.machine.tensorflow)
     usable = {library.file: [copy for copy in library.copies if not copy.fault] for library in needed}
     not_loaded = [library.file for library in needed if not library.winner]
     absent = [file for file in not_loaded if not usable[file]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .files import entries, read
@@ -18,6 +18,7 @@ TENSORFLOW_PACKAGES = (
     "intel_tensorflow",
     "tensorflow_macos",
     "tensorflow_cpu_aws",
+    "tensorflow_aarch64",
     "tensorflow_rocm",
     "tf_nightly",
     "tf_nightly_cpu",
@@ -44,6 +45,12 @@ class TensorFlow(NamedTuple):
     tensorrt: bool
     needs: dict[str, Version]
     kernels: Sequence[str] = ()  # It was compiled for these GPU architectures, such as sm_80.
+    file_versions: Mapping[str, str] = {}  # It opens a library, such as "cudart", by a name with this version in it.
+
+    @property
+    def release(self) -> Version:
+        """Return the major and minor version, or () if no known package has installed this TensorFlow."""
+        return version_in(self.version or "")[:2]
 
     def has_kernels_for(self, capability: tuple[int, int] | None) -> bool | None:
         """Return whether this build has kernels for a compute capability, or None if either is unknown.
@@ -89,7 +96,10 @@ def tensorflow(path: list[str]) -> TensorFlow | None:
     for package in own_packages:
         pattern = r"^Requires-Dist: nvidia-([a-z-]+?)(?:-cu[0-9]+)?[ (<>=~](?:[^;]*?[>=~])??=\s*([0-9.]+).*and-cuda"
         stated.update(re.findall(pattern, read(package.metadata_folder, "METADATA"), re.MULTILINE))
-    needs = {name: version_in(version.removeprefix("64_")) for name, version in stated.items() if version_in(version)}
+    needs = {
+        name: version_in(_without_windows_form(version)) for name, version in stated.items() if version_in(version)
+    }
+    config = _cuda_config(site)
     return TensorFlow(
         folder=os.path.join(site, "tensorflow"),
         version=own_packages[0].version if own_packages else None,
@@ -97,12 +107,26 @@ def tensorflow(path: list[str]) -> TensorFlow | None:
         cuda={"True": True, "False": False}.get(build.get("is_cuda_build", "")),
         tensorrt=build.get("is_tensorrt_build") == "True",
         needs=needs,
-        kernels=re.findall(r"\b(?:sm|compute)_[0-9]+[a-z]?\b", text) or _kernels_in_header(site),
+        kernels=re.findall(r"\b(?:sm|compute)_[0-9]+[a-z]?\b", text) or _kernels_in(config),
+        file_versions={
+            name.lower(): version
+            for name, version in re.findall(r'^#define TF_(\w+)_VERSION "(?:64_)?([0-9.]+)"', config, re.MULTILINE)
+        },
     )
 
 
-def _kernels_in_header(site: str) -> list[str]:
+def _without_windows_form(version: str) -> str:
+    """Return 11.2 for 64_112, and 8 for 64_8. A build for Windows gives versions as the names of its DLLs have them."""
+    return re.sub(r"^64_([0-9]{2})([0-9])$", r"\1.\2", version).removeprefix("64_")
+
+
+def _cuda_config(site: str) -> str:
+    """Return the text of cuda_config.h, in which the build has noted what it was made for."""
+    folders = ("third_party/gpus/cuda", "external/local_config_cuda/cuda/cuda")
+    return next(filter(None, (read(site, f"tensorflow/include/{folder}/cuda_config.h") for folder in folders)), "")
+
+
+def _kernels_in(config: str) -> list[str]:
     """Return the GPU architectures from cuda_config.h, since newer builds do not list them in build_info.py."""
-    header = read(site, "tensorflow/include/third_party/gpus/cuda/cuda_config.h")
-    listed = "".join(re.findall(r"^#define TF_CUDA_COMPUTE_CAPABILITIES (.*)", header, re.MULTILINE))
+    listed = "".join(re.findall(r"^#define TF_CUDA_COMPUTE_CAPABILITIES (.*)", config, re.MULTILINE))
     return [f"sm_{number}" for number in re.findall(r"[0-9]+", listed)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ..host.installed import TensorFlow, Version, dotted
 from ..host.machine import Machine
 
 
@@ -38,24 +39,55 @@ CUDA = [
     *(Entry(f"cudnn_{part}", "cudnn") for part in _CUDNN_PARTS.split()),
     Entry("nccl", "nccl"),
 ]
-# The last builds with TensorRT, 2.16 and 2.17, ask for exactly this version.
-TENSORRT = [Entry(name, required=True, version="8.6.1") for name in ("nvinfer", "nvinfer_plugin")]
+TENSORRT = [Entry(name, required=True) for name in ("nvinfer", "nvinfer_plugin")]
 # mkl_rt picks and opens the rest of MKL by itself.
 MKL = [Entry("iomp5", required=True, on_windows="libiomp5md"), Entry("mkl_rt", required=True)]
 
 # In the order of loading: Intel's OpenMP must come before any other.
 PRESETS = {"mkl": MKL, "cuda": CUDA, "tensorrt": TENSORRT}
-INSTALL = {
-    "mkl": "pip install mkl",
-    "cuda": "pip install 'tensorflow[and-cuda]'",
-    "tensorrt": "install TensorRT 8.6.1",
-}
+
+# No file of a build names its TensorRT. These are the last releases of TensorFlow that ask for each older version.
+_OLDER_TENSORRT = {(2, 11): "7", (2, 14): "8"}
+_LAST_WITH_GPUS_ON_WINDOWS, _LAST_WITHOUT_CUDA_EXTRA = (2, 10), (2, 13)
+
+
+def entries(preset: str, build: TensorFlow | None) -> list[Entry]:
+    """Return a preset's libraries as this TensorFlow needs them."""
+    if preset == "tensorrt":
+        return [entry._replace(version=_tensorrt_version(build)) for entry in TENSORRT]
+    if preset == "cuda" and build and build.needs.get("cuda-runtime", ())[:1] == (11,):
+        changes = {"curand": Entry("curand", "curand", required=True), "nvrtc": Entry("nvrtc", version="11.2")}
+        return [changes.get(entry.name, entry) for entry in CUDA]
+    return PRESETS[preset]
+
+
+def how_to_install(preset: str, build: TensorFlow | None) -> str:
+    if preset == "mkl":
+        return "pip install mkl"
+    if preset == "tensorrt":
+        return f"install TensorRT {_tensorrt_version(build)}"
+    if build and _is_at_most(_LAST_WITHOUT_CUDA_EXTRA, build):
+        cuda = dotted(build.needs.get("cuda-runtime", (11,))[:2])
+        return f"install CUDA {cuda} and cuDNN 8, as with `conda install -c conda-forge cudatoolkit={cuda} cudnn=8`"
+    return "pip install 'tensorflow[and-cuda]'"
 
 
 def gpu_build(machine: Machine) -> str:
-    """What to do about a CPU-only TensorFlow. PyPI's has CUDA only for Linux on x86-64."""
+    """Say what to do about a CPU-only TensorFlow. PyPI's has CUDA only for Linux on x86-64."""
+    build = machine.tensorflow
     if machine.platform == "win32":
-        return "on Windows, TensorFlow uses GPUs only inside WSL2, so install it there"
+        last = dotted(_LAST_WITH_GPUS_ON_WINDOWS)
+        return f"on Windows, TensorFlow after {last} uses GPUs only inside WSL2; install it there, or {last} here"
     if machine.architecture in ("aarch64", "arm64"):
         return "on Arm, use NVIDIA's own build: its TensorFlow container, or its JetPack wheel on a Jetson"
-    return f"uninstall it, and {INSTALL['cuda']}"
+    if build and _is_at_most(_LAST_WITHOUT_CUDA_EXTRA, build):
+        return f"uninstall it, pip install tensorflow=={build.version}, and {how_to_install('cuda', build)}"
+    return f"uninstall it, and {how_to_install('cuda', build)}"
+
+
+def _tensorrt_version(build: TensorFlow | None) -> str:
+    return next((version for last, version in _OLDER_TENSORRT.items() if build and _is_at_most(last, build)), "8.6.1")
+
+
+def _is_at_most(release: Version, build: TensorFlow) -> bool:
+    return () < build.release <= release

@@ -11,10 +11,10 @@ from .change import Change
 from .wrapping import find, wrap
 
 KERAS_3_STATE = "keras.src.backend.common.global_state"
-# Keras 2 sets its policy in one of these modules, each of which has a public one beside it.
+# Keras 2 sets its policy in one of these modules, and has the same function in two public ones.
 KERAS_2_POLICIES = {
-    "keras.src.mixed_precision.policy": "keras.mixed_precision",
-    "tf_keras.src.mixed_precision.policy": "tf_keras.mixed_precision",
+    f"{keras}{inner}.mixed_precision.policy": (f"{keras}.mixed_precision", f"{keras}.api._v2.keras.mixed_precision")
+    for keras, inner in [("keras", ""), ("keras", ".src"), ("tf_keras", ".src")]
 }
 
 _policy: str | None = None  # This is the policy that tfconf has set.
@@ -24,6 +24,11 @@ _earlier_policies: dict[str, Any] = {}  # Each package that has been given that 
 def imported() -> dict[str, Any]:
     """Return the Keras packages that have been imported, by name. The last one is what tf.keras leads to."""
     return {name: sys.modules[name] for name in ("keras", "tf_keras") if name in sys.modules}
+
+
+def _private(package: str, name: str) -> Any:
+    """Return one of a Keras's own modules, or None. They lie under `src` since Keras 2.13."""
+    return sys.modules.get(f"{package}.src.{name}") or sys.modules.get(f"{package}.{name}")
 
 
 def backend() -> str:
@@ -83,7 +88,7 @@ def extend_policy() -> None:
 
 def _set_global_policy(package: str, policy: Any) -> None:
     """Set a policy. Keras 2 would list the devices to advise on their speed, which starts CUDA, so it may not."""
-    advice: Any = sys.modules.get(f"{package}.src.mixed_precision.device_compatibility_check")
+    advice = _private(package, "mixed_precision.device_compatibility_check")
     if advice:
         had_advised, advice._logged_compatibility_check = advice._logged_compatibility_check, True
     try:
@@ -104,7 +109,7 @@ def set_seed(seed: int) -> Change:
     """Seed each imported Keras. This seeds Python, NumPy and TensorFlow too, which the change does not cover."""
     per_thread_states = [
         getattr(sys.modules.get(KERAS_3_STATE), "GLOBAL_STATE_TRACKER", None),
-        *(getattr(sys.modules.get(f"{package}.src.backend"), "_SEED_GENERATOR", None) for package in imported()),
+        *(getattr(_private(package, "backend"), "_SEED_GENERATOR", None) for package in imported()),
     ]
     states = [vars(state) for state in per_thread_states if state is not None]
     before = [dict(state) for state in states]

@@ -19,14 +19,16 @@ _NOISE = (
     + _LOG_PREFIX
     + rb"(?:oneDNN custom operations are on\.|computation placer already registered\.|"
     rb"Unable to register cu(?:FFT|DNN|BLAS) factory: Attempting to register factory for plugin|"
-    rb"This TensorFlow binary is optimized to use available CPU instructions)|"
-    rb"To enable the following instructions: .* rebuild TensorFlow with the appropriate compiler flags\.\s*$"
+    rb"This TensorFlow binary is optimized (?:to use available CPU instructions|with oneAPI)|"
+    rb"Could not load dynamic library '(?:lib)?nvinfer|TF-TRT Warning: (?:Could not find|Cannot dlopen some) TensorRT)|"
+    rb"To enable (?:the following instructions: .*|them in other operations,) rebuild TensorFlow with the appropriate "
 )
 _NO_DRIVER = (
     _LOG_PREFIX + rb"(?:failed call to cuInit|Could not find cuda drivers|[Vv]erbose logging is disabled|"
-    rb"retrieving CUDA diagnostic|kernel driver does not appear|hostname: |env: CUDA_VISIBLE|libcuda reported)"
+    rb"retrieving CUDA diagnostic|kernel driver does not appear|hostname: |env: CUDA_VISIBLE|libcuda reported|"
+    rb"Could not load dynamic library '(?:libcuda|nvcuda|cudart)|Ignore above cudart dlerror)"
 )
-_ITS_TRACE = rb"=== Source Location Trace: ===|\S+\.cc:[0-9]+$|$"
+_ITS_TRACE = rb"=== Source Location Trace: ===|(?:\S+\.cc:[0-9]+)?\r?$"
 # Python's warnings about TensorFlow's and Keras's own files, on which a user cannot act.
 _WARNINGS = r"Protobuf gencode version .* at (tensorflow|tensorboard|tsl|xla)/|In the future `np\.object` will be"
 

@@ -22,7 +22,7 @@ class Setter(NamedTuple):
     owner: tuple[str, ...]  # This is a module's name, followed by a class's if the setter is in one.
     name: str
     counts: Callable[[Sequence[Any]], bool] = lambda arguments: True  # It is given the positional arguments.
-    also_in: str = ""  # This module has the same function, and pickle needs both names to agree.
+    also_in: tuple[str, ...] = ()  # These modules have the same function, and pickle needs its names to agree.
 
 
 def _is_for(device_type: str) -> Callable[[Sequence[Any]], bool]:
@@ -32,7 +32,7 @@ def _is_for(device_type: str) -> Callable[[Sequence[Any]], bool]:
 SETTERS = [
     Setter(("threads.intra_op",), CONTEXT_CLASS, "intra_op_parallelism_threads"),
     Setter(("threads.inter_op",), CONTEXT_CLASS, "inter_op_parallelism_threads"),
-    Setter(("threads.affinity",), ("posix",), "sched_setaffinity", also_in="os"),
+    Setter(("threads.affinity",), ("posix",), "sched_setaffinity", also_in=("os",)),
     Setter(("gpus.visible",), CONTEXT_CLASS, "set_visible_devices", lambda arguments: "CPU" not in arguments[2:]),
     Setter(("memory.growth",), CONTEXT_CLASS, "set_memory_growth"),
     Setter(("memory.limit", "memory.split"), CONTEXT_CLASS, "set_logical_device_configuration", _is_for("GPU")),
@@ -90,8 +90,9 @@ class CallWatch:
             self._watched.add(setter)
             owner = functools.reduce(getattr, setter.owner[1:], sys.modules[setter.owner[0]])
             wrap_again(owner, setter.name, functools.partial(self._call, setter))
-            if hasattr(owner, setter.name) and setter.also_in in sys.modules:
-                setattr(sys.modules[setter.also_in], setter.name, getattr(owner, setter.name))
+            for module in map(sys.modules.get, setter.also_in):
+                if hasattr(owner, setter.name) and hasattr(module, setter.name):
+                    setattr(module, setter.name, getattr(owner, setter.name))
 
     def note_config(self, config: Config, eager: Config) -> None:
         """Note the keys that the caller of a Session or a Server has set, unless its config is just tf.config's."""

@@ -18,12 +18,21 @@ def watch_calls(on_call: Callable[[Function], None]) -> bool:
     and validation steps. Both stay the same when a function is traced again, and from one process to the next.
     """
     context = find("tensorflow.python.eager.context", "Context")
+    # An older TensorFlow has no method for calling a function, and runs it as it runs an op.
+    ops = find("tensorflow.python.eager.execute")
+    owner, method = (context, "call_function") if hasattr(context, "call_function") else (ops, "execute")
     session = find("tensorflow.python.client.session", "BaseSession")
     name_of_op = find("tensorflow.python.client.pywrap_tf_session", "TF_OperationName")
 
     def call_function(original: Any, self: Any, name: bytes, tensor_inputs: Any, num_outputs: int) -> Any:
         outputs = original(self, name, tensor_inputs, num_outputs)
         on_call(_identify(name, len(tensor_inputs), num_outputs))
+        return outputs
+
+    def execute_op(original: Any, op_name: Any, num_outputs: int, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        outputs = original(op_name, num_outputs, inputs, *args, **kwargs)
+        if isinstance(op_name, str) and op_name.startswith("__"):  # Only the name of a function starts so.
+            on_call(_identify(op_name.encode(), len(inputs), num_outputs))
         return outputs
 
     def run_session(original: Any, self: Any, options: Any, feeds: Any, fetches: Any, targets: Any, *rest: Any) -> Any:
@@ -33,10 +42,10 @@ def watch_calls(on_call: Callable[[Function], None]) -> bool:
         on_call(("Session.run", " ".join(sorted(map(name_of_op, ops)))))
         return outputs
 
-    wrap(context, "call_function", call_function)
+    wrap(owner, method, call_function if owner is context else execute_op)
     if name_of_op:
         wrap(session, "_call_tf_sessionrun", run_session)
-    return bool(hasattr(context, "call_function") and hasattr(session, "_call_tf_sessionrun") and name_of_op)
+    return bool(hasattr(owner, method) and hasattr(session, "_call_tf_sessionrun") and name_of_op)
 
 
 def watch_datasets(on_dataset: Callable[[], None]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import sys
 import threading
 from collections.abc import Callable
@@ -70,7 +71,9 @@ def eager_config_so_far() -> Config:
         return eager_config()
     without_devices = copy.copy(_context())
     vars(without_devices).update(_physical_devices=[], _visible_device_list=[], _pluggable_devices=[])
-    return without_devices.config
+    config = without_devices.config
+    config.ClearField("device_count")  # An older TensorFlow would count no CPU.
+    return config
 
 
 def renew_lock() -> None:
@@ -247,14 +250,29 @@ def seed_every_graph(seed: int) -> Change:
     def set_graph_seed(value: int | None) -> None:
         global _graph_seed
         default = find(_GRAPHS, "_default_graph_stack", "_global_default_graph")
-        if default is not None and default.seed == _graph_seed:
+        if default is not None and default._seed == _graph_seed:
             default.seed = value
         _graph_seed = value
 
+    _hide_graph_seed_from_eager_code()
     wrap(find(_GRAPHS, "Graph"), "__init__", make_graph)
     earlier = _graph_seed
     set_graph_seed(seed)
     return Change(lambda: set_graph_seed(earlier))
+
+
+@functools.cache  # It must run only once.
+def _hide_graph_seed_from_eager_code() -> None:
+    """Let eager code find no seed in the default graph, as after tf.random.set_seed. tf.data would warn of one."""
+    graph_class = find(_GRAPHS, "Graph")
+    seed = graph_class.seed
+
+    def get_seed(graph: Any) -> Any:
+        value = seed.fget(graph)
+        is_ours = value == _graph_seed and graph is find(_GRAPHS, "_default_graph_stack", "_global_default_graph")
+        return None if is_ours and sys.modules[_CONTEXT].executing_eagerly() else value
+
+    graph_class.seed = seed.getter(disguised_as(seed.fget, get_seed))
 
 
 def global_seed() -> Any:
@@ -264,7 +282,7 @@ def global_seed() -> Any:
 
 def default_graph_seed() -> Any:
     """Return the seed of the graph that a Session runs by default, or None."""
-    return getattr(find(_GRAPHS, "_default_graph_stack", "_global_default_graph"), "seed", None)
+    return getattr(find(_GRAPHS, "_default_graph_stack", "_global_default_graph"), "_seed", None)
 
 
 def is_deterministic() -> bool:

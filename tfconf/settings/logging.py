@@ -104,9 +104,10 @@ def _add_device_placement_to_config(state: TensorFlowState, eager: Config, confi
 def filter_noise(value: bool, context: Context) -> Decision:
     if not value:
         return Decision(False)
-    text, action = "drop the known start-up lines during the import", call(start_noise_filter, False)
+    no_driver = not context.machine.driver.is_installed
+    text, action = "drop the known start-up lines during the import", call(start_noise_filter, no_driver)
     steps = [Step(text, action, Phase.IMPORTING, Phase.IMPORTED, IfLate.WARN, Lifetime.UNTIL_DEADLINE)]
-    if not context.machine.driver.is_installed:
+    if no_driver:
         text, action = "drop CUDA's complaint that there is no driver", call(start_noise_filter, True)
         steps.append(Step(text, action, Phase.LISTING, Phase.LISTED, IfLate.IGNORE, Lifetime.UNTIL_DEADLINE))
     return Decision(True, "", steps)

@@ -75,7 +75,7 @@ def presets(value: list[str], context: Context) -> Decision:
             continue
         lookups = list(preset_files.look_up(name, own_libraries(context), context))
         if missing := [lookup.file for lookup in lookups if lookup.entry.required and not lookup.copies]:
-            fix = f"{catalogue.INSTALL[name]}, or add the folder to preload.paths"
+            fix = f"{catalogue.how_to_install(name, context.machine.tensorflow)}, or add the folder to preload.paths"
             faults.append(f"{name} needs {', '.join(missing)}, not found in {context.search.described()}; {fix}")
             continue
         found = [lookup for lookup in lookups if lookup.copies]

@@ -65,9 +65,9 @@ def look_up(preset: str, own: list[Place], context: Context) -> Iterator[Lookup]
     """Search for each library of a preset. `own` is the profile's own libraries, which come before any other copy."""
     platform, build, cuda = context.machine.platform, context.machine.tensorflow, cuda_major(context)
     cudnn_folder: list[Place] = []
-    for entry in catalogue.PRESETS[preset]:
+    for entry in catalogue.entries(preset, build):
         stem = entry.on_windows if platform == "win32" and entry.on_windows else entry.name
-        patterns = libraries.file_patterns(stem, entry.version or _major_version(entry, build), platform)
+        patterns = libraries.file_patterns(stem, entry.version or _file_version(entry, build), platform)
         # The parts of cuDNN are looked for beside it, since parts of two versions do not work together.
         copies = context.search.copies(patterns, cudnn_folder if entry.name.startswith("cudnn_") else None)
         if preset == "cuda":  # Some files have the same name in two major versions of CUDA.
@@ -95,8 +95,10 @@ def is_too_old(entry: Entry, version: Version, build: TensorFlow | None) -> bool
     return entry.name == "cudnn" and bool(version and build and version[:2] < build.needs.get("cudnn", ())[:2])
 
 
-def _major_version(entry: Entry, build: TensorFlow | None) -> str | None:
-    """Return the major version of a library that TensorFlow needs, or None if its build does not say."""
+def _file_version(entry: Entry, build: TensorFlow | None) -> str | None:
+    """Return the version in the name by which TensorFlow opens a library, or None if its build does not say."""
+    if build and (stated := build.file_versions.get(entry.name) or build.file_versions.get(entry.package)):
+        return stated
     needs = build.needs if build else {}
     follows_cuda = entry.package in ("cublas", "cusparse", "cuda-nvrtc", "nvjitlink")
     version = needs.get(entry.package) or (needs.get("cuda-runtime") if follows_cuda else None)
