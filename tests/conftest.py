@@ -140,7 +140,7 @@ def here(tmp_path, monkeypatch):
     """This process, as if it had started in an empty folder, for a user with no profiles."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(_start, "FOLDER", str(tmp_path))
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("USERPROFILE" if sys.platform == "win32" else "HOME", str(tmp_path / "home"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "user"))
     monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path / "system"))
     return tmp_path

@@ -158,3 +158,15 @@ def test_xla_reads_the_inherited_flags_and_the_profiles(sh):
     """
     sh.under(profile, script, env=inherited)
     assert list(sh.folder.glob("dump/*.dot"))  # Without any one of the four flags there is no such file.
+
+
+def test_a_seed_makes_tf_data_warn_of_nothing(sh):
+    script = """
+        import tensorflow as tf
+        next(iter(tf.data.Dataset.range(1).map(lambda _: tf.random.uniform(()))))
+        tf.compat.v1.disable_eager_execution()
+        tell(seed=tf.compat.v1.get_default_graph().seed)
+    """
+    result = sh.under("runtime: {seed: 1}", script)
+    assert "from outer graph" not in result.err
+    assert result.seen == {"seed": 1}

@@ -82,7 +82,7 @@ def test_a_built_in_level_gives_way_to_verbose_logs():
 def test_paths_are_relative_to_their_file_and_expand(here):
     save(".", {"sub/p.yaml": "preload: {paths: [lib, ~/x, '${WHERE}/y', $$z]}\nenv: {A: '${WHERE}'}"})
     assert values("sub/p.yaml", WHERE="/opt") == {
-        "preload.paths": [f"{here}/sub/lib", f"{here}/home/x", "/opt/y", f"{here}/sub/$z"],
+        "preload.paths": list(map(os.path.abspath, ["sub/lib", "home/x", "/opt/y", "sub/$z"])),
         "env.A": "${WHERE}",
     }
     assert "${WHERE} is not set" in refusal(values, "sub/p.yaml")
@@ -105,13 +105,13 @@ def test_paths_are_relative_to_their_file_and_expand(here):
 )
 def test_a_variable_in_a_path_may_have_a_default(here, typed, path):
     settings, warnings = loader.load({"runtime.xla_cache": typed}, None, {"SET": "/set", "EMPTY": ""})
-    assert settings["runtime.xla_cache"].value == path.replace("HERE", str(here))
+    assert settings["runtime.xla_cache"].value == os.path.abspath(path.replace("HERE", str(here)))
     assert warnings == []
 
 
 @pytest.mark.parametrize(("typed", "fix"), [("$SET/xla", "write ${SET} "), ("${SET-a}/xla", "${NAME:-default}")])
 def test_a_variable_that_does_not_expand_stays_as_typed_with_a_warning(here, typed, fix):
-    assert read(f"runtime:\n  xla_cache: {typed}\n  seed: 1", SET="/set")["runtime.xla_cache"] == f"{here}/{typed}"
+    assert read(f"runtime:\n  xla_cache: {typed}\n  seed: 1", SET="/set")["runtime.xla_cache"] == str(here / typed)
     [warning] = warnings_of("p.yaml", SET="/set")
     assert warning.startswith("p.yaml:2:14: runtime.xla_cache: ")
     assert fix in warning
@@ -120,7 +120,7 @@ def test_a_variable_that_does_not_expand_stays_as_typed_with_a_warning(here, typ
 
 def test_a_variable_s_value_may_be_a_path(here):
     save(".", {"sub/p.yaml": "env: {A: {path: ~/a}, B: {path: '${X:-b}/$$'}, C: ~/$c}"})
-    expected = {"env.A": f"{here}/home/a", "env.B": f"{here}/sub/b/$", "env.C": "~/$c"}
+    expected = {"env.A": str(here / "home/a"), "env.B": str(here / "sub/b/$"), "env.C": "~/$c"}
     assert values("sub/p.yaml") == expected
     assert warnings_of("sub/p.yaml") == []
     assert read(repr(Profile(loader.load("sub/p.yaml", None, {})[0]))) == expected
@@ -168,6 +168,7 @@ def test_a_shared_base_can_undo_a_null_or_one_entry_of_a_mapping(change, count):
     assert len(warnings_of("p.yaml")) == count
 
 
+@pytest.mark.linux  # Only there can variables move the user's and the system's folders.
 def test_a_name_is_looked_up_in_order(here):
     folders = ["path", "profiles", "user/tfconf", "system/tfconf"]
     save(".", {f"{folder}/cpu.yml": f"description: {folder}" for folder in folders})
@@ -204,6 +205,8 @@ def test_a_missing_profile_names_the_cause():
 
 @pytest.fixture
 def deleted_folder(here, monkeypatch):
+    if os.name == "nt":
+        pytest.skip("Windows does not let a working folder be deleted")
     save(here, {"p.yaml": "runtime: {xla_cache: cache}"})
     (here / "gone").mkdir()
     monkeypatch.chdir("gone")

@@ -49,7 +49,7 @@ def test_what_people_type(text, value):
 
 def test_a_library_may_have_a_path_and_a_scope(here):
     save(".", {"sub/p.yaml": "preload: {libraries: [{path: lib$$x.so, scope: LOCAL}, {name: z, scope: global}]}"})
-    expected = [{"path": f"{here}/sub/lib$x.so", "scope": "local"}, {"name": "z", "scope": "global"}]
+    expected = [{"path": str(here / "sub/lib$x.so"), "scope": "local"}, {"name": "z", "scope": "global"}]
     assert values("sub/p.yaml") == {"preload.libraries": expected}
     assert read(repr(tfconf.load("sub/p.yaml")))["preload.libraries"] == expected
 

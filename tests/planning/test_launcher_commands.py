@@ -57,6 +57,7 @@ def test_where_the_work_may_run(here, command, environ, is_elsewhere):
     assert launch.may_run_elsewhere(shlex.split(command), environ) == is_elsewhere
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(
     "profile", [*ROOT.glob("examples/*.yaml"), *ROOT.glob("tfconf/profile/builtin/*.yaml")], ids=lambda path: path.stem
 )
@@ -105,6 +106,7 @@ def test_a_launcher_that_keeps_it(here, command):
     assert warnings_of(command) == []
 
 
+@pytest.mark.linux
 def test_an_open_mpi_that_takes_no_agent_is_named_and_another_mpi_needs_none(here):
     save(here, dict.fromkeys(["five/mpirun", "five/ompi_info", "mpich/mpirun"], "#!/bin/sh\n"))
     for program in here.glob("*/*"):

@@ -22,7 +22,7 @@ def install(root, cudnn="9.3", cuda=True, tensorrt=False, libraries=True):
     metadata = "".join(f'Requires-Dist: nvidia-{n}-cu12<99,>={v}; extra == "and-cuda"\n' for n, v in needs.items())
     build = f"build_info = dict([('is_cuda_build', {cuda}), ('is_tensorrt_build', {tensorrt})])"
     files = {"tensorflow/__init__.py": "", "tensorflow/python/platform/build_info.py": build}
-    files["tensorflow-2.0.dist-info/METADATA"] = metadata
+    files["tensorflow-2.17.0.dist-info/METADATA"] = metadata
     for file in [*FILES, "cudnn.so.8", "cudnn.so.9"] if libraries else []:
         files[f"nvidia/{file.split('.')[0]}/lib/lib{file}"] = ""
     save(root / "venv/site", files)
@@ -45,6 +45,7 @@ def test_each_platform_has_its_file_names(tmp_path, platform, file):
     assert loaded(plan(profile, platform=platform)) == [str(tmp_path / file)]
 
 
+@pytest.mark.linux  # LD_LIBRARY_PATH cannot hold a drive's colon.
 def test_the_order_of_the_search(tmp_path):
     folders = ["own", "venv/site/nvidia/x/lib", "venv/lib", "conda/lib", "cuda/lib64", "ld", "usr/lib"]
     save(tmp_path, {f"{folder}/libx.so.1": "" for folder in folders})
@@ -66,9 +67,9 @@ def test_visual_cs_newest_folders_come_first(tmp_path, processor, folder):
     redist = [f"vc/{arch}/Microsoft.VC{version}.OpenMP" for arch in ("x86", "x64") for version in (90, 143, 142)]
     save(tmp_path, {f"{place}/vcomp140.dll": "" for place in [*redist, "own"]})
     profile = {"preload": {"libraries": ["vcomp140"], "paths": [tmp_path / "own"]}}
-    environ = {"VCToolsRedistDir": f"{tmp_path}/vc", "PROCESSOR_ARCHITECTURE": processor}
+    environ = {"VCToolsRedistDir": str(tmp_path / "vc"), "PROCESSOR_ARCHITECTURE": processor}
     assert loaded(plan(profile, environ, platform="win32")) == [
-        f"{tmp_path}/vc/{folder}/Microsoft.VC143.OpenMP/vcomp140.dll"
+        str(tmp_path / "vc" / folder / "Microsoft.VC143.OpenMP/vcomp140.dll")
     ]
 
 
@@ -122,6 +123,7 @@ def test_a_preset_is_skipped_with_the_reason(tmp_path, preset, build, options, r
     assert reason in decision.reason
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("layout", ["venv/site/nvidia/cuda_nvcc", "conda"])
 def test_libdevice_is_added_once_and_the_users_flags_stay(tmp_path, layout):
     install(tmp_path)
@@ -155,6 +157,7 @@ def toolkit(folder):
     (folder / "bin/ptxas").chmod(0o755)
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(("other", "sign"), [("venv/site/nvidia/cu13", ""), ("cuda-13.0", ""), ("conda", "so.13")])
 def test_only_the_builds_major_version_of_cuda_is_used(tmp_path, other, sign):
     install(tmp_path)

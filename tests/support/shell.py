@@ -20,7 +20,7 @@ _STEERING = (
 )
 TIMEOUT_SECONDS = 600
 # This matches a traceback's line in any module of tfconf. The checkout itself may be a folder of that name too.
-_OUR_FRAME = r'File ".*/tfconf/(?!(benchmarks|docs|examples|tests)/)(\w+/)*\w+\.py"'
+_OUR_FRAME = r'File ".*/tfconf/(?!(benchmarks|docs|examples|tests)/)(\w+/)*\w+\.py"'.replace("/", re.escape(os.sep))
 
 
 def uuid(card):
@@ -139,7 +139,9 @@ class Shell:
 
     def close(self):
         for process in self._started:
-            if process.poll() is None:
+            if process.poll() is None and sys.platform == "win32":
+                process.kill()
+            elif process.poll() is None:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
             with process:

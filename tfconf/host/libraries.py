@@ -223,7 +223,7 @@ def _suits_cuda(toolkit: Place, cuda: int | None) -> bool:
 
 
 def _glob(folder: str, pattern: str) -> list[str]:
-    return sorted(glob.glob(os.path.join(glob.escape(folder), pattern)))
+    return sorted(glob.glob(os.path.join(glob.escape(folder), *pattern.split("/"))))
 
 
 def _newest_first(name: str) -> list[int]:

@@ -129,7 +129,7 @@ def read_bytes(path: str, label: str) -> bytes:
         with open(path, "rb") as file:
             content = file.read(_MAX_FILE_BYTES + 1)
     except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", error)
+        cause = "Is a directory" if os.path.isdir(path) else getattr(error, "strerror", error)  # Windows blames access.
         raise TfconfError(Problem(f"cannot read it: {cause}; check the path and permissions", file=label)) from None
     if len(content) > _MAX_FILE_BYTES:
         message = f"larger than {_MAX_FILE_BYTES // 1024} KiB, which is the limit; is it the right file?"
