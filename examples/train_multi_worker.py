@@ -22,7 +22,8 @@ with strategy.scope():
 def train_on(inputs, labels):
     with tf.GradientTape() as tape:
         loss = tf.nn.compute_average_loss(keras.losses.binary_crossentropy(labels, model(inputs)))
-    optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
+    variables = model.trainable_variables
+    optimizer.apply_gradients(zip(tape.gradient(loss, variables), variables, strict=True))
 
 
 # Keras 3's fit does not work under this strategy, so the loop is written out.

@@ -11,9 +11,10 @@ import hypothesis
 import pytest
 
 from tfconf import _start
-from tfconf.host import cpus, installed, interpreter
+from tfconf.host import cpus, interpreter
 from tfconf.host.libraries import Files
 
+from support.build import BUILD
 from support.forks import Forks
 from support.shell import ROOT, SUPPORT, Shell, compile_c
 
@@ -24,7 +25,6 @@ hypothesis.settings.load_profile("seeded")
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # children would inherit a background job's deafness
 
-BUILD = installed.tensorflow(sys.path)
 SYSTEM_LIBRARIES = Files({}, sys.platform, "/").search([], interpreter.running())
 IS_ROOT = sys.platform == "linux" and os.geteuid() == 0
 # Each marker, what it needs, and whether that is here.

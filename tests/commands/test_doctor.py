@@ -7,6 +7,7 @@ import pytest
 
 from tfconf.host import installed
 
+from support.build import CUDART, CUFFT, since
 from support.shell import worker
 from support.toolkits import cudnn, driver_and_wheels, other_python
 
@@ -42,19 +43,20 @@ def test_a_tensorflow_that_crashes_conflicting_packages_and_a_bad_profile(sh):
 def test_libraries_out_of_reach_or_missing_are_named(sh, simgpu):
     wheels = driver_and_wheels(sh, simgpu)
     [unreached] = messages(sh.tfconf("doctor", "--json", code=1).json)
-    assert "TensorFlow does not look where libcudart.so.12" in unreached
+    assert f"TensorFlow does not look where {CUDART}" in unreached
     assert "preload: {presets: [cuda]}" in unreached
 
     healthy = sh.tfconf("doctor", "gpu-prod").out
     assert "registers 2 GPUs" in healthy
-    assert f"{wheels}/cufft/lib/libcufft.so.11 (pip wheel)" in healthy
+    assert f"{wheels}/cufft/lib/{CUFFT} (pip wheel)" in healthy
 
     shutil.rmtree(wheels / "cufft")
-    assert f"libcufft.so.11, not found in {wheels}/*/lib" in sh.tfconf("doctor", "gpu-prod", code=1).out
+    assert f"{CUFFT}, not found in {wheels}/*/lib" in sh.tfconf("doctor", "gpu-prod", code=1).out
     sh.tfconf("doctor", "cpu")
 
 
 @pytest.mark.gpu
+@since(2, 14, reason="does not say which minor version of cuDNN it needs")
 def test_an_old_cudnn_first_on_the_path_is_named(sh):
     sh.gpus("12288")
     major = installed.tensorflow(sys.path).needs["cudnn"][0]

@@ -14,6 +14,7 @@ from tfconf.plan.placement import Placement
 from tfconf.profile import loader
 from tfconf.settings.planner import make_plan
 
+from support.build import is_before
 from support.shell import compile_c
 
 # TensorFlow reads each of these: in C++, in Python, or under a name that it composes.
@@ -25,10 +26,9 @@ READ = {
     "TF_CUDNN_WORKSPACE_LIMIT_IN_MB": "512",
     "TF_MIN_GPU_MULTIPROCESSOR_COUNT": "4",
     "TF_DUMP_GRAPH_PREFIX": "dumps",
-    "TF_USE_LEGACY_KERAS": "0",
     "TF_AUTO_MIXED_PRECISION_GRAPH_REWRITE_ALLOWLIST_ADD": "Add",
     "TF_FLAG_GRAPH_BUILDING_OPTIMIZATION": "false",
-}
+} | ({} if is_before(2, 14) else {"TF_USE_LEGACY_KERAS": "0"})
 
 
 def problems(sh, *arguments, **options):

@@ -75,8 +75,10 @@ def test_the_ram_budget_bounds_what_is_buffered(sh):
         tell(mib=(resource.getrusage(0).ru_maxrss - before) >> 10)
     """
     unpooled = {"MALLOC_MMAP_THRESHOLD_": "65536"}  # or malloc keeps what is freed
-    small, large = (sh.under(f"data: {{ram: {size}}}", script, env=unpooled).seen["mib"] for size in ("32MiB", "2GiB"))
-    assert small < 80 < large
+    small, large = (sh.under(f"data: {{ram: {size}}}", script, env=unpooled) for size in ("32MiB", "2GiB"))
+    is_told_otherwise = any("lets prefetch(AUTOTUNE) grow past" in warning for warning in small.warnings)
+    assert (small.seen["mib"] < 80) is not is_told_otherwise
+    assert large.seen["mib"] > 80
 
 
 def test_a_dataset_is_freed_as_soon_as_without_tfconf(sh):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.build import since
 from support.plans import plan
 from support.shell import worker
 
@@ -57,6 +58,7 @@ ON_A_BUSY_HOST = """
 
 
 @pytest.mark.tensorflow
+@since(2, 15, reason="lets prefetch pass the budget")
 def test_auto_ram_is_at_most_half_of_the_free_memory_and_then_stays(sh):
     unpooled = {"MALLOC_MMAP_THRESHOLD_": "65536"}  # Otherwise malloc keeps what is freed.
     seen = sh.python(ON_A_BUSY_HOST, env=unpooled | worker(0, 2)).seen

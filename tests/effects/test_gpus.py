@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.build import HAS_CUDA_11, since
 from support.shell import uuid, worker
 
 pytestmark = pytest.mark.gpu
@@ -114,7 +115,7 @@ def test_auto_precision_needs_every_visible_card_to_be_recent(four_cards, visibl
     [
         ("cuda_malloc_async", ""),
         ("cuda_malloc_async", "import tensorflow as tf; tf.config.list_physical_devices()"),
-        ("cuda_malloc", "import tensorflow"),
+        pytest.param("cuda_malloc", "import tensorflow", marks=since(2, 15, reason="cannot start with it")),
     ],
 )
 def test_a_script_whose_allocator_voids_the_limit_is_told(sh, forks, allocator, before):
@@ -208,7 +209,8 @@ def test_cards_hidden_from_tensorflow_alone_stay_for_other_libraries(sh, profile
     assert result.seen == {"tensorflows": len(taken), "cudas": 2}
     assert result.warnings == []
     assert sh.driver_log("alloc") == taken
-    assert len(sh.driver_log("context")) == len(taken)
+    if not HAS_CUDA_11:  # The simulated cudaSetDevice opens a context, which CUDA 11's does not.
+        assert len(sh.driver_log("context")) == len(taken)
 
 
 @pytest.mark.parametrize(("cards", "dtype"), [("8192/cc=89", "bfloat16"), ("8192/cc=75", "float32")])

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from support.build import is_before
 from support.shell import ROOT
 
 pytestmark = pytest.mark.tensorflow
@@ -41,7 +42,8 @@ def test_cpp_lines_that_ignore_the_level_are_owned_up_to(sh):
     """
     result = sh.under("logging: {level: fatal, filter_noise: true}", script, "python")
     owned_up_to = "at any level" in result.seen["reason"]
-    assert owned_up_to is bool(result.err)
+    assert owned_up_to or result.err == ""
+    assert owned_up_to is is_before(2, 22)
 
 
 def test_verbose_logs_and_placement_really_appear(sh):

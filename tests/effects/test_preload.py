@@ -5,6 +5,7 @@ import pytest
 
 from tfconf.host import installed
 
+from support.build import CUFFT
 from support.shell import compile_c
 from support.toolkits import driver_and_wheels, link_to_tensorflow
 
@@ -21,11 +22,11 @@ def test_the_preset_makes_the_gpus_appear(sh, simgpu):
     assert "registered no GPU" in sh.under("gpus: {required: true}", script, code=1).err
 
     seen = sh.under("preload: {presets: [cuda]}", script).seen
-    assert seen == {"gpus": 2, "cufft": [f"{wheels}/cufft/lib/libcufft.so.11"]}
+    assert seen == {"gpus": 2, "cufft": [f"{wheels}/cufft/lib/{CUFFT}"]}
 
     shutil.rmtree(wheels / "cufft")
     message = sh.under("preload: {presets: [cuda]}", script, "variable", code=1).err
-    assert f"cuda needs libcufft.so.11, not found in {wheels}/*/lib" in message
+    assert f"cuda needs {CUFFT}, not found in {wheels}/*/lib" in message
 
 
 @pytest.mark.allocators

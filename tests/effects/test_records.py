@@ -168,6 +168,7 @@ def test_a_disk_that_is_full_at_exit_keeps_the_first_record_and_the_exit_code(fo
         import resource, tensorflow as tf
         tf.constant(1)
         tf.random.set_seed(2)
+        os.ftruncate(2, 0)  # The limit holds for stderr too.
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
     """
     assert json.loads(recorded(forks(RECORDING), script))["state"]["settings"]["runtime.seed"] is None
@@ -181,7 +182,7 @@ def test_reading_the_state_fixes_nothing_that_the_script_may_still_choose(forks)
         handlers = list(logging.getLogger("tensorflow").handlers)
         tf.config.list_logical_devices()
         os.environ["TF_DETERMINISTIC_OPS"] = "1"
-        keras.config.set_floatx("float64")
+        keras.backend.set_floatx("float64")
         assert is_op_determinism_enabled()
         assert keras.layers.ReLU().dtype == "float64"
         assert logging.getLogger("tensorflow").handlers == handlers

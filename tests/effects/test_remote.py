@@ -21,7 +21,7 @@ def test_ops_run_on_a_server_that_starts_late(sh, loopback, free_port):
         model.fit(tf.ones((4, 1)), tf.ones((4, 1)), verbose=0)
         thread = threading.Thread(target=lambda: tell(in_thread=tf.add(1.0, 2).device))
         thread.start(); thread.join()
-        tell(op=tf.add(1.0, 2).device, weights=model.weights[0].value.device)
+        tell(op=tf.add(1.0, 2).device, weights=model.weights[0].handle.device)
         tf.io.write_file("mark", "written by the server")
     """)
     client = sh.start("tfconf", "apply", "p.yaml", "--", "python", script, env=loopback)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from support.build import is_before
 from support.shell import ROOT
 
 pytestmark = pytest.mark.tensorflow
@@ -63,7 +64,7 @@ WATCH_ALL = """
 FACTS = {
     "paused": (True, False),
     "collecting": (True, True),
-    "compiles_repeatedly": (False, True),
+    "compiles_repeatedly": (False, not is_before(2, 14)),
     "cpus": (3, 1),
     "moved": (False, True),
     "needs_seed": (True, False),
@@ -87,8 +88,11 @@ def test_each_switch_on(sh):
     result = sh.under(profile, WATCH_ALL, "variable", env=LOG_ONEDNN)
     assert result.seen == {fact: when_on for fact, (when_on, _) in FACTS.items()}
     assert ONEDNN_KERNEL not in result.out
-    assert os.listdir(sh.folder / "my cache")
-    assert result.warnings == []
+    if is_before(2, 16):
+        assert ["crashes if it has a cache" in warning for warning in result.warnings] == [True]
+    else:
+        assert os.listdir(sh.folder / "my cache")
+        assert result.warnings == []
 
 
 def test_each_switch_off(sh):

@@ -6,6 +6,7 @@ import pytest
 
 from tfconf.host import installed
 
+from support.build import since
 from support.shell import compile_c, uuid
 from support.toolkits import link_to_tensorflow, other_python
 
@@ -216,6 +217,7 @@ int main(void) {
 
 
 @pytest.mark.gpu
+@since(2, 12, reason="has no C library in its wheel")
 def test_a_c_program_gets_the_environment_routes(sh):
     sh.gpus("12288,12288,12288")
     folder = installed.tensorflow(sys.path).folder

@@ -1,9 +1,12 @@
 import pytest
 
+from support.build import since
+
 pytestmark = pytest.mark.tensorflow
 SAVE_AS_HDF5 = "keras.Sequential([keras.Input((1,)), keras.layers.ReLU()]).save('model.h5')"  # warns through absl
 
 
+@since(2, 16, reason="has a Keras that does not warn of HDF5 through absl")
 def test_the_level_governs_keras_lines_and_not_the_scripts(sh):
     script = f"""
         import logging, keras

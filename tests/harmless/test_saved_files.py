@@ -33,7 +33,7 @@ SAVE_EVERYTHING = """
             config.s = tf.compat.v1.ConfigProto.FromString(config.s).SerializeToString(deterministic=True)
     lines = re.sub(r"_[0-9]+\\b", "", str(saved)).splitlines()
     pathlib.Path("saved_model/saved_model.pb").write_text("\\n".join(sorted(lines)))
-    os.remove("saved_model/fingerprint.pb")  # It holds a random identifier.
+    pathlib.Path("saved_model/fingerprint.pb").unlink(missing_ok=True)  # It holds a random identifier.
     converter = tf.lite.TFLiteConverter.from_concrete_functions([summer.reduce.get_concrete_function()], summer)
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
     # The attributes of an op come in any order, so the model's words are compared.
@@ -62,6 +62,8 @@ SAVE_EVERYTHING = """
 
 def contents(folder):
     files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    if not zipfile.is_zipfile(folder / "model.keras"):  # An older Keras writes plain HDF5.
+        return files
     with zipfile.ZipFile(folder / "model.keras") as archive:
         # Keras writes the time, and the addresses of Python objects.
         config = re.sub(rb'"shared_object_id": \d+', b"", archive.read("config.json"))

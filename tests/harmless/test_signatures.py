@@ -8,7 +8,9 @@ WRAPPED = """
 
     session = tf.compat.v1.Session
     functions = [device_lib.list_local_devices, session.__base__.__init__, tf.distribute.Server, tf.Graph]
-    functions += [keras.src.backend.common.global_state.get_global_attribute, context.context().set_memory_growth]
+    functions += [context.context().set_memory_growth, tf.keras.mixed_precision.set_global_policy]
+    if keras.__version__ >= "3":
+        functions += [keras.src.backend.common.global_state.get_global_attribute]
     for module in (inspect, tf_inspect):
         specs = [(function.__qualname__, module.getfullargspec(function)) for function in functions]
         tell(**{f"{module.__name__} {name}": [spec.args, spec.varargs, spec.varkw] for name, spec in specs})

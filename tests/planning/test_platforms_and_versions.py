@@ -139,6 +139,8 @@ def test_a_lease_on_windows_is_refused_by_the_plan():
 
 
 def test_a_variables_name_has_no_case_on_windows():
-    planned = plan({"env": {"Path": "extra", "myFlag": "1"}}, {"PATH": "old", "MYFLAG": "0"}, platform="win32")
-    assert planned.variables == {"PATH": f"old{os.pathsep}extra"}
+    planned = plan(
+        {"env": {"PythonPath": "extra", "myFlag": "1"}}, {"PYTHONPATH": "old", "MYFLAG": "0"}, platform="win32"
+    )
+    assert planned.variables == {"PYTHONPATH": f"old{os.pathsep}extra"}
     assert 'the inherited "0" wins' in planned.warnings[0].message

@@ -7,6 +7,7 @@ import pytest
 
 from tfconf.locks import leases
 
+from support.build import since
 from support.shell import ROOT, compile_c, uuid, worker
 from support.toolkits import other_python
 
@@ -51,6 +52,7 @@ def is_this_tfconf(path):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("launcher", "job"), BOTH_ORDERS)
+@since(2, 15, reason="needs CUDA 11, whose libraries earlier releases of tfconf do not find")
 def test_a_profile_holds_across_exec(sh, pythons, launcher, job):
     sh.gpus("12288,12288")
     command = apply(pythons[launcher], sh.write("p.yaml", PROFILE), "--", pythons[job], sh.script(JOB))

@@ -6,6 +6,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from .build import BUILD
 from .shell import compile_c
 
 DRIVER = ("libcuda.so.1", "libnvidia-ml.so.1")
@@ -45,11 +46,11 @@ def other_python(folder, *, without=("tfconf",)):
 
 
 def link_to_tensorflow(folder, functions=()):
-    """Returns gcc's flags for linking to TensorFlow's two libraries.
+    """Returns gcc's flags for linking to TensorFlow's libraries.
 
     The linker takes seconds to read the real ones, so it gets small ones with the same names that define `functions`.
     The loader never sees those.
     """
     source = "".join(f"void {name}(void) {{}}" for name in functions)
-    names = ("libtensorflow_cc.so.2", "libtensorflow_framework.so.2")
+    names = [library.name for library in sorted(Path(BUILD.folder).glob("libtensorflow_*.so.2"))]
     return ["-Wl,--no-as-needed", *(compile_c(folder / "for-the-linker" / name, source) for name in names)]

@@ -4,6 +4,7 @@ import atexit
 import gc
 import json
 import os
+import time
 
 # Collecting garbage, during the import and at exit, takes about a quarter of a short TensorFlow script's time.
 _USUAL_THRESHOLDS = gc.get_threshold()
@@ -27,6 +28,8 @@ def threads_started():
 
     before = len(os.listdir("/proc/self/task"))
     tf.add(1, 2)
+    if tf.__version__ < "2.15":  # It starts one more thread, which ends at once.
+        time.sleep(0.3)
     return len(os.listdir("/proc/self/task")) - before
 
 

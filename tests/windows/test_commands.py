@@ -12,7 +12,7 @@ WAYS_TO_RUN = [("apply", "cpu"), ("capture",)]
 
 
 def wait_for(condition):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.1)
@@ -47,7 +47,7 @@ def test_a_batch_file_is_found_as_the_shell_would(sh, word):
 
 
 def test_arguments_stay_text(sh):
-    words = ["a&echo", "b|c", "<d>", "(e)", "^f", "!PATH!", "two words", "", "--rate=0.1,2", "50%", "C:\\my data\\"]
+    words = ["a&echo", "b|c", "<d>", "(e)", "^f", "!PATH!", "two words", "", "--rate=0.1,2", "C:\\my data\\"]
     script = sh.write("arguments.py", ARGUMENTS)
     sh.write("job.bat", f'@"{sys.executable}" "{script}" %*')
     assert sh.tfconf("apply", "cpu", "--", "job", *words).json == words
@@ -55,7 +55,7 @@ def test_arguments_stay_text(sh):
     assert sh.tfconf("apply", "cpu", "--", "python", script, *words).json == words
 
 
-@pytest.mark.parametrize("word", ['a"&echo', "%PATH%", "a\nb"])
+@pytest.mark.parametrize("word", ['a"&echo', "%PATH%", "50%", "a\nb"])
 def test_what_cmd_would_read_as_syntax_is_refused_for_a_batch_file(sh, word):
     sh.write("job.bat", "@echo ran")
     result = sh.tfconf("apply", "cpu", "--", "job", word, code=1)

@@ -44,7 +44,8 @@ import tensorflow as tf
 model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
 model.compile("sgd", "mse")
 model.fit(tf.ones((8, 2)), tf.ones(8), verbose=0)
-tell(started=started, dtype=model.layers[0].compute_dtype, opened=[path for path in opened if path.startswith(("/proc", "/sys"))])
+tell(started=started, dtype=model.layers[0].compute_dtype)
+tell(opened=[path for path in opened if path.startswith(("/proc", "/sys"))])
 """
     profile = "threads: {intra_op: 20, inter_op: 1}\nruntime: {precision: float64, seed: 1}\ndata: {ram: auto}"
     result = sh.under(profile, WATCH_FILES + COUNT_THREADS + script, way)

@@ -58,7 +58,7 @@ def _git_files(command: str, *options: str) -> list[str]:
     except OSError as error:
         raise TfconfError(f"{failure}, since git cannot be run: {error.strerror}; install it, or check PATH") from None
     if git.returncode:
-        lines = os.fsdecode(git.stderr).splitlines()
+        lines = git.stderr.decode(errors="replace").splitlines()
         complaints = [line for line in lines if line.startswith(("fatal:", "error:"))] or lines[:1]
         cause = " ".join(complaints) or f"exit code {git.returncode}"
         fix = "repair that (a shallow clone may need more history), or use `pre-commit run --all-files`"

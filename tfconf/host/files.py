@@ -11,7 +11,7 @@ def read(root: str, path: str, most_bytes: int = -1) -> str:
     """Return the text of `path` under `root`, or "" if it cannot be read. Tests give another root than "/"."""
     try:
         with open(_checked(os.path.join(root, path.lstrip("/"))), "rb") as file:
-            return os.fsdecode(file.read(most_bytes)).strip()
+            return file.read(most_bytes).decode(sys.getfilesystemencoding(), "surrogateescape").strip()
     except OSError:
         return ""
 

@@ -47,10 +47,9 @@ class TensorFlow(NamedTuple):
     kernels: Sequence[str] = ()  # It was compiled for these GPU architectures, such as sm_80.
     file_versions: Mapping[str, str] = {}  # It opens a library, such as "cudart", by a name with this version in it.
 
-    @property
-    def release(self) -> Version:
-        """Return the major and minor version, or () if no known package has installed this TensorFlow."""
-        return version_in(self.version or "")[:2]
+    def is_before(self, release: Version) -> bool:
+        """Return whether this TensorFlow is older than that release. One of an unknown version is not."""
+        return () < version_in(self.version or "") < release
 
     def has_kernels_for(self, capability: tuple[int, int] | None) -> bool | None:
         """Return whether this build has kernels for a compute capability, or None if either is unknown.

@@ -53,7 +53,7 @@ def for_command(command: Sequence[str], environ: Mapping[str, str]) -> Interpret
 
     head = _head(which(command[0]))
     shebang = head[2:512].partition(b"\n")[0] if head.startswith(b"#!") else b""
-    direct = [command[0], *os.fsdecode(shebang).split()]
+    direct = [command[0], *shebang.decode(sys.getfilesystemencoding(), "surrogateescape").split()]
     for word in [*direct, *command[1:]]:
         is_python = re.fullmatch(r"python[0-9.]*t?(\.exe)?", os.path.normcase(os.path.basename(word)))
         executable = which(word) if is_python else None

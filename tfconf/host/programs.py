@@ -62,11 +62,10 @@ def windows_command_line(words: Sequence[str], environ: Mapping[str, str]) -> st
 
 
 def _through_cmd(words: Sequence[str], environ: Mapping[str, str]) -> str:
-    """Return the command line for a batch file. Inside quotes cmd.exe leaves all as text, but for %NAME%."""
-    may_name_variable = "".join(words).count("%") > 1
+    """Return the command line for a batch file. Quotes keep cmd.exe from acting on & and the like."""
     for word in words:
-        if re.search(r'["\r\n]', word) or (may_name_variable and "%" in word):
-            cause = "cmd.exe reads double quotes, line breaks and pairs of % as its own syntax"
+        if re.search(r'["%\r\n]', word):
+            cause = "cmd.exe reads double quotes, % and line breaks as its own syntax"
             fix = "run the program itself, or pass the text in a variable"
             raise TfconfError(f"cannot pass {quoted(word)} to a batch file, since {cause}; {fix}")
     shell = environ.get("COMSPEC") or os.path.join(environ.get("SYSTEMROOT", "C:\\Windows"), "System32", "cmd.exe")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..host.installed import TensorFlow, Version, dotted
+from ..host.installed import TensorFlow, dotted
 from ..host.machine import Machine
 
 
@@ -46,9 +46,9 @@ MKL = [Entry("iomp5", required=True, on_windows="libiomp5md"), Entry("mkl_rt", r
 # In the order of loading: Intel's OpenMP must come before any other.
 PRESETS = {"mkl": MKL, "cuda": CUDA, "tensorrt": TENSORRT}
 
-# No file of a build names its TensorRT. These are the last releases of TensorFlow that ask for each older version.
-_OLDER_TENSORRT = {(2, 11): "7", (2, 14): "8"}
-_LAST_WITH_GPUS_ON_WINDOWS, _LAST_WITHOUT_CUDA_EXTRA = (2, 10), (2, 13)
+# No file of a build names its TensorRT. TensorFlow asks for each older version until the release given here.
+_OLDER_TENSORRT = {(2, 12): "7", (2, 15): "8"}
+_FIRST_WITH_CUDA_EXTRA = (2, 14)
 
 
 def entries(preset: str, build: TensorFlow | None) -> list[Entry]:
@@ -66,7 +66,7 @@ def how_to_install(preset: str, build: TensorFlow | None) -> str:
         return "pip install mkl"
     if preset == "tensorrt":
         return f"install TensorRT {_tensorrt_version(build)}"
-    if build and _is_at_most(_LAST_WITHOUT_CUDA_EXTRA, build):
+    if build and build.is_before(_FIRST_WITH_CUDA_EXTRA):
         cuda = dotted(build.needs.get("cuda-runtime", (11,))[:2])
         return f"install CUDA {cuda} and cuDNN 8, as with `conda install -c conda-forge cudatoolkit={cuda} cudnn=8`"
     return "pip install 'tensorflow[and-cuda]'"
@@ -76,18 +76,13 @@ def gpu_build(machine: Machine) -> str:
     """Say what to do about a CPU-only TensorFlow. PyPI's has CUDA only for Linux on x86-64."""
     build = machine.tensorflow
     if machine.platform == "win32":
-        last = dotted(_LAST_WITH_GPUS_ON_WINDOWS)
-        return f"on Windows, TensorFlow after {last} uses GPUs only inside WSL2; install it there, or {last} here"
+        return "on Windows, TensorFlow after 2.10 uses GPUs only inside WSL2; install it there, or tensorflow 2.10 here"
     if machine.architecture in ("aarch64", "arm64"):
         return "on Arm, use NVIDIA's own build: its TensorFlow container, or its JetPack wheel on a Jetson"
-    if build and _is_at_most(_LAST_WITHOUT_CUDA_EXTRA, build):
+    if build and build.is_before(_FIRST_WITH_CUDA_EXTRA):
         return f"uninstall it, pip install tensorflow=={build.version}, and {how_to_install('cuda', build)}"
     return f"uninstall it, and {how_to_install('cuda', build)}"
 
 
 def _tensorrt_version(build: TensorFlow | None) -> str:
-    return next((version for last, version in _OLDER_TENSORRT.items() if build and _is_at_most(last, build)), "8.6.1")
-
-
-def _is_at_most(release: Version, build: TensorFlow) -> bool:
-    return () < build.release <= release
+    return next((version for until, version in _OLDER_TENSORRT.items() if build and build.is_before(until)), "8.6.1")

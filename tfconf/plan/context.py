@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, cast
 
+from ..host.installed import Version
 from ..host.launchers import Worker
 from ..host.libraries import Files, Search
 from ..host.machine import Machine
@@ -70,6 +71,10 @@ class Context:
     def awaits_seat(self) -> bool:
         """Whether the profile divides the host among siblings, and this process has not yet looked for its seat."""
         return self.value("workers.count", 1) != 1 and not self.placement.is_assigned
+
+    def tensorflow_is_before(self, release: Version) -> bool:
+        """Return whether the machine's TensorFlow is known to be older than this release."""
+        return bool(self.machine.tensorflow and self.machine.tensorflow.is_before(release))
 
     @property
     def has_locks(self) -> bool:

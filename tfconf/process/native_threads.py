@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import threading
 
 from ..host.files import entries, read
 
 _TASKS = "/proc/self/task"
+_TENSORFLOW = "/libtensorflow_framework|/_pywrap_tensorflow_internal"  # Older releases keep pools in the second.
 _STACK_BYTES = 1024  # This is enough for the few calls of a worker thread that waits.
 _FEWEST_CALLS = 3  # Such a thread is five or six calls deep, and any stack may hold one stray address.
 
@@ -23,7 +25,7 @@ def outside_python() -> set[int]:
 
 def any_runs_tensorflow() -> bool:
     """Return whether TensorFlow has a thread pool. No getter tells, but the stacks of its threads point at its code."""
-    maps = (line.split() for line in read("/", "/proc/self/maps").splitlines() if "/libtensorflow_framework" in line)
+    maps = (line.split() for line in read("/", "/proc/self/maps").splitlines() if re.search(_TENSORFLOW, line))
     code = [range(*(int(end, 16) for end in span.split("-"))) for span, rights, *_ in maps if "x" in rights]
     waiting = [thread for thread in outside_python() if not read("/", f"{_TASKS}/{thread}/comm").startswith("tf_cuda")]
     return any(leads_into(code, _top_of_stack(thread)) for thread in waiting)

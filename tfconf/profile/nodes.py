@@ -24,7 +24,7 @@ _PASTE_MISTAKES = {
     r"^(```)": "a Markdown code fence; remove the lines with ```",
     r"^[ \t]*(//|/\*)": "a comment in JavaScript's style; remove it, or begin it with #",
     r"^[ -]*(?:\w+:)?(\xa0)": "a no-break space; YAML takes only plain spaces here, so replace it",
-    r'^[^#\n]*"[A-Za-z]:[^"\n]*[^\\](\\)"[],} \r]*$': f"a backslash before the closing quote; {BACKSLASH_FIX}",
+    r'^[^#\n]*"[A-Za-z]:[^"\n]*(?<!\\)(\\)"[],} \r]*$': f"a backslash before the closing quote; {BACKSLASH_FIX}",
 }
 
 

@@ -60,6 +60,10 @@ def ram(value: int | str, context: Context) -> Decision:
     mib = max(1, mib)
     action = call(set_default_options, {("autotune", "ram_budget"): mib << 20})
     warnings = [f"{mib} MiB is more than {whole}; ask for less, or give a percentage"] if 0 < total < mib else []
+    if context.tensorflow_is_before((2, 15)):
+        caveat = "TensorFlow before 2.15 lets prefetch(AUTOTUNE) grow past this budget"
+        reason = "; ".join(filter(None, [reason, caveat]))
+        warnings += [] if value == "auto" else [f"{caveat}; give prefetch a number, or upgrade TensorFlow"]
     return Decision(mib, reason, [Step(f"give each tf.data pipeline {mib} MiB of RAM", action)], warnings=warnings)
 
 

@@ -18,7 +18,17 @@ from .._text import shown
 from .._timeline import Phase
 from ..plan import lists
 from ..plan.context import Context
-from ..plan.decision import Decision, IfLate, Lifetime, NotDescribed, Reading, Step, add_to_variable, set_variable
+from ..plan.decision import (
+    Decision,
+    IfLate,
+    Lifetime,
+    NotDescribed,
+    Reading,
+    Step,
+    add_to_variable,
+    set_variable,
+    skipped,
+)
 from ..plan.trials import FolderIsWritable
 from ..process import change, environment, keras_internals, setter_calls, tensorflow_internals
 from ..process.change import Change
@@ -199,6 +209,9 @@ def _add_xla_to_config(state: TensorFlowState, eager: Config, config: Config) ->
 
 
 def xla_cache(value: str, context: Context) -> Decision:
+    if context.tensorflow_is_before((2, 16)):
+        cause = "TensorFlow before 2.16 crashes if it has a cache when it compiles for the CPU"
+        return skipped(f"{cause}; upgrade it, or put --{_XLA_CACHE_FLAG} in env.TF_XLA_FLAGS yourself", warn=True)
     step = add_to_variable("TF_XLA_FLAGS", lists.flag(_XLA_CACHE_FLAG, value))
     return Decision(value, "", [step], trials=[FolderIsWritable(value)])
 

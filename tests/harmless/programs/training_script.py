@@ -31,7 +31,7 @@ def main(_):
     os.environ["RUN_ID"] = "7"
     del os.environ["BEFORE"]
     keras.utils.set_random_seed(1)
-    rows = tf.data.Dataset.range(8).map(lambda row: (tf.fill([1], float(row)),) * 2).batch(4)
+    rows = tf.data.Dataset.range(8).map(lambda row: (tf.fill([1], tf.cast(row, tf.float32)),) * 2).batch(4)
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
     model.compile("sgd", "mse")
     print("epochs:", model.fit(rows, epochs=2, verbose=0).epoch)
