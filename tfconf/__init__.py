@@ -34,7 +34,7 @@ else:  # A type checker that saw `__getattr__` would accept any name.
 
 
 __all__ = ["Problem", "Profile", "Report", "TfconfError", "TfconfWarning", "apply", "load"]
-__version__ = "1.1.0"
+__version__ = "1.2.0"
 
 
 def load(profile: ProfileSource = None, overrides: Mapping[str, object] | None = None) -> Profile:

@@ -80,7 +80,8 @@ def test_cuda_11_on_windows(tmp_path):
 def test_and_cuda_is_advised_only_where_it_exists(tmp_path, version, has_extra, cuda):
     install(tmp_path, version, cuda=cuda)
     message = refusal(plan, CUDA | {"gpus.required": True}, root=tmp_path, gpus=1)
-    assert ("and-cuda" in message, "cudatoolkit=11.2" in message) == (has_extra, not has_extra)
+    assert ("and-cuda" in message) is has_extra
+    assert ("cudatoolkit=11.2" in message) is not has_extra
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,8 @@ def test_doctor_names_the_age_of_a_python_and_does_not_advise_installing_there(t
     install(tmp_path)
     (tmp_path / "venv/site/tfconf.pth").unlink()
     [problem] = problems_of_installation(tmp_path, "3.9.18")
-    assert (problem.severity, problem.message.partition(",")[0]) == ("error", "Python 3.9.18 is too old for tfconf")
+    assert problem.severity == "error"
+    assert problem.message.startswith("Python 3.9.18 is too old for tfconf")
 
 
 def test_the_build_for_arm_is_found_and_is_no_rival_of_its_empty_package(tmp_path):

@@ -1,11 +1,12 @@
 """How `tfconf` starts a command on Windows. None of these tests imports TensorFlow."""
 
-import json
 import subprocess
 import sys
 import time
 
 import pytest
+
+from tfconf.tune import runner
 
 ARGUMENTS = "import json, sys; print(json.dumps(sys.argv[1:]))"
 WAYS_TO_RUN = [("apply", "cpu"), ("capture",)]
@@ -59,7 +60,8 @@ def test_arguments_stay_text(sh):
 def test_what_cmd_would_read_as_syntax_is_refused_for_a_batch_file(sh, word):
     sh.write("job.bat", "@echo ran")
     result = sh.tfconf("apply", "cpu", "--", "job", word, code=1)
-    assert (result.out, "to a batch file, since cmd.exe reads" in result.err) == ("", True)
+    assert result.out == ""
+    assert "to a batch file, since cmd.exe reads" in result.err
 
 
 def test_a_command_that_cannot_run(sh):
@@ -137,8 +139,6 @@ def test_what_a_finished_job_has_left_running_runs_on(sh):
 
 
 def test_nothing_outlives_a_run_of_tune(sh):
-    from tfconf.tune import runner
-
     held = sh.folder / "held"
     holder = f"import time; file = open({str(held)!r}, 'w'); time.sleep(180)"
     job = sh.script(f"import subprocess, sys; subprocess.run([sys.executable, '-c', {holder!r}])")
@@ -156,7 +156,7 @@ def test_validate_expands_a_pattern(sh):
 
 
 def test_the_host_and_its_ram_are_known(sh):
-    assert json.loads(sh.tfconf("host", "--json").out)["platform"] == "win32"
+    assert sh.tfconf("host", "--json").json["platform"] == "win32"
     planned = sh.tfconf("apply", "cpu", "--set", "data.ram=auto", "--dry-run", "--json").json["settings"]["data.ram"]
     assert planned["status"] != "skipped"
     assert "MiB of this host" in planned["reason"]

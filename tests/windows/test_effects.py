@@ -50,7 +50,9 @@ tell(opened=[path for path in opened if path.startswith(("/proc", "/sys"))])
     profile = "threads: {intra_op: 20, inter_op: 1}\nruntime: {precision: float64, seed: 1}\ndata: {ram: auto}"
     result = sh.under(profile, WATCH_FILES + COUNT_THREADS + script, way)
     assert 21 <= result.seen["started"] <= 21 + SPARE_THREADS
-    assert (result.seen["dtype"], result.seen["opened"], result.warnings) == ("float64", [], [])
+    assert result.seen["dtype"] == "float64"
+    assert result.seen["opened"] == []
+    assert result.warnings == []
 
 
 def test_the_report_has_no_false_override_and_owns_up_to_the_log_lines(sh):
@@ -85,7 +87,8 @@ def test_dlls_are_preloaded_from_the_profiles_folders_and_visual_cs(sh):
 def test_a_broken_dll_stops_the_job_before_it_starts(sh):
     sh.write("broken.dll", "not a library")
     result = sh.under("preload: {libraries: ['.\\broken.dll']}", "print('ran')", code=1)
-    assert (result.out, "broken.dll" in result.err) == ("", True)
+    assert result.out == ""
+    assert "broken.dll" in result.err
 
 
 def test_a_record(sh):
@@ -122,7 +125,8 @@ def test_a_pools_workers_divide_the_threads(sh, work):
 
 def test_doctor(sh):
     report = sh.tfconf("doctor", "--json").json
-    assert (report["facts"]["tensorflow"]["imports"], report["problems"]) == (True, [])
+    assert report["facts"]["tensorflow"]["imports"]
+    assert report["problems"] == []
 
 
 def test_capture(sh):
