@@ -212,3 +212,15 @@ def test_half_overwritten_pointers_are_not_return_addresses():
     code = [range(boundary - 100_000_000, boundary + 100_000_000)]
     assert not native_threads.leads_into(code, [boundary + number for number in (0, 1, 2, 128, (1 << 32) - 1)])
     assert native_threads.leads_into(code, [boundary + offset for offset in (-5_000_000, 70_000, 9_000_000)])
+
+
+@pytest.mark.tensorflow
+def test_a_graph_that_was_made_before_tfconf_came_makes_nothing_late(forks):
+    script = """
+        import tensorflow as tf
+        tf.Graph()
+        import tfconf
+        tfconf.apply({"threads": {"intra_op": 60}})
+        tell(threads=threads_started())
+    """
+    assert forks().run(script).seen["threads"] >= 60

@@ -48,15 +48,15 @@ def test_cpp_lines_that_ignore_the_level_are_owned_up_to(sh):
 
 def test_verbose_logs_and_placement_really_appear(sh):
     script = LOG_AT_EVERY_LEVEL + "tf.add(1, 2)"
-    one_file = sh.under("extends: debug\nlogging: {vmodule: {local_device: 1}}", script)
+    one_file = sh.under("extends: debug\nlogging: {vmodule: {process_util: 1}}", script)
     assert "python-info" in one_file.err
     assert "absl-info" in one_file.err
     assert "python-debug" not in one_file.err
     assert "Executing op AddV2 in device" in one_file.out + one_file.err
-    assert "local_device.cc" in one_file.err
+    assert "process_util.cc" in one_file.err
     assert "op_kernel.cc" not in one_file.err
     every_file = sh.under("extends: default\nlogging: {verbosity: 1}", script).err
-    assert "local_device.cc" in every_file
+    assert "process_util.cc" in every_file
     assert "op_kernel.cc" in every_file
 
 

@@ -64,7 +64,7 @@ WATCH_ALL = """
 FACTS = {
     "paused": (True, False),
     "collecting": (True, True),
-    "compiles_repeatedly": (False, not is_before(2, 14)),
+    "compiles_repeatedly": (False, not is_before(2, 16)),
     "cpus": (3, 1),
     "moved": (False, True),
     "needs_seed": (True, False),

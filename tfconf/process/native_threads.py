@@ -23,12 +23,12 @@ def outside_python() -> set[int]:
     return ids() - {thread.native_id for thread in threading.enumerate()}
 
 
-def any_runs_tensorflow() -> bool:
-    """Return whether TensorFlow has a thread pool. No getter tells, but the stacks of its threads point at its code."""
+def count_tensorflows() -> int:
+    """Return how many threads TensorFlow's pools have. No getter tells, but their stacks point at its code."""
     maps = (line.split() for line in read("/", "/proc/self/maps").splitlines() if re.search(_TENSORFLOW, line))
     code = [range(*(int(end, 16) for end in span.split("-"))) for span, rights, *_ in maps if "x" in rights]
     waiting = [thread for thread in outside_python() if not read("/", f"{_TASKS}/{thread}/comm").startswith("tf_cuda")]
-    return any(leads_into(code, _top_of_stack(thread)) for thread in waiting)
+    return sum(leads_into(code, _top_of_stack(thread)) for thread in waiting)
 
 
 def leads_into(code: list[range], stack: list[int]) -> bool:

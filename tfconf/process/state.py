@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from .._errors import Problem, print_problem, say
 from .._timeline import Phase
 from ..host import cuda_facts, cuda_order, mask
+from ..host.installed import version_in
 from ..host.machine import Machine
 from ..host.nvml import Card
 from ..plan.context import Context
@@ -118,8 +119,13 @@ class TensorFlowState:
             return
         if tensorflow_internals.eager_has_started():
             self.starts.append(Start(StartKind.EAGER, tensorflow_internals.eager_config(), None))
-        elif not self.starts and not self.saw_import and native_threads.any_runs_tensorflow():
+        elif not self.starts and not self.saw_import and self._has_thread_pool():
             self.starts.append(Start(StartKind.DEVICE_LIST, self.tf.compat.v1.ConfigProto(), None))
+
+    def _has_thread_pool(self) -> bool:
+        # In these releases the first graph starts one thread, though no device has been made.
+        threads_of_graphs = 1 if (2, 12) <= version_in(self.tf.__version__) < (2, 22) else 0
+        return native_threads.count_tensorflows() > threads_of_graphs
 
     def note_progress(self, machine: Machine) -> None:
         """Note the variables that TensorFlow has read by now, and the cards that it has listed."""
