@@ -224,3 +224,16 @@ def test_a_graph_that_was_made_before_tfconf_came_makes_nothing_late(forks):
         tell(threads=threads_started())
     """
     assert forks().run(script).seen["threads"] >= 60
+
+
+@pytest.mark.tensorflow
+def test_a_pool_of_one_thread_that_was_made_before_tfconf_came_is_noticed(forks):
+    script = """
+        import time, tensorflow as tf
+        from tensorflow.python.client import device_lib
+        device_lib.list_local_devices(tf.compat.v1.ConfigProto(intra_op_parallelism_threads=1))
+        time.sleep(0.2)
+        import tfconf
+        tell(error=error_of(tfconf.apply, {"threads": {"intra_op": 60}}))
+    """
+    assert "too late" in forks().run(script).seen["error"]

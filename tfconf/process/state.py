@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, Protocol
 from .._errors import Problem, print_problem, say
 from .._timeline import Phase
 from ..host import cuda_facts, cuda_order, mask
-from ..host.installed import version_in
 from ..host.machine import Machine
 from ..host.nvml import Card
 from ..plan.context import Context
@@ -123,9 +122,13 @@ class TensorFlowState:
             self.starts.append(Start(StartKind.DEVICE_LIST, self.tf.compat.v1.ConfigProto(), None))
 
     def _has_thread_pool(self) -> bool:
-        # In these releases the first graph starts one thread, though no device has been made.
-        threads_of_graphs = 1 if (2, 12) <= version_in(self.tf.__version__) < (2, 22) else 0
-        return native_threads.count_tensorflows() > threads_of_graphs
+        """Return whether TensorFlow has made its intra-op pool. Its first graph starts one thread too."""
+        threads = native_threads.count_tensorflows()
+        if threads != 1:
+            return threads > 1
+        before = native_threads.ids()
+        self.tf.Graph()  # If this starts the graphs' thread, the one that was there is a pool of one.
+        return bool(native_threads.ids() - before)
 
     def note_progress(self, machine: Machine) -> None:
         """Note the variables that TensorFlow has read by now, and the cards that it has listed."""
