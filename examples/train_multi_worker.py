@@ -22,8 +22,8 @@ with strategy.scope():
 def train_on(inputs, labels):
     with tf.GradientTape() as tape:
         loss = tf.nn.compute_average_loss(keras.losses.binary_crossentropy(labels, model(inputs)))
-    variables = model.trainable_variables
-    optimizer.apply_gradients(zip(tape.gradient(loss, variables), variables, strict=True))
+    gradients = tape.gradient(loss, model.trainable_variables)
+    optimizer.apply_gradients(zip(gradients, model.trainable_variables))  # noqa: B905  (AutoGraph may refuse strict)
 
 
 # Keras 3's fit does not work under this strategy, so the loop is written out.

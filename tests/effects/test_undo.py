@@ -4,6 +4,8 @@ import pytest
 
 from tfconf.profile import schema
 
+from support.build import is_before
+
 pytestmark = pytest.mark.tensorflow
 
 # Each key has the value to apply, and an expression for its state. The script below starts from other values.
@@ -102,7 +104,8 @@ def test_unsetting_each_key_restores_its_earlier_value(sh):
     seen = sh.python(script, env={"CUDA_VISIBLE_DEVICES": "1,0", "TF_XLA_FLAGS": "--tf_xla_min_cluster_size=3"}).seen
     assert seen.keys() == UNDONE.keys() | UNDONE_BEFORE_LISTING.keys()
     for key, (before, during, after) in seen.items():
-        assert during[0] != before[0], key
+        is_skipped = key == "runtime.xla_cache" and is_before(2, 16)
+        assert (during[0] == before[0]) is is_skipped, key
         assert after == before, key
 
 

@@ -13,6 +13,7 @@ import pytest
 
 from tfconf.profile import schema
 
+from support.build import is_before
 from support.shell import ROOT
 
 HERE = Path(__file__).parent
@@ -64,6 +65,8 @@ def bare_run(module_sh):
 @pytest.mark.parametrize("profile", [*BUILT_INS, "switches.yaml"])
 @pytest.mark.parametrize("program", sorted(HERE.glob("programs/*.py")), ids=lambda path: path.stem)
 def test_a_program_does_what_it_does_without_tfconf(bare_run, program, profile):
+    if program.stem == "training_script" and is_before(2, 11):
+        pytest.skip("even without tfconf, TensorFlow 2.10 builds no model if it is first imported under absl.app.run")
     sh, bare = bare_run(program)
     assert bare["stderr"]
     if profile not in BUILT_INS:

@@ -1,0 +1,6 @@
+extends: gpu-dev
+gpus:
+  visible: rank
+cluster:
+  workers: mpi
+  timeout: 2m
