@@ -7,13 +7,14 @@ import nox
 
 nox.options.default_venv_backend = "uv|virtualenv"
 
+_OLDEST, _NEWEST = "tensorflow==2.10.*", "tensorflow==2.22.*"
 # These go with each TensorFlow. Up to 2.15 its Keras is Keras 2, and 2.10 does not say that it needs NumPy 1.
 _BESIDE = {
-    "tensorflow==2.10.*": ["numpy<2"],
+    _OLDEST: ["numpy<2"],
     "tensorflow==2.15.*": [],
     "tensorflow==2.16.*": ["tf-keras==2.16.*"],
     "tensorflow==2.19.*": ["tf-keras==2.19.*"],
-    "tensorflow==2.22.*": ["tf-keras==2.22.*"],
+    _NEWEST: ["tf-keras==2.22.*"],
     "tensorflow-cpu<2.23": [],
 }
 
@@ -22,16 +23,18 @@ _BESIDE = {
 @nox.parametrize(
     ("python", "tensorflow"),
     [
-        nox.param("3.10", "tensorflow==2.10.*", id="2.10"),
+        nox.param("3.10", _OLDEST, id="2.10"),
         nox.param("3.11", "tensorflow==2.15.*", id="2.15"),
         nox.param("3.10", "tensorflow==2.16.*", id="2.16"),
         nox.param("3.12", "tensorflow==2.19.*", id="2.19"),
-        nox.param("3.13", "tensorflow==2.22.*", id="2.22"),
+        nox.param("3.13", _NEWEST, id="2.22"),
         nox.param("3.11", "tensorflow-cpu<2.23", id="cpu"),
     ],
 )
 def tests(session: nox.Session, tensorflow: str) -> None:
-    _run_tests(session, [tensorflow, *_BESIDE[tensorflow]], session.posargs)
+    """The tests that start no TensorFlow run only at the two ends, which have the oldest and the newest Python."""
+    selection = [] if tensorflow in (_OLDEST, _NEWEST) else ["-m", "tensorflow or gpu"]
+    _run_tests(session, [tensorflow, *_BESIDE[tensorflow]], [*selection, *session.posargs])
 
 
 @nox.session(python="3.11")
@@ -49,7 +52,7 @@ def spark(session: nox.Session) -> None:
 @nox.session
 @nox.parametrize(
     ("version", "tensorflow"),
-    [nox.param("3.10", "tensorflow==2.10.*", id="2.10"), nox.param("3.12", "tensorflow==2.22.*", id="2.22")],
+    [nox.param("3.10", _OLDEST, id="2.10"), nox.param("3.12", _NEWEST, id="2.22")],
 )
 def windows(session: nox.Session, version: str, tensorflow: str) -> None:
     """This runs a Windows Python under Wine. It needs wine, wine64 and micromamba."""
