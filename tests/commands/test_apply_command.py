@@ -7,6 +7,7 @@ import signal
 
 import pytest
 
+from support.build import since
 from support.shell import compile_c, uuid, worker
 
 MASK = "CUDA_VISIBLE_DEVICES"
@@ -86,7 +87,7 @@ def test_dry_run_shows_each_step_and_changes_nothing(sh):
         ("gpus: {visible: 3}", "there is no GPU 3"),
         ("memory: {limit: 13GiB}", "13312 MiB is more than the 12288 MiB"),
         ("preload: {libraries: absent}", "libabsent.so was not found"),
-        ("runtime: {xla_cache: watch.py/x}", "not a folder"),
+        pytest.param("runtime: {xla_cache: watch.py/x}", "not a folder", marks=since(2, 16, reason="gets no cache")),
     ],
 )
 def test_the_command_never_runs_unconfigured(sh, profile, cause):

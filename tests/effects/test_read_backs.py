@@ -6,6 +6,7 @@ import pytest
 
 from tfconf.settings import SECTIONS, keys_of
 
+from support.build import is_before
 from support.shell import compile_c
 
 pytestmark = pytest.mark.tensorflow
@@ -65,7 +66,8 @@ def test_what_is_read_from_a_variable(sh):
         tell(**{{key: entry["status"] for key, entry in report.to_dict()["settings"].items()}})
     """
     seen = sh.python(script).seen
-    assert {key: seen[key] for key in OF_A_VARIABLE} == dict.fromkeys(OF_A_VARIABLE, "overridden")
+    skipped = {"runtime.xla_cache": "skipped"} if is_before(2, 16) else {}
+    assert {key: seen[key] for key in OF_A_VARIABLE} == dict.fromkeys(OF_A_VARIABLE, "overridden") | skipped
 
 
 @pytest.mark.gpu

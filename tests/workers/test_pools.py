@@ -259,7 +259,8 @@ def test_a_script_with_no_main_guard_fails_as_before(sh, hooked):
     bare = sh.run("python", script)
     assert "RuntimeError" in bare.err
     tail = -10 if sys.version_info < (3, 11) else 0  # an older Python keeps every call in a traceback
-    assert sh.run("python", script, env=hooked).err.splitlines()[tail:] == bare.err.splitlines()[tail:]
+    _, err = sh.start("python", script, env=hooked).communicate()
+    assert err.splitlines()[tail:] == bare.err.splitlines()[tail:]
 
 
 def test_a_library_that_has_changed_starts_its_workers_and_hides_the_size(sh, hooked):
