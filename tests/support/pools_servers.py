@@ -108,6 +108,8 @@ class Gunicorn(_Server):
 class Uvicorn(_Server):
     """It has no preloading: with `preload`, each worker imports the module as it starts."""
 
+    health_check_seconds = 600
+
     def _command(self, folder, socket_path, preload):
-        options = ["--app-dir", folder, "--uds", socket_path, "--timeout-worker-healthcheck", "600"]
+        options = ["--app-dir", folder, "--uds", socket_path, "--timeout-worker-healthcheck", self.health_check_seconds]
         return ["uvicorn", "serve:asgi", *options, "--lifespan", "off"]

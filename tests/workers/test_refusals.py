@@ -3,11 +3,7 @@
 Most of these are refused as they import TensorFlow, which then never loads.
 """
 
-import importlib.metadata
-
 import pytest
-
-from tfconf.host.installed import version_in
 
 from support.pools import POOLS
 from support.pools_servers import Gunicorn, Uvicorn
@@ -123,9 +119,9 @@ def test_a_plain_script_cannot_swallow_the_refusal(sh):
 
 
 @pytest.mark.parametrize("kind", [Gunicorn, Uvicorn])
-def test_a_server_whose_app_is_refused_stops_as_for_any_app_that_cannot_load(sh, kind):
-    if kind is Uvicorn and version_in(importlib.metadata.version("uvicorn")) < (0, 58):
-        pytest.skip("an older uvicorn may restart a worker for ever if its app raises during the import")
+def test_a_server_whose_app_is_refused_stops_as_for_any_app_that_cannot_load(sh, monkeypatch, kind):
+    # If a worker ends during a health check, uvicorn waits out the check before it notices.
+    monkeypatch.setattr(Uvicorn, "health_check_seconds", 20)
     with kind(sh, [], REFUSING, "import tensorflow", 2, import_at_start=True) as server:
         server.process.wait(90)
     assert 1 <= server.err.count("tfconf: error") <= 2
