@@ -82,7 +82,7 @@ def test_a_built_in_level_gives_way_to_verbose_logs():
 def test_paths_are_relative_to_their_file_and_expand(here):
     save(".", {"sub/p.yaml": "preload: {paths: [lib, ~/x, '${WHERE}/y', $$z]}\nenv: {A: '${WHERE}'}"})
     assert values("sub/p.yaml", WHERE="/opt") == {
-        "preload.paths": list(map(os.path.abspath, ["sub/lib", "home/x", "/opt/y", "sub/$z"])),
+        "preload.paths": [str(here / path) for path in ("sub/lib", "home/x", "/opt/y", "sub/$z")],
         "env.A": "${WHERE}",
     }
     assert "${WHERE} is not set" in refusal(values, "sub/p.yaml")
@@ -105,7 +105,7 @@ def test_paths_are_relative_to_their_file_and_expand(here):
 )
 def test_a_variable_in_a_path_may_have_a_default(here, typed, path):
     settings, warnings = loader.load({"runtime.xla_cache": typed}, None, {"SET": "/set", "EMPTY": ""})
-    assert settings["runtime.xla_cache"].value == os.path.abspath(path.replace("HERE", str(here)))
+    assert settings["runtime.xla_cache"].value == str(here / path.replace("HERE", str(here)))
     assert warnings == []
 
 
