@@ -174,3 +174,11 @@ def test_a_seed_makes_tf_data_warn_of_nothing(sh):
     result = sh.under("runtime: {seed: 1}", script)
     assert "from outer graph" not in result.err
     assert result.seen == {"seed": 1}
+
+
+def test_precision_is_reported_with_no_caveat(sh):
+    entry = sh.tfconf("apply", "--set", "runtime.precision=mixed_bfloat16", "--json").json["settings"][
+        "runtime.precision"
+    ]
+    assert entry["actual"] == "mixed_bfloat16"
+    assert entry["reason"] == ""
