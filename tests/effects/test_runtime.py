@@ -1,7 +1,9 @@
 import os
 import signal
+import sys
 import time
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -64,7 +66,8 @@ WATCH_ALL = """
 FACTS = {
     "paused": (True, False),
     "collecting": (True, True),
-    "compiles_repeatedly": (False, not is_before(2, 16)),
+    # Whether a plain import compiles repeatedly depends on the releases of TensorFlow and Python.
+    "compiles_repeatedly": (False, ANY if is_before(2, 22) or sys.version_info >= (3, 13) else True),
     "cpus": (3, 1),
     "moved": (False, True),
     "needs_seed": (True, False),

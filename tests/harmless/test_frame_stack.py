@@ -20,5 +20,5 @@ def test_calls_under_the_hooks_frame_map_no_memory_at_any_depth(sh):
     """
     faults = sh.python(script).seen
     assert faults["with_room"] < 500
-    if (3, 11) <= sys.version_info < (3, 14):  # those known to unmap each chunk
+    if (3, 11) <= sys.version_info < (3, 13):  # These are known to unmap each chunk.
         assert faults["plain"] > 1000

@@ -44,6 +44,7 @@ _POOL = """
 """
 _EXECUTOR = """
     from concurrent.futures import ProcessPoolExecutor
+    multiprocessing.set_forkserver_preload([])  # A newer fork server would import the main script itself.
     with ProcessPoolExecutor(count, multiprocessing.get_context(method)) as pool:
         list(pool.map(meet, tasks))
 """

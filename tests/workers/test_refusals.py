@@ -63,7 +63,8 @@ def test_a_pools_map_raises_the_refusal(sh, method, options, work):
     ],
 )
 def test_a_worker_that_is_refused_as_it_starts_fails_its_tasks_and_closes(sh, method, at_import, argument):
-    body = f"""pool = multiprocessing.get_context({method!r}).Pool(2, load, [[{argument}, bytes(1 << 20)]])
+    body = f"""multiprocessing.set_forkserver_preload([])  # A newer fork server would import the main script itself.
+            pool = multiprocessing.get_context({method!r}).Pool(2, load, [[{argument}, bytes(1 << 20)]])
             tell(errors=[error_of(pool.apply, abs, [1]), error_of(list, pool.imap(abs, range(3)))])
             pool.close()
             pool.join()"""
