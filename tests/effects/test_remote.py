@@ -10,6 +10,8 @@ from support.shell import worker
 
 pytestmark = pytest.mark.tensorflow
 
+QUEUES_OPS = "TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE"
+
 
 def test_ops_run_on_a_server_that_starts_late(sh, loopback, free_port):
     address = f"127.0.0.1:{free_port()}"
@@ -33,6 +35,37 @@ def test_ops_run_on_a_server_that_starts_late(sh, loopback, free_port):
     assert result.seen == dict.fromkeys(["in_thread", "op", "weights"], "/job:worker/replica:0/task:0/device:CPU:0")
     assert (elsewhere / "mark").exists()
     assert "/job:worker/replica:0/task:0/device:CPU:0" in result.err
+
+
+@pytest.mark.parametrize("way", ["command", "python"])
+def test_a_remote_op_is_done_when_its_call_returns(sh, loopback, free_port, way):
+    address = f"127.0.0.1:{free_port()}"
+    server = f"import tensorflow as tf; tf.distribute.Server({{'worker': ['{address}']}}, 'worker', 0).join()"
+    sh.start("python", "-c", server, env=loopback)
+    script = """
+        import os, tensorflow as tf
+        numbers = tf.data.Dataset.from_generator(lambda: range(4), output_signature=tf.TensorSpec((), tf.int32))
+        tell(total=int(sum(numbers)))
+        large = tf.random.normal((2000, 2000))
+        large @ large  # A queued write would wait behind this.
+        tf.io.write_file("result", "the job's last write")
+        tell(written=os.path.exists("result"))
+        try:
+            tf.io.write_file("result/inside-a-file", "")
+        except tf.errors.OpError:
+            tell(raised=True)
+    """
+    result = sh.under(f"cluster: {{connect: '{address}', timeout: 5m}}", script, way, env=loopback)
+    assert result.seen == {"total": 6, "written": True, "raised": True}
+
+
+@pytest.mark.parametrize(
+    ("inherited", "section"), [({QUEUES_OPS: "true"}, ""), ({}, f"env: {{{QUEUES_OPS}: 'true'}}")], ids=["shell", "env"]
+)
+def test_a_user_can_have_remote_ops_queued(sh, inherited, section):
+    sh.write("p.yaml", f"cluster: {{connect: '127.0.0.1:2'}}\n{section}")
+    result = sh.tfconf("apply", "p.yaml", "--", "printenv", QUEUES_OPS, env=inherited)
+    assert (result.out, result.warnings) == ("true\n", [])
 
 
 @pytest.mark.parametrize(("listens", "cause"), [(False, "Connection refused"), (True, "it does not answer")])

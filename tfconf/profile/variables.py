@@ -11,6 +11,7 @@ from .._timeline import Phase
 
 CPP_LEVELS = {"debug": "0", "info": "0", "warning": "1", "error": "2", "fatal": "3"}
 MASK, GROWTH, ALLOCATOR = "CUDA_VISIBLE_DEVICES", "TF_FORCE_GPU_ALLOW_GROWTH", "TF_GPU_ALLOCATOR"
+QUEUES_REMOTE_OPS = "TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE"
 BLAS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 POOLS = {"intra_op": "TF_NUM_INTRAOP_THREADS", "inter_op": "TF_NUM_INTEROP_THREADS"}
 
@@ -65,6 +66,7 @@ TABLE = {
     "TF_DETERMINISTIC_OPS": Variable("runtime.deterministic", Phase.IMPORTED, _switch),
     "PYTHONHASHSEED": Variable("runtime.seed", Phase.STARTED),
     "TF_CONFIG": Variable("cluster.workers", Phase.RUNNING),
+    QUEUES_REMOTE_OPS: Variable(None, Phase.NEVER),  # TensorFlow reads it for each op.
     **dict.fromkeys(("XLA_FLAGS", "TF_XLA_FLAGS"), Variable(None, Phase.LISTED, is_list=True)),
     "LD_PRELOAD": Variable(None, Phase.STARTED, is_list=True),
     "PYTHONPATH": Variable(None, Phase.NEVER, is_list=True),

@@ -27,6 +27,7 @@ from ..plan.decision import (
 from ..plan.trials import AddressIsLocal, ServerAnswers
 from ..process import time_limit
 from ..process.state import StartKind, TensorFlowState
+from ..profile import variables
 from . import Key, call, seen
 
 _CONNECT_SECONDS = 30
@@ -51,7 +52,18 @@ def connect(value: str, context: Context) -> Decision:
     trials = (
         [] if context.command else [ServerAnswers(value, context.value("cluster.timeout", _CONNECT_SECONDS), proxy)]
     )
-    return Decision(value, "", [step], trials, reader=lambda state: _read_server(state, value))
+    steps = [*_steps_to_wait_for_each_op(context), step]
+    return Decision(value, "", steps, trials, reader=lambda state: _read_server(state, value))
+
+
+def _steps_to_wait_for_each_op(context: Context) -> list[Step]:
+    """Keep TensorFlow from queueing remote ops, since it drops those that are still queued when the job ends.
+
+    Waiting only at the end would hang a job whose server has died.
+    """
+    name = variables.QUEUES_REMOTE_OPS
+    user_has_chosen = name in context.inherited or f"env.{name}" in context.settings
+    return [] if user_has_chosen else [set_variable(name, "false")]
 
 
 def connect_to_server(state: TensorFlowState, server: str) -> None:
