@@ -10,8 +10,11 @@ pytestmark = [pytest.mark.tensorflow, pytest.mark.root, pytest.mark.two_cpus]
 ALL_REDUCE = """
 import tensorflow as tf
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
-own = strategy.run(lambda: tf.constant(10.0 ** strategy.cluster_resolver.task_id))
-tell(host=os.uname().nodename, total=float(strategy.reduce("SUM", own, axis=None)),
+@tf.function  # An eager all-reduce leaves a thread behind, which can abort a process that ends at once.
+def all_reduce():
+    own = strategy.run(lambda: tf.constant(10.0 ** strategy.cluster_resolver.task_id))
+    return strategy.reduce("SUM", own, axis=None)
+tell(host=os.uname().nodename, total=float(all_reduce()),
      threads=tf.config.threading.get_intra_op_parallelism_threads())
 """
 MPIRUN, SRUN = "mpirun -H alpha,beta", "srun -N2 -c2"

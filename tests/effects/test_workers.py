@@ -92,8 +92,11 @@ def test_slurm_tasks_keep_or_divide_their_gpus(sh):
 ALL_REDUCE = """
 import tensorflow as tf
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
-own = strategy.run(lambda: tf.constant(10.0 ** strategy.cluster_resolver.task_id))
-tell(total=float(strategy.reduce("SUM", own, axis=None)))
+@tf.function  # An eager all-reduce leaves a thread behind, which can abort a process that ends at once.
+def all_reduce():
+    own = strategy.run(lambda: tf.constant(10.0 ** strategy.cluster_resolver.task_id))
+    return strategy.reduce("SUM", own, axis=None)
+tell(total=float(all_reduce()))
 """
 
 
