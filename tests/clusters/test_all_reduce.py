@@ -4,16 +4,12 @@ import re
 
 import pytest
 
+from support.distributed import DEFINE_ALL_REDUCE
 from support.shell import ROOT
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.root, pytest.mark.two_cpus]
-ALL_REDUCE = """
-import tensorflow as tf
-strategy = tf.distribute.MultiWorkerMirroredStrategy()
-@tf.function  # An eager all-reduce leaves a thread behind, which can abort a process that ends at once.
-def all_reduce():
-    own = strategy.run(lambda: tf.constant(10.0 ** strategy.cluster_resolver.task_id))
-    return strategy.reduce("SUM", own, axis=None)
+ALL_REDUCE = f"""
+{DEFINE_ALL_REDUCE}
 tell(host=os.uname().nodename, total=float(all_reduce()),
      threads=tf.config.threading.get_intra_op_parallelism_threads())
 """

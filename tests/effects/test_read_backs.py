@@ -7,6 +7,7 @@ import pytest
 from tfconf.settings import SECTIONS, keys_of
 
 from support.build import is_before
+from support.distributed import start_server
 from support.shell import compile_c
 
 pytestmark = pytest.mark.tensorflow
@@ -125,8 +126,7 @@ def test_what_is_loaded_or_read_early(sh):
 
 def test_a_local_session_is_not_on_the_remote_server(sh, loopback, free_port):
     address = f"127.0.0.1:{free_port()}"
-    server = f"import tensorflow as tf; tf.distribute.Server({{'worker': ['{address}']}}, 'worker', 0).join()"
-    sh.start("python", "-c", server, env=loopback)
+    start_server(sh, address, env=loopback)
     script = STATUSES + "import tensorflow as tf; tell(before=statuses()); tf.compat.v1.Session(); tell(**statuses())"
     seen = sh.under(f"cluster: {{connect: '{address}', timeout: 5m}}", script, "python", env=loopback).seen
     assert (seen["before"]["cluster.connect"], seen["cluster.connect"]) == ("observed", "overridden")

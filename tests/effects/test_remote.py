@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from support.distributed import start_server
 from support.shell import worker
 
 pytestmark = pytest.mark.tensorflow
@@ -28,8 +29,7 @@ def test_ops_run_on_a_server_that_starts_late(sh, loopback, free_port):
     """)
     client = sh.start("tfconf", "apply", "p.yaml", "--", "python", script, env=loopback)
     (elsewhere := sh.folder / "server").mkdir()
-    server = f"import tensorflow as tf; tf.distribute.Server({{'worker': ['{address}']}}, 'worker', 0).join()"
-    sh.start("python", "-c", server, env=loopback, cwd=elsewhere)
+    start_server(sh, address, env=loopback, cwd=elsewhere)
 
     result = sh.finish(client)
     assert result.seen == dict.fromkeys(["in_thread", "op", "weights"], "/job:worker/replica:0/task:0/device:CPU:0")
@@ -40,8 +40,7 @@ def test_ops_run_on_a_server_that_starts_late(sh, loopback, free_port):
 @pytest.mark.parametrize("way", ["command", "python"])
 def test_a_remote_op_is_done_when_its_call_returns(sh, loopback, free_port, way):
     address = f"127.0.0.1:{free_port()}"
-    server = f"import tensorflow as tf; tf.distribute.Server({{'worker': ['{address}']}}, 'worker', 0).join()"
-    sh.start("python", "-c", server, env=loopback)
+    start_server(sh, address, env=loopback)
     script = """
         import os, tensorflow as tf
         numbers = tf.data.Dataset.from_generator(lambda: range(4), output_signature=tf.TensorSpec((), tf.int32))

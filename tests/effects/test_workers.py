@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from support.distributed import DEFINE_ALL_REDUCE
 from support.shell import ROOT, SUPPORT, uuid
 
 PROFILE = "gpus: {visible: rank}\nmemory: {limit: 1024}\nthreads: {intra_op: auto, affinity: auto}"
@@ -89,13 +90,8 @@ def test_slurm_tasks_keep_or_divide_their_gpus(sh):
     assert (sh.folder / "batch").read_text() == "0,1\n"
 
 
-ALL_REDUCE = """
-import tensorflow as tf
-strategy = tf.distribute.MultiWorkerMirroredStrategy()
-@tf.function  # An eager all-reduce leaves a thread behind, which can abort a process that ends at once.
-def all_reduce():
-    own = strategy.run(lambda: tf.constant(10.0 ** strategy.cluster_resolver.task_id))
-    return strategy.reduce("SUM", own, axis=None)
+ALL_REDUCE = f"""
+{DEFINE_ALL_REDUCE}
 tell(total=float(all_reduce()))
 """
 
