@@ -15,7 +15,7 @@ from tfconf.cli import status_command
 from tfconf.host import processes
 from tfconf.locks import card_lock, holders
 
-from support.shell import ROOT, uuid
+from support.shell import uuid
 
 FREE = ["tfconf", "apply", "--set", "gpus.visible=free"]
 WAIT = [*FREE, "--set", "gpus.wait=10m", "--"]
@@ -159,21 +159,6 @@ def test_waiting_jobs_are_listed_in_order_without_the_dead_and_the_stopped(sh):
     os.waitid(os.P_PID, stopped.pid, os.WSTOPPED)
     assert pids(status(sh)["waiting"]) == [first.pid, last.pid]
     assert re.search(rf"^2 +\S+ +{last.pid} .*gpus.wait=10m -- true$", sh.tfconf("status").out, re.MULTILINE)
-
-
-@pytest.mark.history
-@pytest.mark.parametrize("commit", ["f209cda", "e0b3466"], ids=["1.0.0", "1.1.0"])
-def test_the_leases_of_earlier_releases_are_shown(sh, commit):
-    sh.gpus("1024")
-    unpack = 'mkdir old; git -C "$0" archive "$1" tfconf schemas | tar -x -C old; mv old/schemas old/tfconf'
-    sh.run("sh", "-ec", unpack, ROOT, commit)
-    old = ["env", "PYTHONPATH=old", "python", "-m", *FREE]
-    assert sh.run(*old[:5], "--version").out == f"tfconf {'1.0.0' if commit == 'f209cda' else '1.1.0'}\n"
-    with leftover(sh, *old) as pid:
-        [card] = status(sh)["cards"]
-        assert card["leased"] is True
-        assert pids(card["processes"]) == [pid]
-        assert f'"sleep" (pid {pid}, ' in sh.run(*FREE, "--", "true", code=1).err
 
 
 def test_status_takes_no_lock_and_creates_nothing(sh):

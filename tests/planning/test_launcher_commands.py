@@ -6,7 +6,6 @@ import shlex
 
 import pytest
 
-from tfconf.handoff import message
 from tfconf.handoff.inheritance import Inheritance
 from tfconf.host import launch, names
 from tfconf.plan import reach
@@ -128,13 +127,6 @@ def test_any_launcher_that_carries_the_hand_off_to_another_host_gets_a_plan_for_
     assert threads() == 4
     monkeypatch.setattr(names, "own", lambda: "another")
     assert threads() == 8
-
-
-def test_an_older_release_is_not_handed_the_value_mpi():
-    start, context = context_of("true", {"cluster.workers": "mpi"})
-    environ = start.environ_under(context, make_plan(context), [])
-    assert list(json.loads(environ[message.VARIABLE])["settings"]) == ["cluster.workers (as written for 1.2)"]
-    assert list(message.decode(environ).settings) == ["cluster.workers"]
 
 
 def test_a_step_of_4096_tasks_fits_the_hand_off():

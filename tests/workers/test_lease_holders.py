@@ -8,9 +8,6 @@ import pytest
 from support.pools_puppet import Puppet, race
 
 LEASED = "is leased by another job"
-# This is all that release 1.0.0 does to lease a card.
-OLD_LEASE = """[os.makedirs(FOLDER, exist_ok=True), fd := os.open(FOLDER + '/a', os.O_RDONLY | os.O_CREAT), \
-fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB), os.set_inheritable(fd, True)][1]"""
 AS_WORKER = "job='j', per_worker=True"
 
 
@@ -55,26 +52,6 @@ def test_a_lease_that_the_program_closed_is_taken_again(sh):
 def test_a_lease_that_cannot_be_checked_is_not_kept(sh):
     sh.write("leases", "")
     assert "cannot be checked" in Puppet(sh).ask("leases.keep(['a'], 'j', FOLDER)")["a"]
-
-
-def test_an_inherited_lease_of_the_first_release_is_found_and_made_safe(sh):
-    job = Puppet(sh)
-    low = job.ask(OLD_LEASE)
-    job.ask("restart()")
-    assert job.ask("leases.keep(['a'], None, FOLDER)") == {}
-    job.ask(f"os.close({low})")
-    assert not is_free(sh, "a")
-
-
-def test_a_lease_of_the_first_release_counts_only_in_an_ancestor(sh):
-    job = Puppet(sh)
-    job.ask(OLD_LEASE)
-    job.ask("spawn()")
-    assert job.ask("leases.keep(['a'], None, FOLDER)") == {}
-    assert Puppet(sh).ask("leases.keep(['a'], None, FOLDER)") == {"a": LEASED}
-    job.kill()
-    assert job.ask("leases.keep(['a'], None, FOLDER)") == {}
-    assert not is_free(sh, "a")
 
 
 def test_forked_workers_take_a_card_each(sh):
@@ -133,7 +110,6 @@ def test_looking_tells_other_jobs_leases_from_this_jobs(sh):
     job, other, stranger = Puppet(sh), Puppet(sh), Puppet(sh)
     assert job.ask("lease('a', job='j')") == "a"
     assert other.ask("lease('b', job='other')") == "b"
-    assert job.ask("leases.leased_by_others('abc', None, FOLDER)") == ["b"]
     assert stranger.ask("leases.leased_by_others('abc', 'j', FOLDER)") == ["b"]
     assert stranger.ask("leases.leased_by_others('abc', None, FOLDER)") == ["a", "b"]
     other.kill()
@@ -142,14 +118,6 @@ def test_looking_tells_other_jobs_leases_from_this_jobs(sh):
     assert stranger.ask("leases.leased_by_others('abc', None, FOLDER)") == ["a"]
     assert job.ask("leases.leased_by_others('abc', 'j', FOLDER)") == []
     assert not (sh.folder / "leases").exists()
-
-
-def test_looking_knows_an_ancestors_lease_of_the_first_release(sh):
-    job = Puppet(sh)
-    job.ask(OLD_LEASE)
-    job.ask("spawn()")
-    assert job.ask("leases.leased_by_others('a', None, FOLDER)") == []
-    assert Puppet(sh).ask("leases.leased_by_others('a', None, FOLDER)") == ["a"]
 
 
 def test_looking_takes_no_lock_and_waits_for_nothing(sh):

@@ -56,7 +56,7 @@ class Preparation:
             elif isinstance(step.action, AddressExchange) and not before_exec:
                 context, plan = _with_peers(step.action, context)
         outer = start.outer
-        if outer and outer.lease:
+        if outer and outer.lease and outer.job:
             if context.value("gpus.lease") != "worker" and not self._holds_outer_lease:
                 self._holds_outer_lease = True
                 self.warn_once(_keep_outer_lease(outer.lease, outer.job, context), warn)
@@ -151,7 +151,7 @@ def _with_peers(exchange: AddressExchange, context: Context) -> tuple[Context, P
     return context, make_plan(context)
 
 
-def _keep_outer_lease(lease: Lease, job: str | None, context: Context) -> Iterator[Problem]:
+def _keep_outer_lease(lease: Lease, job: str, context: Context) -> Iterator[Problem]:
     """Hold an ancestor's lease, whose descriptor may not have reached this process. Warn of each card that is lost."""
     from ..locks import leases
 

@@ -1,7 +1,6 @@
 """Writes and reads the hand-off, a variable that tells a child the merged settings and what was changed for them.
 
-Each process makes its own plan from it. Another release may read what this one writes, so fields may be added, but
-none may change its shape.
+Each process makes its own plan from it. Only the same version of tfconf may read it, so its form can change freely.
 """
 
 from __future__ import annotations
@@ -11,6 +10,7 @@ import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from .. import __version__
 from .._environ import Changes
 from .._errors import TfconfError
 from ..host.launchers import Worker
@@ -18,8 +18,6 @@ from ..plan.placement import Allotment, Lease, Seat
 from ..profile.setting import Setting, Settings
 
 VARIABLE = "_TFCONF_HANDOFF"
-_VERSION = 1
-_FOR_1_1, _FOR_1_2 = " (as written for 1.1)", " (as written for 1.2)"
 _MOST_BYTES = 120 * 1024  # Linux refuses to start a program with a variable of over 128 KiB.
 _LONGEST_VALUE_TO_UNDO = 8 * 1024
 
@@ -44,28 +42,14 @@ class Handoff(NamedTuple):
     assigned_gpus: tuple[str, ...] = ()
 
 
-def _key_to_hand_down(key: str, value: object) -> str:
-    """Rename a key whose value an older release would misread. That release refuses it, and asks for an upgrade."""
-    if (key, value) == ("cluster.workers", "mpi"):
-        return key + _FOR_1_2
-    items = value if key == "preload.libraries" and isinstance(value, list) else []
-    is_newer = any(isinstance(item, dict) and item.keys() & {"path", "scope"} for item in items)
-    return key + _FOR_1_1 if is_newer or (key, value) == ("runtime.precision", "auto") else key
-
-
-def _key_handed_down(key: str) -> str:
-    return key.removesuffix(_FOR_1_1).removesuffix(_FOR_1_2)
-
-
 def encode(handoff: Handoff) -> str:
     # A long list, such as PYTHONPATH, is left out: adding to it again changes nothing, so it need not be undone.
     variables = {name: pair for name, pair in handoff.variables.items() if len(pair[0] or "") < _LONGEST_VALUE_TO_UNDO}
     # So is a large cluster's TF_CONFIG, which a worker's children then keep as it is.
     if len(variables.get("TF_CONFIG", (None, None))[1] or "") >= _LONGEST_VALUE_TO_UNDO:
         del variables["TF_CONFIG"]
-    settings = {_key_to_hand_down(key, setting.value): setting for key, setting in handoff.settings.items()}
-    fields = handoff._replace(settings=settings, variables=variables)._asdict()
-    text = json.dumps({"version": _VERSION, **fields}, separators=(",", ":"))
+    fields = handoff._replace(variables=variables)._asdict()
+    text = json.dumps({"version": __version__, **fields}, separators=(",", ":"))
     if len(text) > _MOST_BYTES:
         sizes = f"{len(text) // 1024} KiB, and a variable carries at most {_MOST_BYTES // 1024} KiB"
         raise TfconfError(f"the profile is too large to hand down: it takes {sizes}; shorten its longest values")
@@ -77,10 +61,11 @@ def decode(environ: Mapping[str, str]) -> Handoff | None:
         return None
     try:
         data = json.loads(environ[VARIABLE])
-        if data["version"] != _VERSION:
-            raise TfconfError("another version of tfconf started this process; install the same one in both places")
+        if data["version"] != __version__:
+            cause = f"tfconf {data['version']} started this process, which has loaded tfconf {__version__}"
+            raise TfconfError(f"{cause}; keep PYTHONPATH as tfconf has set it, or install one version in both places")
         return Handoff(
-            settings={_key_handed_down(key): Setting(*setting) for key, setting in data["settings"].items()},
+            settings={key: Setting(*setting) for key, setting in data["settings"].items()},
             inputs=dict(data["inputs"]),
             variables={name: (original, written) for name, (original, written) in data["variables"].items()},
             cpus=data["cpus"] and (data["cpus"][0], data["cpus"][1]),
@@ -91,12 +76,12 @@ def decode(environ: Mapping[str, str]) -> Handoff | None:
             modules=dict(data["modules"]),
             done=list(data["done"]),
             restarted=data["restarted"],
-            job=data.get("job"),
-            entered_at=data.get("entered_at"),
-            seats=tuple(Seat(*seat) for seat in data.get("seats", ())),
-            blas_limit=data.get("blas_limit"),
-            host=data.get("host"),
-            assigned_gpus=tuple(data.get("assigned_gpus", ())),
+            job=data["job"],
+            entered_at=data["entered_at"],
+            seats=tuple(Seat(*seat) for seat in data["seats"]),
+            blas_limit=data["blas_limit"],
+            host=data["host"],
+            assigned_gpus=tuple(data["assigned_gpus"]),
         )
     except (ValueError, LookupError, TypeError, AttributeError):
         raise TfconfError(f"{VARIABLE} was damaged on its way here; unset it, or pass it on unchanged") from None

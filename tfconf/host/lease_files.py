@@ -73,17 +73,13 @@ def opened(path: str) -> Iterator[int | None]:
 
 
 def is_locked(fd: int) -> bool:
-    """Return whether a job of any release holds a lease on this open file."""
+    """Return whether a job holds a lease on this open file."""
     if sys.platform != "linux":
         return False
-    # Since release 1.1.0, a holder also locks a byte of the file, which can be seen from any container.
+    # No call asks about an flock, but a holder also locks a byte of the file, which can be seen from any container.
     whole_file = _C_STRUCT_FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
     kind, *_ = _C_STRUCT_FLOCK.unpack(fcntl.fcntl(fd, fcntl.F_GETLK, whole_file))
-    if kind != fcntl.F_UNLCK:
-        return True
-    # Release 1.0.0 holds only an flock. No call asks about one of those, but the kernel lists them.
-    name = listed_name(os.fstat(fd))
-    return any(lock.file == name for lock in flocks_in(read("/", "/proc/locks")))
+    return bool(kind != fcntl.F_UNLCK)
 
 
 def listed_name(file: os.stat_result) -> str:

@@ -170,7 +170,7 @@ def nested() -> list[Pool]:
 def describe_worker(launch: FrameType) -> dict[str, Any]:
     """In a parent, return what a new interpreter needs to know of its pool. Raise if it is no known pool's worker.
 
-    `launch` is the call that is starting the worker. Other releases read the result, so its keys must stay.
+    `launch` is the call that is starting the worker.
     """
     calls = list(itertools.takewhile(lambda frame: not _is_start(frame), _calls_from(launch)))
     description = _describe(_Start(launch.f_locals["process_obj"], os.getpid(), calls))

@@ -165,11 +165,11 @@ def outermost_with_variables(names: Collection[str]) -> int:
     return found
 
 
-def flocked_descriptor(pid: int | str, file: os.stat_result) -> int | None:
-    """Return the descriptor through which that process holds an flock on the file, if it has one."""
-    for name in entries(f"/proc/{pid}/fd"):
+def flocked_descriptor(file: os.stat_result) -> int | None:
+    """Return the descriptor through which this process holds an flock on the file, if it has one."""
+    for name in entries("/proc/self/fd"):
         with contextlib.suppress(OSError):
-            is_locked = " FLOCK " in read("/", f"/proc/{pid}/fdinfo/{name}")
-            if is_locked and os.path.samestat(os.stat(f"/proc/{pid}/fd/{name}"), file):
+            is_locked = " FLOCK " in read("/", f"/proc/self/fdinfo/{name}")
+            if is_locked and os.path.samestat(os.stat(f"/proc/self/fd/{name}"), file):
                 return int(name)
     return None

@@ -1,7 +1,7 @@
 """The lock on one card is an flock on a file that is named after the card.
 
-A job first takes an exclusive lock, which is all that release 1.0.0 does. It then marks the file with its token and
-makes the lock a shared one, so that a process of the job that did not inherit the descriptor can join the lease.
+A job first takes an exclusive lock. It then marks the file with its token and makes the lock a shared one, so that a
+process of the job that did not inherit the descriptor can join the lease.
 """
 
 from __future__ import annotations
@@ -54,13 +54,10 @@ class CardLock:
 
     def adopt_inherited(self) -> bool:
         """Return whether this process has inherited the lock. If it has, make this object hold the lock too."""
-        inherited = processes.flocked_descriptor("self", self._file)
+        inherited = processes.flocked_descriptor(self._file)
         if inherited is not None:
             os.dup2(inherited, self.fd)
         return inherited is not None
-
-    def is_held_by_ancestor(self) -> bool:
-        return is_locked_by_ancestor(self._file)
 
     def is_open(self) -> bool:
         return lock_files.is_open_on(self.fd, self._file)
@@ -74,19 +71,7 @@ class CardLock:
 def may_be_taker(process: processes.Process, fd: int) -> bool:
     """Return false if the process has only reused the pid under which the kernel lists a lock on a card's open file.
 
-    Releases up to 1.1.0 do not mark when the taker started, so any process with that pid may be the taker.
+    A file that has replaced the locked one has no marks, so then any process with that pid may be the taker.
     """
     starts = marks.find(fd, _TAKER_STARTED)
     return not starts or marks.has_number(starts, int(process.started))
-
-
-def is_locked_by_ancestor(file: os.stat_result) -> bool:
-    return any(processes.flocked_descriptor(one.pid, file) is not None for one in processes.ancestors())
-
-
-def is_own_lease(fd: int, job: str | None) -> bool:
-    """Return whether the lease on a card's open file is this job's, without locking the file."""
-    if job and marks.find(fd, job):
-        return True
-    file = os.fstat(fd)  # A lease of release 1.0.0 has no token, so it is known only by who holds it.
-    return processes.flocked_descriptor("self", file) is not None or is_locked_by_ancestor(file)

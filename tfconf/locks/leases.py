@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from .._errors import Problem, TfconfError, print_problem
 from .._text import counted, printable
 from ..host import lease_files
-from . import lock_files, waiting
-from .card_lock import CardLock, is_own_lease
+from . import lock_files, marks, waiting
+from .card_lock import CardLock
 
 if TYPE_CHECKING:
     from ..host.nvml import Card
@@ -80,11 +80,8 @@ def take(
             time.sleep(max(0, min(_POLL_SECONDS, deadline - time.monotonic())))
 
 
-def keep(uuids: Sequence[str], job: str | None, folder: str | None) -> dict[str, str]:
-    """Make this process a holder of the cards that its job leased. Return those that are lost, each with the reason.
-
-    `job` is None for a lease of release 1.0.0. Such a lease cannot be joined, but is safe while an ancestor holds it.
-    """
+def keep(uuids: Sequence[str], job: str, folder: str | None) -> dict[str, str]:
+    """Make this process a holder of the cards that its job leased. Return those that are lost, each with the reason."""
     try:
         with lock_files.opened(folder, "leases") as folder_fd, _turn(folder_fd):
             return {uuid: why for uuid in uuids if (why := _keep_card(folder_fd, uuid, job))}
@@ -104,7 +101,7 @@ def _is_leased_by_other(path: str, job: str | None) -> bool:
     try:
         with lease_files.opened(path) as fd:
             if fd is not None and lease_files.is_locked(fd):
-                return not is_own_lease(fd, job)
+                return not (job and marks.find(fd, job))
     except OSError:
         return False
     return lease_files.is_claimed(path, except_by=job)
@@ -221,7 +218,7 @@ def _next_arrival(folder_fd: int, cards: list[Card], job: str) -> int:
     return max(numbers) + 1
 
 
-def _keep_card(folder_fd: int, uuid: str, job: str | None) -> str | None:
+def _keep_card(folder_fd: int, uuid: str, job: str) -> str | None:
     """Adopt, join or retake the lease on one card. Return None, or the reason why that failed."""
     with contextlib.ExitStack() as unless_kept:
         try:
@@ -229,9 +226,9 @@ def _keep_card(folder_fd: int, uuid: str, job: str | None) -> str | None:
         except OSError as error:
             return f"has a lease that cannot be checked: {error.strerror}"
         if not lock.adopt_inherited():
-            is_locked = (job and lock.join(job)) or lock.take()
-            if not (is_locked and lock.share_with(job or new_job(), 0)):
-                return None if not job and lock.is_held_by_ancestor() else _LEASED
+            is_locked = lock.join(job) or lock.take()
+            if not (is_locked and lock.share_with(job, 0)):
+                return _LEASED
         unless_kept.pop_all()
     lock.taken_by = _held[uuid].taken_by if uuid in _held else None
     _hold(uuid, lock)

@@ -15,7 +15,6 @@ DIVIDING_KEYS = ("threads.", "data.", "gpus.visible", "memory.limit")
 SHARES = ("auto", "rank")
 
 
-# Allotment, Lease and Seat cross exec as lists, which other releases read by position. So they must gain no field.
 class Allotment(NamedTuple):
     """What one worker was given. Workers that it launches in turn divide this, and not the whole host."""
 

@@ -46,7 +46,7 @@ class StepFailed(Exception):
 
 @functools.cache
 def keys_of(section: str) -> dict[str, Key]:
-    """Return the keys of a section by their dotted names, or none if this release does not know the section."""
+    """Return the keys of a section by their dotted names, or none if it has no fixed keys, as `env` has not."""
     if section not in SECTIONS:
         return {}
     module = importlib.import_module(f".{section}", __package__)

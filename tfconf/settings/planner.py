@@ -51,8 +51,8 @@ def _decide(name: str, value: Any, context: Context) -> Decision:
         return Decision(value)
     if name.startswith("env."):
         return env.variable(name.removeprefix("env."), value, context)
-    if not (key := find_key(name)):
-        raise CannotApply("handed down by a newer tfconf than this interpreter's; upgrade it here")
+    key = find_key(name)
+    assert key
     try:
         decision = key.rule(value, context)
     except OnAnotherHost:
