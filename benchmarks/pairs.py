@@ -24,7 +24,7 @@ class Usage(NamedTuple):
 
 
 def environ(**extra: str) -> dict[str, str]:
-    steering = ("TF_", "TFCONF_", "_TFCONF_", "OMP_", "XLA_")
+    steering = ("TF_", "TFCONF_", "__TFCONF_", "OMP_", "XLA_")
     return {name: value for name, value in os.environ.items() if not name.startswith(steering)} | extra
 
 

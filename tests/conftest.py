@@ -6,6 +6,8 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -56,6 +58,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     for marker, (what, _) in NEEDS.items():
         config.addinivalue_line("markers", f"{marker}: needs {what}")
+    installed = Path(sysconfig.get_path("purelib"), "tfconf.pth")
+    if installed.exists() and installed.read_text() != (ROOT / "tfconf.pth").read_text():
+        # An editable install has a copy of this file, which does not follow the checkout.
+        raise pytest.UsageError(f"the installed hook is stale; run: cp --remove-destination tfconf.pth {installed}")
     if not hasattr(config, "workerinput"):
         # Under PYTHONDONTWRITEBYTECODE, each of thousands of children would otherwise compile tfconf anew.
         compileall.compile_dir(ROOT / "tfconf", quiet=2)

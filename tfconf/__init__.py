@@ -5,34 +5,37 @@ The names in `__all__` and `tfconf.compat.initialize_tensorflow` are public. Eve
 
 from __future__ import annotations
 
-import typing as _typing
-
 from . import _start  # noqa: F401  (notes the working folder before the program can change it)
-from ._errors import Problem, TfconfError, TfconfWarning
 
-if _typing.TYPE_CHECKING:
+# Every Python under a profile imports this file as it starts, so it imports next to nothing, and not even `typing`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
     from collections.abc import Mapping
+    from typing import Literal
 
+    from ._errors import Problem, TfconfError, TfconfWarning
     from .profile.loaded import Profile, ProfileSource
     from .report.table import Report
 else:  # A type checker that saw `__getattr__` would accept any name.
+    _MODULE_OF = {
+        "Problem": "_errors",
+        "Profile": "profile.loaded",
+        "Report": "report.table",
+        "TfconfError": "_errors",
+        "TfconfWarning": "_errors",
+    }
 
     def __getattr__(name):
         """Import a public type when it is first used, so that importing tfconf stays cheap."""
-        if name == "Profile":
-            from .profile.loaded import Profile
-
-            return Profile
-        if name == "Report":
-            from .report.table import Report
-
-            return Report
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(__import__(f"{__name__}.{_MODULE_OF[name]}", fromlist=[name]), name)
 
     def __dir__():
         return sorted({*globals(), *__all__})
 
 
+del TYPE_CHECKING
 __all__ = ["Problem", "Profile", "Report", "TfconfError", "TfconfWarning", "apply", "load"]
 __version__ = "1.2.0"
 
@@ -50,7 +53,7 @@ def load(profile: ProfileSource = None, overrides: Mapping[str, object] | None =
 def apply(
     profile: ProfileSource = None,
     overrides: Mapping[str, object] | None = None,
-    on_late: _typing.Literal["error", "warn"] = "error",
+    on_late: Literal["error", "warn"] = "error",
 ) -> Report:
     """Import TensorFlow, configured as the profile says, and return a report. The runtime is not started.
 

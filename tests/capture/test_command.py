@@ -2,12 +2,10 @@
 
 import os
 import signal
-import subprocess
 
 import pytest
 
-from support.shell import ROOT, worker
-from support.toolkits import other_python
+from support.shell import worker
 
 SET_THREADS = "import tensorflow as tf; tf.config.threading.set_intra_op_parallelism_threads(37)\n"
 
@@ -43,7 +41,7 @@ def test_a_script_with_no_first_line_and_the_users_sitecustomize_run_and_nothing
 
 
 def test_an_active_profile_is_ignored_with_a_note(sh):
-    show = ["tfconf", "capture", "--", "sh", "-c", "env | grep -E '^(TF|CUDA|_TFCONF_HANDOFF)' | cut -d= -f1"]
+    show = ["tfconf", "capture", "--", "sh", "-c", "env | grep -E '^(TF|CUDA|__TFCONF_HANDOFF)' | cut -d= -f1"]
     by_variable = sh.run(*show, env={"TFCONF_PROFILE": "cpu", "TFCONF_THREADS_BLAS": "1"})
     assert by_variable.warnings[0].startswith("ignoring TFCONF_PROFILE, TFCONF_THREADS_BLAS")
     by_command = sh.tfconf("apply", "cpu", "--", *show)
@@ -125,17 +123,6 @@ def test_spawned_workers_name_the_line_of_their_parent(sh, parsed):
     assert "  growth: true  # script1.py:7\n" in result.out
     assert "  level: error  # script1.py:5\n" in result.out
     assert "TF2_BEHAVIOR" not in result.out  # The parent's import of TensorFlow set this.
-
-
-@pytest.mark.tensorflow
-@pytest.mark.history
-def test_a_job_whose_own_tfconf_knows_no_observers(sh, parsed):
-    python, site = other_python(sh.folder / "venv")
-    release = subprocess.check_output(["git", "archive", "e0b3466", "tfconf", "tfconf.pth"], cwd=ROOT)
-    subprocess.run(["tar", "-x", "-C", site], input=release, check=True)
-    result = sh.tfconf("capture", "--", python, sh.script(SET_THREADS + "import tfconf; print(tfconf.__file__)"))
-    assert f"{site}/tfconf/__init__.py" in result.err
-    assert "  intra_op: 37  # script1.py:2\n" in result.out
 
 
 @pytest.mark.tensorflow

@@ -59,7 +59,7 @@ def test_a_python_task_started_by_a_script_leases_on_its_own_host(sh, hosts):
 def test_a_launcher_that_drops_the_profile_is_named(sh, hosts):
     sh.write("job.sh", "#!/bin/sh\nsrun -w beta \\\n  --export=NONE /bin/true")
     script = """
-        tfconf apply cpu -- srun --export=NONE -w beta /bin/sh -c 'echo "[$_TFCONF_HANDOFF]"'
+        tfconf apply cpu -- srun --export=NONE -w beta /bin/sh -c 'echo "[$__TFCONF_HANDOFF]"'
         tfconf apply cpu -- sh job.sh
         tfconf apply cpu -- srun --export=ALL,A=1 -w beta sh -c 'echo $CUDA_VISIBLE_DEVICES'
     """

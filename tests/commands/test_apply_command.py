@@ -126,7 +126,7 @@ def test_without_nvml_cuda_says_where_the_inherited_mask_ends(sh, simgpu):
 
 
 def test_a_damaged_hand_off_is_an_error(sh):
-    assert "damaged" in sh.tfconf("apply", "--", "true", env={"_TFCONF_HANDOFF": "{"}, code=1).err
+    assert "damaged" in sh.tfconf("apply", "--", "true", env={"__TFCONF_HANDOFF": "{"}, code=1).err
 
 
 def broken_library(folder, fault):

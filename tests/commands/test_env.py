@@ -21,7 +21,7 @@ def test_any_value_comes_back_through_a_real_shell_and_none_is_run(sh, shell, va
     script = sh.script("tell(**os.environ)")
     seen = sh.run(shell, "-c", f'eval "$(tfconf env p.json)" && python {script}').seen
     assert {name: seen[name] for name in wanted} == wanted
-    assert not {"_TFCONF_HANDOFF", "PYTHONPATH"} & seen.keys()
+    assert not {"__TFCONF_HANDOFF", "PYTHONPATH"} & seen.keys()
     assert "ran" not in os.listdir(sh.folder)
 
 

@@ -162,7 +162,7 @@ def test_bad_input_is_reported_and_nothing_is_lost(sh, arguments, cause):
 
 
 def test_the_data_pool_is_searched(sh):
-    job = """case $_TFCONF_HANDOFF in *'"data.threads":[8,'*) echo rate: 20;; *) echo rate: 10;; esac"""
+    job = """case $__TFCONF_HANDOFF in *'"data.threads":[8,'*) echo rate: 20;; *) echo rate: 10;; esac"""
     sh.run("taskset", "-c", "0,1", "tfconf", *tune(job))
     assert tuned(sh) == {"data.threads": 8}
 

@@ -149,7 +149,7 @@ def test_forked_workers_have_a_log_each(count):
         if child:
             os.waitpid(child, 0)
         else:  # A worker of multiprocessing runs no exit functions, so its own thread must write the times.
-            [log] = pathlib.Path(os.environ["_TFCONF_STEP_FOLDER"]).glob(f"{os.getpid()}-*")
+            [log] = pathlib.Path(os.environ["__TFCONF_STEP_FOLDER"]).glob(f"{os.getpid()}-*")
             while log.read_text().count("<lambda>") <= 13:
                 time.sleep(0.01)
             os._exit(0)

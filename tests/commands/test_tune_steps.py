@@ -18,13 +18,13 @@ pytestmark = pytest.mark.two_cpus
 FEW_CANDIDATES = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_NUM_INTRAOP_THREADS": "2"}
 # `steps COUNT SECONDS` logs that many calls, and `$seconds` is half as long with one inter-op thread.
 STAND_IN = """
-    [ "$_TFCONF_STEP_TIMING" ] || exec sleep 600
+    [ "$__TFCONF_STEP_TIMING" ] || exec sleep 600
     flock -n 9 || { touch overlapped; exit 9; }
     steps() {
         awk -v count=$1 -v gap=$2 'BEGIN {
             print "uses \\"graph\\""; print "function [\\"train\\", \\"\\", \\"job.py:7\\"]"
             for (step = 1; step <= count; step++) printf "%.6f [\\"train\\", \\"\\"]\\n", step * gap
-        }' > "$_TFCONF_STEP_FOLDER/${3:-main}"
+        }' > "$__TFCONF_STEP_FOLDER/${3:-main}"
     }
     [ "$TF_NUM_INTEROP_THREADS" = 1 ] && seconds=0.05 || seconds=0.1
 """
@@ -133,7 +133,7 @@ def test_on_a_terminal_a_long_job_is_ended_early_only_with_consent(sh, answer):
 
 def test_the_output_fits_80_columns_and_has_no_colour(sh):
     sh.gpus("1024")
-    script = f"""case $_TFCONF_HANDOFF in *mixed_bfloat16*) seconds=0.02;; *mixed_*) exit 3;; esac; {FOR_HOURS}"""
+    script = f"""case $__TFCONF_HANDOFF in *mixed_bfloat16*) seconds=0.02;; *mixed_*) exit 3;; esac; {FOR_HOURS}"""
     shown = on_a_terminal(sh, tune(script, "--stop-early", "--allow", "numerics"), "", 0)
     assert not re.search(r"\x1b\[[0-9;]*[349]\d(;[0-9;]*)?m", shown)
     lines = re.split(r"[\r\n]", re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", shown))

@@ -70,7 +70,7 @@ APPLY_AND_UNSET = """
             tell(**{key: [before, during, (eval(state), variables())]})
 
     def variables():
-        return {name: hash(value) for name, value in os.environ.items() if name != "_TFCONF_HANDOFF"}
+        return {name: hash(value) for name, value in os.environ.items() if name != "__TFCONF_HANDOFF"}
 
     tfconf.apply({})
     tf.config.threading.set_intra_op_parallelism_threads(5)

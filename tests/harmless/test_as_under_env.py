@@ -2,7 +2,7 @@
 
 import os
 
-ADDED = {"_TFCONF_HANDOFF", "PYTHONPATH"}
+ADDED = {"__TFCONF_HANDOFF", "PYTHONPATH"}
 
 
 def test_a_very_long_python_path(sh):

@@ -24,7 +24,7 @@ EVERY_SWITCH = {
     "interrupt": "exit",
 }
 # What reaches child processes, under any profile.
-HAND_OFF = {"variable PYTHONPATH", "variable _TFCONF_HANDOFF"}
+HAND_OFF = {"variable PYTHONPATH", "variable __TFCONF_HANDOFF"}
 # Beside its variables, what a setting may change.
 NAMED_BY = {
     "logging.level": {"logger tensorflow", "logger absl"},

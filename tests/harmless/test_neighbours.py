@@ -12,7 +12,7 @@ NEIGHBOURS = {
     "wrapt": ("import wrapt; wrapt.register_post_import_hook(print, 'tensorflow')", "<module 'tensorflow'"),
 }
 OURS_FIRST = """
-[ours] = [finder for finder in sys.meta_path if hasattr(finder, "is_tfconf_watcher")]
+[ours] = [finder for finder in sys.meta_path if type(finder).__module__.startswith("tfconf.")]
 sys.meta_path.sort(key=lambda finder: finder is not ours)
 """
 CONFIGURED = "tell(threads=threads_started(), seed=tf.compat.v1.get_seed(1)[0])"

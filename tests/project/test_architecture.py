@@ -14,6 +14,7 @@ from support.shell import ROOT
 
 # Each may import only from those before it.
 LAYERS = [
+    "_boot",
     "profile",
     "host",
     "locks",
@@ -30,8 +31,6 @@ LAYERS = [
     "tune",
     "cli",
 ]
-# Other releases look for this file where it is.
-MISPLACED = {"tfconf.executor.hooked": "entry"}
 FILES = {
     ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
     for file in ROOT.glob("tfconf/**/*.py")
@@ -62,7 +61,7 @@ def reached_from(module, **options):
 
 
 def layer_of(module):
-    name = MISPLACED.get(module) or [*module.split("."), ""][1]
+    name = [*module.split("."), ""][1]
     return LAYERS.index(name) if name in LAYERS else -1
 
 
@@ -81,9 +80,9 @@ def test_what_runs_in_other_interpreters_needs_only_the_standard_library():
     # The loader is imported only for variables that came after the hand-off, and its absence is then the error.
     roots = [module for module in FILES if LAYERS.index("host") <= layer_of(module) <= LAYERS.index("observers")]
     direct = {name for module in roots for name in imports(module)} - {"tfconf.profile.loader"}
-    reached = {name for module in [*direct, "tfconf.executor.hooked"] for name in reached_from(module, at_once=True)}
+    reached = {name for module in [*direct, "tfconf.entry.hook"] for name in reached_from(module, at_once=True)}
     outside = {name.partition(".")[0] for name in reached} - sys.stdlib_module_names
-    assert outside == {"tfconf", "_tfconf_hook", "sitecustomize"}
+    assert outside == {"tfconf"}
 
 
 @pytest.mark.parametrize(
@@ -96,7 +95,7 @@ def test_what_runs_in_other_interpreters_needs_only_the_standard_library():
                 "process.data_internals",
                 "process.saved_graphs",
                 "process.step_internals",
-                "executor.boot._tfconf_hook",
+                "_boot.hook",
             },
         ),
         (r"keras\.src", {"process.keras_internals"}),
@@ -119,7 +118,7 @@ def test_no_other_module_reads_a_private_attribute():
         "process.tensorflow_internals",
         "process.data_internals",
         "host.pools",
-        "executor.boot._tfconf_pools",
+        "_boot.pools",
         "_errors",
         "process.keras_internals",
         "profile.loader",

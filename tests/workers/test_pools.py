@@ -32,20 +32,6 @@ DETECT = """
         assert pool == pools.detect()
         return pool and {**pool._asdict(), "early": at_import == pool, "omp": "OMP_NUM_THREADS" in os.environ}
 """
-# Stands in for the import hook.
-SITECUSTOMIZE = """
-    import importlib.machinery, sys, _tfconf_pools
-
-    class Finder:
-        def find_spec(self, name, path=None, target=None):
-            if name in _tfconf_pools.AFTER_IMPORT:
-                spec = importlib.machinery.PathFinder.find_spec(name, path)
-                execute = spec.loader.exec_module
-                spec.loader.exec_module = lambda module: (execute(module), _tfconf_pools.AFTER_IMPORT[name](module))
-                return spec
-
-    sys.meta_path.insert(0, Finder())
-"""
 HELPERS = """
     import multiprocessing.managers, subprocess, sys
     from concurrent.futures import ProcessPoolExecutor
@@ -60,9 +46,8 @@ HELPERS = """
 
 
 @pytest.fixture
-def hooked(sh):
-    sh.write("boot/sitecustomize.py", SITECUSTOMIZE)
-    return {"PYTHONPATH": f"{sh.folder}/boot:{ROOT}/tfconf/executor/boot"}
+def hooked():
+    return {"PYTHONPATH": f"{ROOT}/tfconf/_boot/on_path"}
 
 
 def name_of(kind):

@@ -15,14 +15,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .. import observers
-from .._errors import Problem, TfconfError, print_problem
+from .._errors import Problem, print_problem
 from ..entry import command
-from ..executor import boot
 from ..handoff import message
-from ..handoff.inheritance import Inheritance
+from ..handoff.inheritance import Inheritance, with_hook
 from ..host import cpus, mask, programs
-from ..observers import capture, capture_boot, capture_recorder
-from ..plan import lists
+from ..observers import capture, capture_recorder
 from . import capture_profile
 
 _CANNOT_RUN, _NOT_FOUND, _KILLED = 126, 127, 128  # Shells use the same exit codes, and add the signal to the last.
@@ -77,13 +75,7 @@ def _leave_active_profile(start: Inheritance) -> dict[str, str]:
 
 
 def _with_observer(environ: Mapping[str, str], folder: str) -> dict[str, str]:
-    path = environ.get("PYTHONPATH", "")
-    for package in (capture_boot, boot):  # The hook ends up first.
-        [location] = package.__path__
-        if os.pathsep in location:
-            raise TfconfError(f'PYTHONPATH cannot carry the "{os.pathsep}" in {location}; install tfconf elsewhere')
-        path = lists.added("PYTHONPATH", path, location, first=True)
-    return {**environ, "PYTHONPATH": path, observers.VARIABLE: "capture", capture.FOLDER_VARIABLE: folder}
+    return {**with_hook(environ), observers.VARIABLE: "capture", capture.FOLDER_VARIABLE: folder}
 
 
 def _run_to_its_end(words: Sequence[str], environ: Mapping[str, str]) -> int:

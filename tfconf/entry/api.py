@@ -9,9 +9,9 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 
+from .._boot import hook
 from .._errors import Problem, TfconfError, TfconfWarning
 from ..executor import session
-from ..executor.boot import _tfconf_hook
 from ..process import tensorflow_internals
 from ..process.state import EntryPoint
 from ..profile import loader
@@ -77,7 +77,7 @@ def configure_and_import(
     require_tensorflow()
     session.current().configure(settings, notices, entry_point, on_late)
     # An armed hook acts before the import hooks of other libraries.
-    _tfconf_hook.watcher().armed = not tensorflow_internals.is_imported()
+    hook.watcher().armed = not tensorflow_internals.is_imported()
     importlib.import_module("tensorflow").config  # noqa: B018  (a lazily loaded module runs only when touched)
     with session.current().importing():  # The import may have bypassed the hook.
         pass

@@ -9,10 +9,10 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 
-from .. import _environ, _start, observers
+from .. import _environ, observers
+from .._boot.hook import Watcher
 from .._errors import Problem, TfconfError, print_problem
 from ..executor import frame_stack, session
-from ..executor.boot._tfconf_hook import Watcher
 from ..handoff import message
 from ..handoff.inheritance import Inheritance, inputs_in
 from ..host import cpus
@@ -38,7 +38,7 @@ def _import_under_profile(watcher: Watcher, execute: Callable[[], None]) -> None
         return
     running, logger, scripts_level = session.current(), logging.getLogger("tensorflow"), logging.NOTSET
     if not running.applied:  # Otherwise tfconf.apply() has applied a profile, and is importing TensorFlow.
-        _start.FOLDER, scripts_level = watcher.start_folder, logger.level
+        scripts_level = logger.level
         entry_point = EntryPoint(guard=lambda: _delivering_refusals(watcher), script_wins=True)
         with entry_point.guard():
             # The profile is merged with the variables of the start. What the script has set since then wins later.

@@ -26,12 +26,10 @@ def prevent_restarts(error: TfconfError) -> None:
     pool, calls = pools.detect(), pools.own_calls()
     if not pool:
         return
-    # An interpreter that has no tfconf loads this code under another name, and cannot pickle our exception.
-    failure = error if __name__.startswith("tfconf.") else RuntimeError(str(error))
     if pool.name == "multiprocessing.Pool":
-        _take_over_pool_worker(calls, failure)
+        _take_over_pool_worker(calls, error)
     elif pool.name == "Celery" and ("billiard.pool", "after_fork") in calls:
-        _take_over_celery_worker(calls["billiard.pool", "after_fork"]["self"], failure)
+        _take_over_celery_worker(calls["billiard.pool", "after_fork"]["self"], error)
     elif pool.name == "uvicorn":
         server = calls.get(("uvicorn._subprocess", "subprocess_started"))
         if not server or not server["config"].loaded:

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from .. import _environ
+from .._boot import hook
 from .._errors import Problem, TfconfError
 from .._timeline import Phase
 from ..handoff import seating
@@ -31,7 +32,6 @@ from ..report.snapshot import Snapshot
 from ..settings import find_key
 from ..settings.planner import make_plan
 from . import observation
-from .boot import _tfconf_hook
 from .preparation import Preparation
 from .step_queue import StepQueue
 
@@ -51,7 +51,7 @@ class Session:
         self.applied: Applied | None = None
         self.entry_point = EntryPoint()
         self._phase = Phase.STARTED
-        self._state = TensorFlowState(_tfconf_hook.watcher().start_environ, self)
+        self._state = TensorFlowState(hook.watcher().start_environ, self)
         self._steps = StepQueue(self._state, self._note_failure)
         self._preparation = Preparation()
         self._not_in_effect: dict[str, Outcome] = {}  # These settings came too late, failed or lost to the script.
@@ -164,7 +164,7 @@ class Session:
             if tensorflow_internals.eager_has_started():  # Then the child starts nothing, so it is met at its first op.
                 tensorflow_internals.around_first(RUNTIME, self._first_op_after_fork)
 
-        _tfconf_hook.watcher().on_settled = self._after_keras_import
+        hook.watcher().on_settled = self._after_keras_import
         if not tensorflow_internals.has_listed():
             tensorflow_internals.around_first(LISTING, self._listing)
         if not tensorflow_internals.eager_has_started():
@@ -274,7 +274,7 @@ class Session:
         environ = start.environ_under(context, plan, self._preparation.done)
         difference = self._difference_to(plan)
 
-        _tfconf_hook.attach()
+        hook.attach()
         self._state.environment.write(_environ.changes(start.environ, environ), reclaim=reclaim)
         self._steps.update(difference, self._state.phase(), keep_scripts_values=reclaim is not None)
         self.applied = Applied(start, context, plan)

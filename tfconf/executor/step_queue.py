@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from .._boot import hook
 from .._errors import TfconfError
 from .._timeline import Phase
 from ..plan.decision import Call, Lifetime, Step
@@ -12,7 +13,6 @@ from ..plan.reconcile import Difference
 from ..process.change import Change
 from ..process.state import TensorFlowState
 from ..settings import StepFailed
-from .boot import _tfconf_hook
 
 
 class _Done(NamedTuple):
@@ -71,7 +71,7 @@ class StepQueue:
 
 
 def _may_run(step: Step, phase: Phase) -> bool:
-    is_keras_half_imported = _tfconf_hook.watcher().depth > 0
+    is_keras_half_imported = hook.watcher().depth > 0
     if step.earliest == Phase.KERAS_IMPORTED and is_keras_half_imported:
         return False
     return step.earliest <= phase

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from .. import _environ
+from .._boot import on_path
 from .._errors import Problem, TfconfError
 from .._text import whole_number
 from ..host import binding, dependencies, launch, launchers, mask, names, schedulers
@@ -22,7 +23,6 @@ from ..profile import tf_variables, variables
 from ..profile.setting import OWN_VARIABLES, Settings, value_of
 from . import fork_agent, message
 
-_HOOK_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "executor", "boot")
 _GPU_KEYS = ("gpus.visible", "gpus.count", "gpus.on_shortage", "gpus.lease", "gpus.scope")
 _BLAS_LIMITS = (*variables.BLAS, "GOTO_NUM_THREADS")  # OpenBLAS reads the last one too.
 
@@ -39,6 +39,14 @@ def _for_this_host(outer: message.Handoff | None) -> message.Handoff | None:
 def inputs_in(environ: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that are layers of a profile."""
     return {n: text for n, text in environ.items() if text and (n.startswith("TFCONF_") or n in variables.LAYER)}
+
+
+def with_hook(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment in which each Python loads this copy of tfconf as it starts."""
+    [folder] = on_path.__path__
+    if os.pathsep in folder:
+        raise TfconfError(f'PYTHONPATH cannot carry the "{os.pathsep}" in {folder}; install tfconf elsewhere')
+    return {**environ, "PYTHONPATH": lists.added("PYTHONPATH", environ.get("PYTHONPATH", ""), folder, first=True)}
 
 
 class Inheritance:
@@ -129,10 +137,7 @@ class Inheritance:
         self, context: Context, plan: Plan, done: Iterable[int], *, restarted: bool = False
     ) -> dict[str, str]:
         """Return the whole environment once `plan` is applied, including the hook and the hand-off."""
-        if os.pathsep in _HOOK_FOLDER:
-            raise TfconfError(f'PYTHONPATH cannot carry the "{os.pathsep}" in {_HOOK_FOLDER}; install tfconf elsewhere')
-        environ = _environ.overlaid(context.inherited, plan.variables)
-        environ["PYTHONPATH"] = lists.added("PYTHONPATH", environ.get("PYTHONPATH", ""), _HOOK_FOLDER, first=True)
+        environ = with_hook(_environ.overlaid(context.inherited, plan.variables))
         allotment = _allotment(context)
         record = message.Handoff(
             settings=plan.settings,

@@ -17,7 +17,8 @@ from ..host.launchers import Worker
 from ..plan.placement import Allotment, Lease, Seat
 from ..profile.setting import Setting, Settings
 
-VARIABLE = "_TFCONF_HANDOFF"
+# The tfconf.pth of a release before 2.0 would wake on a name that starts with TFCONF_, after one underscore or none.
+VARIABLE = "__TFCONF_HANDOFF"
 _MOST_BYTES = 120 * 1024  # Linux refuses to start a program with a variable of over 128 KiB.
 _LONGEST_VALUE_TO_UNDO = 8 * 1024
 

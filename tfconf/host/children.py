@@ -25,7 +25,7 @@ def run(command: Sequence[str], environ: Mapping[str, str], seconds: float) -> A
     """Run `command` for at most `seconds`. It does not get tfconf's own variables, so no hook runs in it."""
     import subprocess  # It is slow to import, and most jobs start without a child.
 
-    child_environ = {name: value for name, value in environ.items() if not name.startswith(("TFCONF_", "_TFCONF_"))}
+    child_environ = {name: value for name, value in environ.items() if not name.startswith(("TFCONF_", "__TFCONF_"))}
     try:
         done = subprocess.run(
             command, env=child_environ, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=seconds

@@ -10,7 +10,7 @@ import contextlib
 import importlib
 import os
 
-VARIABLE = "_TFCONF_OBSERVER"
+VARIABLE = "__TFCONF_OBSERVER"
 
 
 def importing() -> contextlib.AbstractContextManager[object]:

@@ -9,15 +9,15 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from .._boot import hook
 from ..executor import frame_stack
-from ..executor.boot import _tfconf_hook
 from ..process import callers
 from ..process.setter_calls import CallWatch
 
 if TYPE_CHECKING:
     from .capture_recorder import Recorder
 
-FOLDER_VARIABLE = "_TFCONF_CAPTURE"  # Each process leaves its notes in this folder.
+FOLDER_VARIABLE = "__TFCONF_CAPTURE"  # Each process leaves its notes in this folder.
 
 
 class _Observer:
@@ -28,8 +28,8 @@ class _Observer:
         self._calls = CallWatch()
         self._calls.watch()
         callers.watch_variables().listeners.append(self._note_variable)
-        # The hook of every release imports TensorFlow and Keras through this method.
-        self._watcher = _tfconf_hook.watcher()
+        # The hook imports TensorFlow and Keras through this method.
+        self._watcher = hook.watcher()
         self._run_as_usual = self._watcher.run
         vars(self._watcher)["run"] = self._run
 
@@ -40,8 +40,8 @@ class _Observer:
             self._set_after_numpy.add(name)
 
     def _run(self, name: str, execute: Callable[[], None]) -> None:
-        if name == "tensorflow" and not any(map(os.environ.get, ("TFCONF_PROFILE", "_TFCONF_HANDOFF"))):
-            self._watcher.armed = False  # With no profile, importing the job's own tfconf would only cost time.
+        if name == "tensorflow" and not any(map(os.environ.get, ("TFCONF_PROFILE", "__TFCONF_HANDOFF"))):
+            self._watcher.armed = False  # With no profile, importing the rest of tfconf would only cost time.
         with self.importing(name):
             frame_stack.call_with_room(lambda: self._run_as_usual(name, execute))
 
@@ -61,11 +61,11 @@ class _Observer:
 
 def start() -> _Observer | None:
     """Start to watch this process, unless that has been done or is not wanted. Python calls this as it starts."""
-    watcher = vars(_tfconf_hook.watcher())
+    watcher = vars(hook.watcher())
     if watcher.get("is_captured") or not os.environ.get(FOLDER_VARIABLE):
         return None
     watcher["is_captured"] = True
-    _tfconf_hook.attach()
+    hook.attach()
     return _Observer(os.environ[FOLDER_VARIABLE])
 
 

@@ -23,12 +23,12 @@ from collections.abc import Iterator
 
 from ..process import step_internals
 
-FOLDER_VARIABLE = "_TFCONF_STEP_FOLDER"
-TIMING_VARIABLE = "_TFCONF_STEP_TIMING"  # Without it, the times of calls are not logged.
+FOLDER_VARIABLE = "__TFCONF_STEP_FOLDER"
+TIMING_VARIABLE = "__TFCONF_STEP_TIMING"  # Without it, the times of calls are not logged.
 DATASET, GRAPH = "dataset", "graph"
 
 _WRITE_SECONDS = 0.05
-_LIBRARIES = {"tensorflow", "keras", "tf_keras", "tfconf", "_tfconf"}
+_LIBRARIES = {"tensorflow", "keras", "tf_keras", "tfconf"}
 
 
 class StepCounter:

@@ -1,6 +1,6 @@
 """Finds the line of the program, or of one of its libraries, that has made a call or written a variable.
 
-This file is also loaded by path as Python starts, so it imports only `os` and `sys`.
+This file is imported as Python starts, so it imports only `os` and `sys`.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ def place() -> str | None:
     frame: FrameType | None = sys._getframe()
     while frame:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in _GO_BETWEENS and not package.startswith(("_tfconf", "_frozen_importlib")):
+        if package not in _GO_BETWEENS and not package.startswith("_frozen_importlib"):
             file = frame.f_code.co_filename
             _, is_installed, within_packages = file.rpartition(f"-packages{os.sep}")
             if not is_installed:
@@ -43,7 +43,7 @@ def place() -> str | None:
 
 
 class VariableWatch:
-    """Notes where each variable of `os.environ` was last set or removed. Other releases may be handed this object."""
+    """Notes where each variable of `os.environ` was last set or removed."""
 
     def __init__(self) -> None:
         self.places: dict[str, str | None] = {}
@@ -60,14 +60,16 @@ class VariableWatch:
         return watched
 
 
+_watches: list[VariableWatch] = []
+
+
 def watch_variables() -> VariableWatch:
     """Return the process's one watch on `os.environ`, and start it if need be."""
     mapping: Any = type(os.environ)
     if mapping is dict:  # A test has replaced the environment with a plain one.
         return VariableWatch()
-    if not hasattr(mapping, "tfconf_watch"):
-        mapping.tfconf_watch = VariableWatch()
+    if not _watches:
+        _watches.append(VariableWatch())
         for method in ("__setitem__", "__delitem__"):
-            setattr(mapping, method, mapping.tfconf_watch.around(getattr(mapping, method)))
-    watch: VariableWatch = mapping.tfconf_watch
-    return watch
+            setattr(mapping, method, _watches[0].around(getattr(mapping, method)))
+    return _watches[0]

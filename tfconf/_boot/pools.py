@@ -1,7 +1,7 @@
 """Changes how a parent starts the workers of a pool, so that they know their pool and keep its thread limits.
 
 A worker that starts as a new interpreter is first sent a dict of "preparation data". We add one entry of plain values,
-which the libraries ignore and host/pools.py reads. Any Python from 3.7 may run this file.
+which the libraries ignore and host/pools.py reads.
 """
 
 from __future__ import annotations
@@ -9,29 +9,19 @@ from __future__ import annotations
 import os
 import sys
 
+from .hook import import_ours
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
-
-_PRIVATE_PACKAGE = "_tfconf_for_pools"
-
-
-def _import_ours(name: str) -> Any:
-    """Import a module of this copy of tfconf. The interpreter itself may have another release, or none."""
-    import importlib
-
-    package = type(sys)(_PRIVATE_PACKAGE)
-    package.__path__ = [os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))]
-    sys.modules.setdefault(_PRIVATE_PACKAGE, package)
-    return importlib.import_module(f"{_PRIVATE_PACKAGE}.{name}")
 
 
 def _blas_limits_from_auto() -> dict[str, str]:
     """Return the variables that `threads.blas: auto` has set where the user had set none."""
     import json
 
-    handoff = json.loads(os.environ["_TFCONF_HANDOFF"])
+    handoff = json.loads(os.environ["__TFCONF_HANDOFF"])
     if handoff["settings"]["threads.blas"][0] != "auto":
         return {}
     changes = handoff["variables"].items()
@@ -45,7 +35,7 @@ def let_ray_limit_threads() -> None:
         ours = {
             name: (value, None) for name, value in _blas_limits_from_auto().items() if os.environ.get(name) == value
         }
-        _import_ours("process.environment").Environment(os.environ).write(ours)
+        import_ours("process.environment").Environment(os.environ).write(ours)
     except Exception:  # The profile has no such setting, or this Python is too old for tfconf.
         pass
 
@@ -73,7 +63,7 @@ def _extend_preparation_data(spawn: Any) -> None:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
         try:  # noqa: SIM105  (contextlib is not yet imported at start-up)
-            data["tfconf_pool"] = _import_ours("host.pools").describe_worker(sys._getframe(1))
+            data["tfconf_pool"] = import_ours("host.pools").describe_worker(sys._getframe(1))
         except Exception:  # The process is in no known pool, and must start all the same.
             pass
         return data

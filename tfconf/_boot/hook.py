@@ -1,8 +1,4 @@
-"""Waits for `import tensorflow`. Every Python under a profile runs this at start, so it imports next to nothing.
-
-Another release of tfconf may have made the process's Watcher, or may be handed this one. So these stay as they are:
-`is_tfconf_watcher`, `armed`, `arm`, `depth`, `on_settled`, `start_environ`, `start_folder` and `first_stderr`.
-"""
+"""Waits for `import tensorflow`. Every Python under a profile runs this at start, so it imports next to nothing."""
 
 from __future__ import annotations
 
@@ -19,7 +15,7 @@ if TYPE_CHECKING:
 
 # Touching Keras while it is half imported breaks it, so its imports are watched too.
 _WATCHED = ("tensorflow", "keras", "tf_keras")
-# These modules start the workers of pools, and _tfconf_pools extends each of them.
+# These modules start the workers of pools, and pools.py extends each of them.
 _POOLS = (
     "multiprocessing.spawn",
     "billiard.spawn",
@@ -27,7 +23,6 @@ _POOLS = (
     "joblib._parallel_backends",
     "distributed.nanny",
 )
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _BYPASSED = (
     "tfconf: warning: TensorFlow was imported past tfconf's hook, so the profile is not fully in effect; "
     "call tfconf.apply() before that import\n"
@@ -37,14 +32,11 @@ _BYPASSED = (
 class Watcher:
     """An import finder that watches for TensorFlow. It stays installed, since a find_spec call may only be a probe."""
 
-    is_tfconf_watcher = True
-
     def __init__(self) -> None:
         self.armed = False
         self.depth = 0
         self.on_settled: Callable[[], None] | None = None
         self.start_environ = dict(os.environ)
-        self.start_folder = os.devnull
         self._start_stderr = _file_behind(2) if sys.__stderr__ else None
         self._saw_tensorflow = False
         self._loaders_made = 0
@@ -53,10 +45,6 @@ class Watcher:
         """From now on, apply the profile when TensorFlow is imported."""
         self.armed = True
         atexit.register(self._warn_if_bypassed)
-        try:  # noqa: SIM105  (contextlib is slow to import)
-            self.start_folder = os.getcwd()
-        except OSError:  # The working folder has been deleted.
-            pass
 
     def first_stderr(self) -> int:
         """Return a descriptor for the stderr that the process began with, or -1 if it had none.
@@ -92,7 +80,8 @@ class Watcher:
         self.depth += 1
         try:
             if name == "tensorflow" and self.armed:
-                _executor(self).import_tensorflow(self, execute)
+                _require_recent_python(self)
+                import_ours("entry.hook").import_tensorflow(self, execute)
             else:
                 execute()
         finally:
@@ -103,7 +92,7 @@ class Watcher:
     def _warn_if_bypassed(self) -> None:
         if self.armed and not self._saw_tensorflow and "tensorflow.python.pywrap_tensorflow" in sys.modules:
             self._saw_tensorflow = True
-            if os.environ.get("TFCONF_PROFILE") or os.environ.get("_TFCONF_HANDOFF"):
+            if os.environ.get("TFCONF_PROFILE") or os.environ.get("__TFCONF_HANDOFF"):
                 _say(self, _BYPASSED)
 
 
@@ -141,62 +130,37 @@ def _file_behind(fd: int) -> tuple[int, int] | None:
 
 
 def _say(watcher: Watcher, message: str) -> None:
-    try:  # noqa: SIM105
+    try:  # noqa: SIM105  (contextlib is slow to import)
         os.write(watcher.first_stderr(), os.fsencode(message))
     except OSError:  # The stream is closed or full.
         pass
 
 
-def _by_path(name: str, *path: str) -> Any:
-    """Return one of tfconf's files as a module of this name, since this interpreter may have no tfconf."""
-    if name not in sys.modules:
-        from importlib.machinery import SourceFileLoader
-
-        module, file = type(sys)(name), os.path.join(_PACKAGE, *path)
-        module.__file__ = file
-        SourceFileLoader(name, file).exec_module(module)
-        sys.modules[name] = module
-    return sys.modules[name]
-
-
-def _pool_support() -> Any:
-    return _by_path("_tfconf_pools", "executor", "boot", "_tfconf_pools.py")
+def import_ours(name: str) -> Any:
+    """Import a module of one of tfconf's other packages, which are loaded only when their moment has come."""
+    return __import__(f"tfconf.{name}", fromlist=["__name__"])
 
 
 def _extend_imported_pools() -> None:
     for name in _POOLS:
         if name in sys.modules:
-            _pool_support().AFTER_IMPORT[name](sys.modules[name])
+            import_ours("_boot.pools").AFTER_IMPORT[name](sys.modules[name])
 
 
-def _executor(watcher: Watcher) -> Any:
-    """Import this interpreter's own tfconf, so that tfconf.apply() sees what the hook did, or else import ours."""
-    import importlib.util
-
+def _require_recent_python(watcher: Watcher) -> None:
     if sys.version_info < (3, 10):  # noqa: UP036  (the command may be any Python)
         _say(watcher, f"tfconf: error: {sys.executable} is too old to be configured; use Python 3.10 or later\n")
         os._exit(1)
-    own = importlib.util.find_spec("tfconf")
-    if own and own.origin and os.path.isfile(os.path.join(os.path.dirname(own.origin), "executor", "hooked.py")):
-        return importlib.import_module("tfconf.executor.hooked")
-    ours = importlib.util.spec_from_file_location("_tfconf", os.path.join(_PACKAGE, "__init__.py"))
-    if ours and ours.loader and "_tfconf" not in sys.modules:
-        sys.modules["_tfconf"] = importlib.util.module_from_spec(ours)
-        ours.loader.exec_module(sys.modules["_tfconf"])
-    return importlib.import_module("_tfconf.executor.hooked")
 
 
-_own_watcher: list[Watcher] = []
+_watchers: list[Watcher] = []
 
 
 def watcher() -> Watcher:
-    """Return the process's one watcher. This file may be loaded twice: by tfconf.pth and by sitecustomize."""
-    for finder in sys.meta_path:
-        if getattr(finder, "is_tfconf_watcher", False):
-            return finder  # type: ignore[return-value]
-    if not _own_watcher:
-        _own_watcher.append(Watcher())
-    return _own_watcher[0]
+    """Return the process's one watcher, which notes the environment when it is first asked for."""
+    if not _watchers:
+        _watchers.append(Watcher())
+    return _watchers[0]
 
 
 def attach() -> None:
@@ -209,8 +173,8 @@ def attach() -> None:
 def install() -> None:
     """Watch imports, and apply the profile when TensorFlow is imported. Python calls this as it starts."""
     if "RAY_RAYLET_PID" in os.environ and "RAY_JOB_ID" in os.environ:
-        _pool_support().let_ray_limit_threads()  # This comes before the watcher notes the starting environment.
+        import_ours("_boot.pools").let_ray_limit_threads()  # The watcher must not yet have noted the environment.
     if not watcher().armed:
         attach()
         watcher().arm()
-        _by_path("_tfconf_callers", "process", "callers.py").watch_variables()  # A warning can then name the line.
+        import_ours("process.callers").watch_variables()  # A warning can then name the line.

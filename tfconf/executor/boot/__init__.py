@@ -1,1 +1,0 @@
-"""This folder goes on PYTHONPATH, so it holds nothing but the hook."""
