@@ -1,8 +1,11 @@
 import collections
 import itertools
 import os
+import types
 
 import pytest
+
+from tfconf.locks import lock_files
 
 from support.pools_puppet import Puppet, race
 
@@ -63,6 +66,29 @@ def test_forty_workers_race_and_the_seats_of_the_killed_come_back(sh):
         worker.kill()
     assert sorted(race(sh, seat(40), 10).values()) == sorted(seated[worker] for worker in killed)
     assert [(file.name, file.stat().st_size) for file in (sh.folder / "leases").iterdir()] == [("marks", 0)]
+
+
+def test_160_workers_that_start_at_once_get_160_seats(sh):
+    script = """
+        from tfconf.locks import seats
+        (start, go), (answers, answer), (end, finish) = os.pipe(), os.pipe(), os.pipe()
+        for _ in range(160):
+            if not os.fork():
+                os.close(go), os.close(finish), os.read(start, 1)
+                os.write(answer, bytes([seats.take("g", 160, os.environ["TFCONF_LEASE_DIR"])]))
+                os.read(end, 1), os._exit(0)
+        os.close(go)
+        tell(seats=sorted(os.read(answers, 1)[0] for _ in range(160)))
+    """
+    assert sh.python(script).seen == {"seats": list(range(160))}
+
+
+@pytest.mark.parametrize(("holders", "gets_lock"), [(range(1, 160), True), ([7] * 160, False)], ids=["moving", "stuck"])
+def test_a_turn_is_waited_for_as_long_as_the_queue_moves(monkeypatch, holders, gets_lock):
+    monkeypatch.setattr(lock_files, "time", types.SimpleNamespace(monotonic=itertools.count().__next__, sleep=bool))
+    queue, locked = iter(holders), []
+    with lock_files.taking_turn(lambda: not locked.append(True), lambda: None, 10, lambda: next(queue, None)):
+        assert bool(locked) == gets_lock
 
 
 def test_extra_workers_double_up_evenly(sh):

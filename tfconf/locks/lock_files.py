@@ -96,11 +96,24 @@ def unlock(fd: int) -> None:
 
 
 @contextlib.contextmanager
-def taking_turn(try_to_lock: Callable[[], bool], release: Callable[[], None], seconds: float) -> Iterator[None]:
-    """Hold a lock during the block. After `seconds` the block runs without it, since its holder may be stuck."""
-    deadline = time.monotonic() + seconds
+def taking_turn(
+    try_to_lock: Callable[[], bool],
+    release: Callable[[], None],
+    seconds: float,
+    holder: Callable[[], object] = lambda: None,
+) -> Iterator[None]:
+    """Hold a lock during the block. If one holder keeps it for `seconds`, it may be stuck, and the block runs anyway.
+
+    `holder` tells who has the lock now, where that can be known. A long queue is then waited for as long as it moves.
+    """
+    last_holder, deadline = None, time.monotonic() + seconds
     try:
-        while not try_to_lock() and time.monotonic() < deadline:
+        while True:
+            present_holder = holder()
+            if present_holder != last_holder:
+                last_holder, deadline = present_holder, time.monotonic() + seconds
+            if (not present_holder and try_to_lock()) or time.monotonic() >= deadline:
+                break
             release()
             time.sleep(os.urandom(1)[0] / 10_000)  # Using `random` would change the program's random numbers.
         yield

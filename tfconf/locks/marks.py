@@ -51,12 +51,15 @@ def locked_board(group: str, folder: str | None, purpose: str) -> Iterator[int]:
     with lock_files.opened(folder, purpose) as folder_fd:
         fd = board(folder_fd)
 
+        def others() -> set[Mark]:
+            return {mark for mark in find(fd, name) if not is_mine(mark)}
+
         def try_to_lock() -> bool:
             # Each process shows its mark before it looks, so of two that come together, at least one sees the other.
             put(fd, name, os.getpid())
-            return all(map(is_mine, find(fd, name)))
+            return not others()
 
-        with lock_files.taking_turn(try_to_lock, lambda: erase(fd, name), _TURN_SECONDS):
+        with lock_files.taking_turn(try_to_lock, lambda: erase(fd, name), _TURN_SECONDS, others):
             yield fd
 
 
