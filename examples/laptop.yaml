@@ -7,8 +7,5 @@ threads:
   inter_op: 1
 memory:
   limit: 75% # the desktop needs some of the card; skipped where there is no GPU
-logging:
-  filter_noise: true
 runtime:
   fast_import: true
-  interrupt: exit # Ctrl-C works even inside a long op

@@ -5,5 +5,3 @@ extends: gpu-dev
 memory:
   growth: true
   limit: 50%
-runtime:
-  seed: 0

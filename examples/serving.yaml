@@ -6,7 +6,5 @@ threads:
   inter_op: 1 # one small request at a time
 memory:
   growth: false # take the share at the start, so that no request fails for want of it
-logging:
-  filter_noise: true
 runtime:
   fast_import: true

@@ -12,6 +12,7 @@ class Phase(enum.IntEnum):
     KERAS_IMPORTED = 3  # Touching Keras any earlier breaks it.
     LISTING = 4
     LISTED = 5  # The physical devices are listed, which starts CUDA.
-    DEVICES_MADE = 6  # The intra-op pool and the GPUs' allocators now exist, and last for the whole process.
-    RUNNING = 7  # The eager context, a Session or a Server has started.
-    NEVER = 8
+    MAKING_DEVICES = 6
+    DEVICES_MADE = 7  # The intra-op pool and the GPUs' allocators now exist, and last for the whole process.
+    RUNNING = 8  # The eager context, a Session or a Server has started.
+    NEVER = 9

@@ -1,4 +1,6 @@
+import os
 import re
+import textwrap
 
 import pytest
 
@@ -90,7 +92,92 @@ def test_warnings_about_tensorflows_own_files_are_noise(sh):
 
 
 @pytest.mark.gpu
-def test_cudas_failure_to_start_is_noise_only_with_no_driver(sh):
-    assert sh.tfconf("apply", ROOT / "examples/laptop.yaml").err == ""
+@pytest.mark.parametrize("cards", [None, "2048"])
+@pytest.mark.parametrize("profile", ["default", "cpu", "gpu-dev", ROOT / "examples/laptop.yaml"], ids=os.path.basename)
+def test_a_healthy_host_starts_quietly(sh, profile, cards):
+    if cards:
+        sh.gpus(cards)
+    result = sh.tfconf("apply", profile, "--", "python", sh.script("tell(gpus=touch_gpus(), _=threads_started())"))
+    assert result.seen["gpus"] == bool(cards and profile != "cpu")
+    assert result.err == ""
+
+
+@pytest.mark.gpu
+def test_cudas_failure_to_start_is_shown_where_a_gpu_was_expected(sh):
     sh.gpus("1024")
-    assert "cuInit" in sh.tfconf("apply", ROOT / "examples/laptop.yaml", env={"CUDA_VISIBLE_DEVICES": "7"}).err
+    assert "cuInit" in sh.tfconf("apply", "default", env={"CUDA_VISIBLE_DEVICES": "7"}).err
+
+
+def test_the_default_profile_shows_real_warnings(sh):
+    script = """
+        import tensorflow as tf
+        saved = tf.train.Checkpoint(kernel=tf.Variable(1.0)).save("./saved")
+        tf.train.Checkpoint(bias=tf.Variable(2.0)).restore(saved)
+        rows = tf.data.Dataset.from_tensor_slices(["1", "x"]).map(tf.strings.to_number)
+        list(rows.apply(tf.data.experimental.ignore_errors(log_warning=True)))
+        tf.get_logger().warning("the script's own")
+        __import__("gc").collect()
+    """
+    log = sh.under("extends: default", script).err
+    assert "Value in checkpoint could not be found in the restored object" in log
+    assert "Error raised with error message" in log
+    assert "the script's own" in log
+
+
+def test_a_built_in_that_comes_after_the_import_warns_only_of_its_level(forks):
+    result = forks().run("import tfconf; tfconf.apply('default'); threads_started()")
+    assert [re.search(r"logging\.\w+", warning)[0] for warning in result.warnings] == ["logging.level"]
+    assert "cuInit" not in result.err
+
+
+def test_the_jobs_own_stderr_outlasts_signals_to_its_group(sh):
+    script = """
+        import signal, sys, wrapt
+        def during_the_import(_):
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
+                signal.signal(number, lambda *_: None)
+                os.killpg(0, number)
+            os.write(2, b"W0000 x.cc:1] from C\\n\\n" + b"x" * 200_000 + b"\\n")
+            print("no end of line", end="", file=sys.stderr, flush=True)
+        wrapt.register_post_import_hook(during_the_import, "google.protobuf")
+        import tensorflow
+        print(", then the rest", file=sys.stderr)
+    """
+    log = sh.under("extends: default", script).err
+    assert log.startswith(f"W0000 x.cc:1] from C\n\n{'x' * 200_000}\nno end of line")
+    assert log.endswith(", then the rest\n")
+
+
+@pytest.mark.parametrize("program", ["uwsgi", "python"])
+def test_stderr_is_kept_where_the_filter_cannot_run(sh, program):
+    os.chmod(sh.write(program, "#!/bin/sh\ntouch ran; echo bad option >&2; exit 2"), 0o755)
+    sh.write("absl.py", "import os, time; time.sleep(0.2); os.write(2, b'own words'); os._exit(0)")
+    script = f"import sys; sys.executable = os.path.abspath({program!r}); import tensorflow"
+    log = sh.under("extends: default", script).err
+    assert log.endswith("own words")
+    assert "bad option" not in log
+    assert (sh.folder / "ran").exists() is (program == "python")
+
+
+def test_a_notebook_starts_quietly_and_keeps_its_stderr(sh):
+    cell = """
+        import os, time, tfconf, wrapt
+        wrapt.register_post_import_hook(lambda _: os.write(2, b"during\\n"), "google.protobuf")
+        tfconf.apply("default")
+        import tensorflow as tf
+        tf.add(1, 2)
+        os.write(2, b"after\\n")
+        time.sleep(1)  # The kernel forwards descriptor 2 from a thread.
+    """
+    script = f"""
+        from jupyter_client import KernelManager
+        manager, shown = KernelManager(transport="ipc", ip="kernel"), []
+        manager.start_kernel()
+        client = manager.blocking_client()
+        client.start_channels()
+        client.wait_for_ready()
+        client.execute_interactive({textwrap.dedent(cell)!r}, output_hook=lambda one: shown.append(one["content"]))
+        manager.shutdown_kernel(now=True)
+        tell(stderr="".join(one["text"] for one in shown if one.get("name") == "stderr"))
+    """
+    assert sh.python(script, env={"IPYTHONDIR": "ipython"}).seen["stderr"] == "during\nafter\n"

@@ -16,6 +16,7 @@ import pytest
 from support.shell import worker
 
 RELEASED = Path(__file__).parent / "released"
+CHANGED_BUILT_INS = r"^built-in (default|gpu-dev|debug)\.yaml"
 
 
 def each(*patterns):
@@ -33,8 +34,16 @@ def in_release(file):
     return file.relative_to(file.parent.parent), file.parent.parent
 
 
+def unchanged(settings):
+    """Return the settings without those that a built-in gives in another way since, as the changelog says."""
+    changed = [key for key in ("logging.level", "logging.filter_noise") if key in settings]
+    from_built_ins = [key for key in changed if re.match(CHANGED_BUILT_INS, settings[key]["origin"])]
+    return {key: one for key, one in settings.items() if key not in from_built_ins}
+
+
 def meaning(settings):
     """Return each value and its origin. Lines may move inside today's built-ins."""
+    settings = unchanged(settings)
     return {key: (one["value"], re.sub(r"^(built-in .*):\d+$", r"\1", one["origin"])) for key, one in settings.items()}
 
 
@@ -60,7 +69,9 @@ def test_a_released_file_means_the_same(sh, file):
 
 @each("*/builtin/*.yaml")
 def test_a_released_built_in_keeps_its_keys_and_values(sh, file):
-    assert values(sh.tfconf("show", file.stem, "--json").json["settings"]) == values(as_released(file)["settings"])
+    level = "info" if file.stem == "debug" else "warning"
+    expected = values(as_released(file)["settings"]) | {"logging.level": level, "logging.filter_noise": level != "info"}
+    assert values(sh.tfconf("show", file.stem, "--json").json["settings"]) == expected
 
 
 @each("*/hosts/*.yaml")
@@ -68,7 +79,7 @@ def test_a_released_host_file_gives_each_worker_the_same_share(sh, file):
     result = sh.tfconf("apply", "pool", "--set", "workers.count=4", "--dry-run", "--json", "--host", file)
     released = as_released(file)
     assert result.json["workers"] == released["workers"]
-    assert values(result.json["settings"], "status") == values(released["settings"], "status")
+    assert values(unchanged(result.json["settings"]), "status") == values(unchanged(released["settings"]), "status")
     assert fields(released) - fields(result.json) == set()
     assert result.err == ""
 
@@ -95,6 +106,6 @@ def test_a_record_keeps_its_released_fields_and_values(sh, file):
     for one in (record, released):
         del one["settings"]["logging.record"]  # The folder differs from run to run.
     assert meaning(record["settings"]) == meaning(released["settings"])
-    assert values(record["settings"], "actual") == values(released["settings"], "actual")
+    assert values(unchanged(record["settings"]), "actual") == values(unchanged(released["settings"]), "actual")
     for field in ("version", "devices", "problems", "worker"):
         assert record[field] == released[field]

@@ -144,7 +144,7 @@ class Session:
             if kind is not StartKind.EAGER:
                 self._state.calls.note_config(callers_config, config)
                 config = _with_settings(callers_config, self._current.plan, self._state)
-        with self._state.starting(kind, config):
+        with self._during(max(self._phase, Phase.MAKING_DEVICES)), self._state.starting(kind, config):
             yield config
         with self.entry_point.guard():
             self._warn_of_overrides()
@@ -177,7 +177,7 @@ class Session:
 
     @contextlib.contextmanager
     def _during(self, phase: Phase) -> Iterator[None]:
-        """Keep the temporary steps of the import, or of the listing, in effect while the block runs."""
+        """Keep the temporary steps of a stage of TensorFlow's start in effect while the block runs."""
         before, self._phase = self._phase, phase
         try:
             with self.entry_point.guard():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._errors import Problem
 from ..host import launch, open_mpi
 from .context import Context
-from .decision import Decision, LeaseRequest, Plan, Status, Step
+from .decision import Decision, IfLate, LeaseRequest, Plan, Status, Step
 
 
 def unreached_by_command(plan: Plan, context: Context) -> list[Problem]:
@@ -63,4 +63,5 @@ def _is_lost(decision: Decision, through_exec: bool) -> bool:
 
     if decision.status is Status.PENDING:  # It waits for a Python process, unless it waits for a lease.
         return not any(isinstance(step.action, LeaseRequest) and arrives(step) for step in decision.steps)
-    return not decision.status and bool(decision.steps) and not any(map(arrives, decision.steps))
+    is_needed = any(step.if_late is not IfLate.IGNORE for step in decision.steps)
+    return not decision.status and is_needed and not any(map(arrives, decision.steps))

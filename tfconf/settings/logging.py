@@ -10,9 +10,10 @@ from typing import Any
 from .._errors import Problem, print_problem
 from .._text import shown
 from .._timeline import Phase
+from ..host import mask
 from ..host.installed import version_in
 from ..plan.context import Context
-from ..plan.decision import Decision, IfLate, Lifetime, Reading, Step, set_variable
+from ..plan.decision import Call, Decision, IfLate, Lifetime, Reading, Step, set_variable
 from ..plan.trials import FolderIsWritable
 from ..process import change, tensorflow_internals
 from ..process.change import Change
@@ -104,19 +105,48 @@ def _add_device_placement_to_config(state: TensorFlowState, eager: Config, confi
 def filter_noise(value: bool, context: Context) -> Decision:
     if not value:
         return Decision(False)
-    no_driver = not context.machine.driver.is_installed
-    text, action = "drop the known start-up lines during the import", call(start_noise_filter, no_driver)
-    steps = [Step(text, action, Phase.IMPORTING, Phase.IMPORTED, IfLate.WARN, Lifetime.UNTIL_DEADLINE)]
-    if no_driver:
-        text, action = "drop CUDA's complaint that there is no driver", call(start_noise_filter, True)
-        steps.append(Step(text, action, Phase.LISTING, Phase.LISTED, IfLate.IGNORE, Lifetime.UNTIL_DEADLINE))
+    # A built-in may be applied after the import, whose lines are then printed already.
+    if_late = IfLate.IGNORE if context.settings["logging.filter_noise"].built_in else IfLate.WARN
+
+    def during(stage: str, action: Call, start: Phase, end: Phase, if_late: IfLate = IfLate.IGNORE) -> Step:
+        return Step(f"drop the known harmless lines of {stage}", action, start, end, if_late, Lifetime.UNTIL_DEADLINE)
+
+    steps = [
+        during("the import", call(filter_import), Phase.IMPORTING, Phase.IMPORTED, if_late),
+        during("a listing that can find no GPU", call(filter_listing), Phase.LISTING, Phase.LISTED),
+        during("the making of GPUs", call(filter_new_devices), Phase.MAKING_DEVICES, Phase.DEVICES_MADE),
+    ]
     return Decision(True, "", steps)
 
 
-def start_noise_filter(state: TensorFlowState, no_driver: bool) -> Change:
+def filter_import(state: TensorFlowState) -> Change:
+    return _start_filter(["no-gpu"] if _expects_no_gpu(state) else [])
+
+
+def filter_listing(state: TensorFlowState) -> Change | None:
+    return _start_filter(["no-gpu"]) if _expects_no_gpu(state) else None
+
+
+def filter_new_devices(state: TensorFlowState) -> Change | None:
+    hides_info = _levels(state)[0] != "info"  # Some releases announce each device at any level.
+    return _start_filter(["new-devices"] if hides_info else []) if state.cards else None
+
+
+def _expects_no_gpu(state: TensorFlowState) -> bool:
+    """Return whether CUDA is bound to fail, so that its complaint is no news."""
+    return os.environ.get(mask.VARIABLE) in ("", "-1") or not state.job.context.machine.driver.is_installed
+
+
+def _start_filter(optional_noise: list[str]) -> Change:
     from ..process import noise_filter
 
-    return change.enter(noise_filter.filtered(no_driver))
+    return change.enter(noise_filter.filtered(optional_noise))
+
+
+def _filter_caveat(state: TensorFlowState) -> str | None:
+    from ..process import noise_filter
+
+    return noise_filter.obstacle()
 
 
 def report(value: bool, context: Context) -> Decision:
@@ -168,7 +198,7 @@ KEYS = [
     Key(verbosity, read_verbosity, Phase.IMPORTED),
     Key(vmodule, read_vmodule, Phase.IMPORTED),
     Key(device_placement, read_device_placement, add_to_config=_add_device_placement_to_config),
-    Key(filter_noise),
+    Key(filter_noise, caveat=_filter_caveat),
     Key(report),
     Key(record),
 ]

@@ -2,5 +2,6 @@ description: Logs where each op runs, and prints tfconf's report when the runtim
 extends: default
 logging:
   level: info
+  filter_noise: false
   device_placement: true
   report: true

@@ -1,5 +1,6 @@
-description: GPU memory taken as needed, and only errors logged. Used when no profile is named.
+description: GPU memory taken as needed, and a quiet start that still shows warnings. Used when no profile is named.
 memory:
   growth: true
 logging:
-  level: error
+  level: warning
+  filter_noise: true
