@@ -3,15 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+MASKED = "***"
+# Each secret that has been expanded into a profile's path, with the name of its variable. A part of one has None.
+expanded_secrets: dict[str, str | None] = {}
+
+
+def concealed(data: Any) -> Any:
+    """Return a text, or the data of a JSON document, with each expanded secret masked."""
+    if isinstance(data, dict):
+        return {key: concealed(item) for key, item in data.items()}
+    if isinstance(data, list | tuple):
+        return [concealed(item) for item in data]
+    if isinstance(data, str):
+        for secret in sorted(expanded_secrets, key=len, reverse=True):
+            data = data.replace(secret, MASKED)
+    return data
 
 
 def printable(text: str) -> str:
-    """Return the text with control characters escaped, so that it cannot steer a terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    """Return the text with expanded secrets masked, and control characters escaped so that they steer no terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in concealed(text))
 
 
 def quoted(text: str) -> str:
+    text = concealed(text)  # A secret that has been cut short would not be recognised.
     return f'"{text}"' if len(text) <= 200 else f'"{text[:200]}..."'
 
 

@@ -1,10 +1,11 @@
-"""A secret that the job inherited is in nothing that tfconf prints or stores."""
+"""A secret that the job inherited, or that its profile holds, is in nothing that tfconf prints or stores."""
 
 import json
+import shlex
 
 import pytest
 
-from tfconf.profile.secrets import masked
+from tfconf.profile.secrets import masked, masked_arguments
 
 PLANTED = {
     "MLFLOW_TRACKING_URI": "https://bob:hunter2@tracker.example",
@@ -43,6 +44,8 @@ def test_a_secret_is_masked_by_its_name_or_its_form(name, value, shown):
     ("name", "value"),
     [
         ("PWD", "/home/bob"),
+        ("TOKENIZERS_PARALLELISM", "false"),
+        ("XLA_FLAGS", "--xla_dump_hlo_pass_re=.*"),
         ("OLDPWD", "/home/bob"),
         ("GIT_AUTHOR_EMAIL", "bob@host.example"),
         ("URI", "https://tracker.example:5000/runs"),
@@ -96,4 +99,122 @@ def test_no_warning_error_report_or_record_of_a_job_holds_an_inherited_secret(sh
     assert "https://***@tracker.example" in record
     assert "TF_LATE_TOKEN was ***" in result.err
     assert "hunter2" not in result.out + result.err + record
-    assert "swordfish" not in record
+    assert "swordfish" not in result.out + result.err + record
+
+
+def test_masking_a_huge_value_ends(sh):
+    """A method that is quadratic in any of these would need days."""
+    sh.python("""
+        from tfconf.profile.secrets import masked
+        cluster = json.dumps({"cluster": {"worker": [f"node{number}:2222" for number in range(100_000)]}})
+        for value in (cluster, *(part * 1_000_000 for part in (":", "://", "a", "-", " ", "-u"))):
+            assert masked("TF_CONFIG", value) == value
+    """)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--password=hunter2",
+        "--password hunter2",
+        "--password 'two hunter2'",
+        "-password -hunter2",
+        "--wandb-api-key hunter2",
+        "--hf_token hunter2",
+        "--pwd hunter2",
+        "--accessKeyId=hunter2",
+        "-p hunter2",
+        "-phunter2",
+        "-k hunter2",
+        "-u bob:hunter2",
+        "--user=bob:hunter2",
+        "HF_TOKEN=hunter2",
+        "--env=DB_PW=hunter2",
+        "--set env.API_TOKEN=hunter2",
+        "+db.password=hunter2",
+        "-Djavax.net.ssl.keyStorePassword=hunter2",
+        "--opts DB.PASSWORD hunter2",
+        "--db postgres://bob:hunter2@host/db",
+        "'https://host/file?sig=hunter2'",
+        "-H 'X-Api-Key: hunter2'",
+        "-H 'Authorization: Basic hunter2'",
+        """--config '{"secret": "hunter2"}'""",
+        "-c 'python a.py --token  hunter2'",
+        "-c 'sshpass -p hunter2 ssh host'",
+        "login hunter2",
+        "hf_hunter2AbCdEfGhIjKlMnOpQr",
+        "0123456789abcdef" * 2,
+    ],
+)
+def test_a_secret_on_a_command_line_is_masked(arguments):
+    shown = " ".join(masked_arguments(["train", *shlex.split(arguments), "--epochs", "90"]))
+    assert "***" in shown
+    assert "hunter2" not in shown
+    assert shown.startswith("train ")
+    assert shown.endswith(" --epochs 90")
+
+
+def test_an_ordinary_command_line_is_shown_whole():
+    words = shlex.split("python -u keypoints.py data -p 8080 --tokenizer bert --use-auth --lr=0.1 http://host:80/a")
+    assert list(masked_arguments(words)) == words
+
+
+def test_status_masks_a_command_and_cuts_it_to_a_line(sh):
+    sh.gpus("1024")
+    command = "sh", "-c", "echo; read line", "--password=hunter2", "word " * 20_000
+    sh.start("tfconf", "apply", "--set", "gpus.visible=free", "--", *command).stdout.readline()
+    for flags in ([], ["--json"]):
+        out = sh.tfconf("status", *flags).out
+        assert "'--password=***' 'word word" in out
+        assert max(map(len, out.splitlines())) < 160
+
+
+EXPANDING = """
+    env: {URL: {path: "/data/${HF_TOKEN}"}, PYTHONPATH: {path: "${STORE}/code"}, OWN_TOKEN: hunter3}
+    logging: {record: "runs/${HF_TOKEN}", report: true}
+    runtime: {xla_cache: "cache/${HF_TOKEN}"}
+"""
+TO_EXPAND = {"HF_TOKEN": 'hunter2"' + "x" * 200, "STORE": "s3://bob:hunter4@bucket"}
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_no_dry_run_warning_or_error_holds_a_profiles_secret(sh, flags):
+    sh.write("p.yaml", EXPANDING)
+    sh.write(TO_EXPAND["HF_TOKEN"], "a file")
+    sh.write("broken.yaml", 'extends: "/none/${HF_TOKEN}.yaml"')
+    for command in (
+        ["apply", "p.yaml", "--dry-run"],
+        ["apply", "--set", "logging.record=${HF_TOKEN}/runs"],
+        ["apply", "--set", "preload.libraries=/none/${HF_TOKEN}.so", "--dry-run"],
+        ["validate", "broken.yaml"],
+    ):
+        result = sh.tfconf(*command, *flags, env=TO_EXPAND | {"URL": "other"}, code=None)
+        assert "/***" in result.out + result.err
+        assert "hunter" not in result.out + result.err
+
+
+def test_show_names_the_variable_in_place_of_an_expanded_secret_and_env_gives_its_value(sh):
+    sh.write("p.yaml", EXPANDING.replace("hunter3", "mine"))
+    shown = sh.tfconf("show", "p.yaml", env=TO_EXPAND).out
+    assert "hunter" not in shown + sh.tfconf("show", "p.yaml", "--json", env=TO_EXPAND).out
+    sh.write("shown.yaml", shown)
+    first, second = (sh.tfconf("env", name, "--json", env=TO_EXPAND).json for name in ("p.yaml", "shown.yaml"))
+    assert first["variables"] == second["variables"]
+    assert first["variables"]["URL"] == f"/data/{TO_EXPAND['HF_TOKEN']}"
+
+
+@pytest.mark.tensorflow
+def test_an_expanded_secret_reaches_the_job_and_neither_its_report_nor_its_record(sh):
+    sh.write("p.yaml", EXPANDING)
+    script = """
+        import tensorflow as tf, tfconf
+        tf.constant(1)
+        print(tfconf.apply().to_dict(), "hunter2" in os.environ["URL"])
+    """
+    result = sh.tfconf("apply", "p.yaml", "--", "env", "-u", "HF_TOKEN", "python", sh.script(script), env=TO_EXPAND)
+    [record] = sh.folder.glob("runs/*/*.json")
+    for text in (result.out, result.err, record.read_text()):
+        assert "/data/***" in text
+        assert "hunter" not in text
+    assert result.out.endswith("True\n")
+    assert record.stat().st_mode & 0o077 == 0

@@ -8,6 +8,7 @@ import sys
 from .._errors import Problem, TfconfError
 from ..entry import command
 from ..host import programs
+from ..profile.secrets import masked_arguments
 from ..profile.setting import Settings
 from . import output, profiles
 
@@ -64,7 +65,7 @@ def _apply_here(settings: Settings, warnings: list[Problem], arguments: argparse
         words = [arguments.profile] if arguments.profile else []
         for assignment in arguments.set:
             words += ["--set", assignment]
-        example = programs.spelled(["tfconf", "apply", *words, "--", "python", "train.py"])
+        example = programs.spelled(["tfconf", "apply", *masked_arguments(words), "--", "python", "train.py"])
         reminder = f"These settings ended with this process. To run a job under them: {example}"
         output.show(table.of_outcomes(snapshot), table.of_devices(snapshot), reminder)
     return 0

@@ -10,6 +10,7 @@ from typing import NoReturn, TextIO
 from .. import __version__, _terminal
 from .._errors import say
 from .._text import printable
+from ..profile.secrets import masked_arguments
 
 _WRONG_USAGE = 2
 _RUNS_A_JOB = ("apply", "tune", "capture")
@@ -132,7 +133,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     usage_error = commands[arguments.name].error
     if unknown:
         hint = "; put -- before a command to run" if arguments.name in _RUNS_A_JOB else ""
-        usage_error(f"unrecognized arguments: {' '.join(map(ascii, unknown))}{hint}")
+        usage_error(f"unrecognized arguments: {' '.join(map(ascii, masked_arguments(unknown)))}{hint}")
     if not arguments.command and (has_separator or arguments.name in ("tune", "capture")):
         usage_error("give a command after --")
     if arguments.name == "apply" and arguments.host and not arguments.dry_run:

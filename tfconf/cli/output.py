@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 
 from .. import _terminal
 from .._errors import Problem, print_problem
-from .._text import Table, printable
+from .._text import Table, concealed, printable
 
 
 def show(*parts: Table | str | list[Problem]) -> None:
@@ -58,8 +58,8 @@ def _folded_yaml(line: str, width: int) -> list[str]:
     )
 
 
-def print_json(data: object) -> None:
-    print(json.dumps(data, indent=2, default=str))
+def print_json(data: object, *, with_secrets: bool = False) -> None:
+    print(json.dumps(data if with_secrets else concealed(data), indent=2, default=str))
 
 
 def as_data(found: Iterable[Problem]) -> list[dict[str, object]]:

@@ -59,7 +59,7 @@ def run_env(arguments: argparse.Namespace) -> int:
     problems = [*warnings, *plan.warnings, *reach.unreached(plan, through_exec=False)]
     output.print_problems(problems)
     if arguments.json:
-        output.print_json({"variables": plan.variables, "problems": output.as_data(problems)})
+        output.print_json({"variables": plan.variables, "problems": output.as_data(problems)}, with_secrets=True)
     else:
         script = "".join(f"{line}\n" for line in exports.lines(plan, context.inherited))
         sys.stdout.buffer.write(os.fsencode(script))  # Bytes let any value reach the shell unchanged.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from .. import _environ
-from .._text import quoted
+from .._text import concealed, quoted
 from .._timeline import Phase
 from ..plan.context import Context
 from ..plan.decision import Plan
@@ -49,7 +49,7 @@ def rehearse(context: Context, plan: Plan | None) -> Rehearsal:
     reply = import_after_loading(len(loads))
     if not reply.failure:
         match = re.search(_GPU_COMPLAINT, reply.ending.errors)
-        complaint = match[1][:300] if match else ""
+        complaint = concealed(match[1])[:300] if match else ""
         return Rehearsal(complaint=complaint, version=reply.version, gpus=reply.gpus, mapped=reply.mapped)
     if re.search(_NO_THREAD, reply.ending.errors):
         fix = "raise `ulimit -u` or the cgroup's pids.max, or lower threads.blas"
@@ -109,4 +109,4 @@ def _first_to_fail(items: Sequence[Item], fails_with_first: Callable[[int], bool
 
 def _cause(reply: child.Reply) -> str:
     fatal = re.search(_FATAL_LINE, reply.ending.errors, re.MULTILINE)
-    return fatal[1][:300] if fatal else reply.ending.last_error_line or "it printed nothing"
+    return concealed(fatal[1])[:300] if fatal else reply.ending.last_error_line or "it printed nothing"

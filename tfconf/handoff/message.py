@@ -13,6 +13,7 @@ from typing import NamedTuple
 from .. import __version__
 from .._environ import Changes
 from .._errors import TfconfError
+from .._text import expanded_secrets
 from ..host.launchers import Worker
 from ..plan.placement import Allotment, Lease, Seat
 from ..profile.setting import Setting, Settings
@@ -50,7 +51,7 @@ def encode(handoff: Handoff) -> str:
     if len(variables.get("TF_CONFIG", (None, None))[1] or "") >= _LONGEST_VALUE_TO_UNDO:
         del variables["TF_CONFIG"]
     fields = handoff._replace(variables=variables)._asdict()
-    text = json.dumps({"version": __version__, **fields}, separators=(",", ":"))
+    text = json.dumps({"version": __version__, "secrets": expanded_secrets, **fields}, separators=(",", ":"))
     if len(text) > _MOST_BYTES:
         sizes = f"{len(text) // 1024} KiB, and a variable carries at most {_MOST_BYTES // 1024} KiB"
         raise TfconfError(f"the profile is too large to hand down: it takes {sizes}; shorten its longest values")
@@ -65,6 +66,7 @@ def decode(environ: Mapping[str, str]) -> Handoff | None:
         if data["version"] != __version__:
             cause = f"tfconf {data['version']} started this process, which has loaded tfconf {__version__}"
             raise TfconfError(f"{cause}; keep PYTHONPATH as tfconf has set it, or install one version in both places")
+        expanded_secrets.update(data["secrets"])  # The settings hold them, and their variables may be gone by now.
         return Handoff(
             settings={key: Setting(*setting) for key, setting in data["settings"].items()},
             inputs=dict(data["inputs"]),

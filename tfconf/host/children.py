@@ -6,6 +6,8 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from .._text import concealed
+
 
 class Answer(NamedTuple):
     """An answer is a child's stdout and stderr. `failure` says how it failed, and is None if it succeeded."""
@@ -18,7 +20,8 @@ class Answer(NamedTuple):
     @property
     def last_error_line(self) -> str:
         """Return the last line of stderr, shortened if it is long."""
-        return self.errors.strip().rpartition("\n")[2][-600:]
+        errors: str = concealed(self.errors)
+        return errors.strip().rpartition("\n")[2][-600:]
 
 
 def run(command: Sequence[str], environ: Mapping[str, str], seconds: float) -> Answer:

@@ -10,8 +10,10 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
+from ..profile.secrets import masked_arguments
 from .files import entries, link, read
 
+_LONGEST_COMMAND = 120
 _FORKED_WITHOUT_EXEC = 0x40  # The kernel calls this flag PF_FORKNOEXEC.
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # The kernel always gives its first namespace this number.
 
@@ -32,7 +34,7 @@ class Description(NamedTuple):
     pid: int
     user: str
     program: str
-    command: str  # It has the arguments only if the process is this user's own.
+    command: str  # It has the arguments only if the process is this user's own. They are masked and cut short.
     seconds: int | None  # This is the age of the process.
 
 
@@ -76,7 +78,9 @@ def describe(pid: int | None) -> Description | None:
     uid, program = int(owner[1]), read("/", f"/proc/{pid}/comm")
     # A process that has retitled itself pads its arguments with NULs.
     arguments = read("/", f"/proc/{pid}/cmdline").rstrip("\0") if uid == os.getuid() else ""
-    command = shlex.join(arguments.split("\0")) if arguments else program
+    command = shlex.join(masked_arguments(arguments.split("\0"))) if arguments else program
+    if len(command) > _LONGEST_COMMAND:
+        command = f"{command[: _LONGEST_COMMAND - 3]}..."
     started = int(process.started) / os.sysconf("SC_CLK_TCK")  # Some sandboxes give 0 for every process.
     seconds = max(0, int(time.clock_gettime(time.CLOCK_BOOTTIME) - started)) if started else None
     return Description(process.pid, _user_name(uid), program, command, seconds)

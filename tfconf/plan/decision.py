@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from .._errors import Problem
 from .._timeline import Phase
 from ..profile import variables
+from ..profile.secrets import masked
 from ..profile.setting import Setting, Settings
 from .trials import Library, Trial
 
@@ -178,12 +179,12 @@ def skipped(reason: str, *steps: Step, warn: bool = False) -> Decision:
 
 def set_variable(name: str, value: object, if_late: IfLate = IfLate.FAIL) -> Step:
     """Return the step that sets a variable, or that removes it if the value is None."""
-    text = f"unset {name}" if value is None else f"set {name}={value}"
+    text = f"unset {name}" if value is None else f"set {name}={masked(name, str(value))}"
     return _variable_step(text, SetVariable(name, None if value is None else str(value)), if_late)
 
 
 def add_to_variable(name: str, item: str, if_late: IfLate = IfLate.FAIL, *, first: bool = False) -> Step:
-    return _variable_step(f"add {item} to {name}", AddToVariable(name, item, first), if_late)
+    return _variable_step(f"add {masked(name, item)} to {name}", AddToVariable(name, item, first), if_late)
 
 
 def _variable_step(text: str, action: SetVariable | AddToVariable, if_late: IfLate) -> Step:

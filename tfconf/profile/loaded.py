@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from .._text import concealed
 from .setting import Settings
 
 
@@ -17,11 +18,9 @@ class Profile:
 
     def to_dict(self) -> dict[str, Any]:
         """Return each setting's value and origin, as `tfconf show --json` prints them."""
-        import copy
-
         return {
             "settings": {
-                key: {"value": copy.deepcopy(setting.value), "origin": setting.origin}
+                key: {"value": concealed(setting.value), "origin": concealed(setting.origin)}
                 for key, setting in self._settings.items()
             }
         }

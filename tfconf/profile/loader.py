@@ -92,6 +92,14 @@ def load_alone(source: str, environ: Mapping[str, str]) -> tuple[Settings | None
     return None if _has_error(problems) else settings, _sorted_by_position(problems)
 
 
+def problems_in(text: str) -> list[Problem]:
+    """Return what `tfconf validate` would say of a file with this text, which extends no other."""
+    problems: list[Problem] = []
+    own = Layer("line", Paths(working_folder(), {}), problems).read_file(text.encode())
+    settings = _finish(ProfileReader({}, problems).with_parents(own, None), problems)
+    return problems + schema_problems(settings)
+
+
 def schema_problems(settings: Settings) -> list[Problem]:
     """Check the merged profile with jsonschema. That is slow to import, so a job's start does not call this."""
     found = []

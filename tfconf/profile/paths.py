@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 from .. import _start
 from .._errors import TfconfError
-from .._text import quoted
-from . import windows_spelling
+from .._text import expanded_secrets, quoted
+from . import secrets, windows_spelling
 from .scalars import Refused
 
 _NAME = "[A-Za-z_][A-Za-z0-9_]*"
@@ -65,6 +65,7 @@ class Paths:
             self._warnings.append(f"{quoted(match[0])} stays as typed in a path; {fix}")
             return match[0]
         if value := self._environ.get(name.upper() if os.name == "nt" else name):  # Windows ignores a name's case.
+            secrets.note_expansion(name, value)
             return value
         if match["default"] is not None:
             return self._expanded(match["default"])
@@ -105,6 +106,13 @@ def _joined(folder: str | None, path: str) -> str:
 def escaped(path: str) -> str:
     """Return `path` with each dollar sign doubled, so that a profile does not expand it."""
     return path.replace("$", "$$")
+
+
+def as_written(path: str) -> str:
+    """Return a text that a profile expands to `path`. It names the variable in place of each secret."""
+    names = {escaped(secret): f"${{{name}}}" for secret, name in expanded_secrets.items() if name}
+    any_secret = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    return re.sub(any_secret, lambda match: names.get(match[0], ""), escaped(path))
 
 
 def looks_like_path(text: str) -> bool:

@@ -8,6 +8,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .._errors import Problem
+from .._text import concealed
+from .secrets import masked_in
 
 BUILT_IN = "built-in "
 OWN_VARIABLES = ("TFCONF_PROFILE", "TFCONF_PATH", "TFCONF_LEASE_DIR")
@@ -31,6 +33,7 @@ class Setting(NamedTuple):
 
     def problem(self, key: str | None, message: str) -> Problem:
         """Return an error that points at where this setting was written."""
+        message = concealed(masked_in(message, key, self.value))
         if self.line:
             return Problem(message, key, self.source, self.line, self.column)
         return Problem(f"{message} (from {self.source})", key)

@@ -88,7 +88,3 @@ def about(name: str) -> Variable:
     """Return what is known about a variable, or else what its prefix suggests."""
     usual = (phase for family, phase in _FAMILIES.items() if re.match(family, name))
     return TABLE.get(name) or Variable(None, next(usual, Phase.NEVER))
-
-
-def looks_secret(name: str) -> bool:
-    return bool(re.search("KEY|TOKEN|SECRET|PASS|CREDENTIAL", name.upper()))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import os
 from typing import Any
 
 import yaml
 
-from .._text import printable
+from .._text import concealed, printable
 from . import schema
-from .paths import escaped, looks_like_path
+from .paths import as_written, looks_like_path
 from .schema import Schema
 from .setting import Settings
 
@@ -76,5 +77,7 @@ def _as_written(value: Any, bodies: list[Schema]) -> Any:
     if "size" in kinds and isinstance(value, int):
         return f"{value}MiB"  # The reader refuses a small number with no unit.
     if kinds & {"path", "library_path", "library_name"} and isinstance(value, str) and looks_like_path(value):
-        return escaped(value)
+        return as_written(value)
+    if "variable_path" in kinds and concealed(value) != value and os.path.isabs(value):
+        return {"path": as_written(value)}
     return value

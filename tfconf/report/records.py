@@ -13,6 +13,7 @@ from typing import Any
 from .. import __version__
 from .._errors import Problem
 from .._files import write_atomically
+from .._text import MASKED, concealed
 from ..host import cpus, description
 from ..plan.context import Context
 from ..plan.placement import Placement
@@ -32,7 +33,7 @@ def state_of(values: Mapping[str, object], environ: Mapping[str, str]) -> dict[s
 
 def make(snapshot: Snapshot, problems: Iterable[Problem], context: Context, state: dict[str, Any]) -> dict[str, Any]:
     keras = sys.modules.get("tf_keras") or sys.modules.get("keras")
-    record = {
+    return {
         "version": FORMAT_VERSION,
         "started": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
         **snapshot.as_data(),
@@ -50,8 +51,6 @@ def make(snapshot: Snapshot, problems: Iterable[Problem], context: Context, stat
         "host": as_written(description.of(context.machine)),
         "worker": _worker(context.placement),
     }
-    _mask_secrets(record)
-    return record
 
 
 def write_new(folder: str, record: dict[str, Any]) -> str:
@@ -65,7 +64,10 @@ def write_new(folder: str, record: dict[str, Any]) -> str:
 
 
 def write(path: str, record: dict[str, Any]) -> None:
-    write_atomically(path, (json.dumps(record, indent=2, default=str) + "\n").encode())
+    """Write a record. One that holds the user's own variables is private, since masking can miss a secret."""
+    text = json.dumps(concealed(record), indent=2, default=str) + "\n"
+    is_private = MASKED in text or any(key.startswith("env.") for key in record["settings"])
+    write_atomically(path, text.encode(), 0o600 if is_private else 0o666)
 
 
 def _worker(placement: Placement) -> dict[str, Any] | None:
@@ -78,16 +80,3 @@ def _worker(placement: Placement) -> dict[str, Any] | None:
             worker[rank] = None if seat.place is None else outer[rank] * seat.among + seat.place
             worker[size] = outer[size] * seat.among
     return worker
-
-
-def _mask_secrets(record: dict[str, Any]) -> None:
-    """Mask the profile's own values under `env` too, since records are kept and shared."""
-    for key, entry in record["settings"].items():
-        if not key.startswith("env."):
-            continue
-        name, value = key.removeprefix("env."), entry["value"]
-        for field in ("value", "actual", "reason"):
-            entry[field] = entry[field] and masked(name, entry[field])
-        for problem in record["problems"]:
-            if problem["key"] == key and entry["value"] != value:
-                problem["message"] = "its value is not in effect"

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import re
 from typing import Any, NamedTuple
 
-from .._text import shown
+from .._text import concealed, shown
 from .._timeline import Phase
 from ..host.cpus import format_list
 from ..plan.decision import Decision, IfLate, Outcome, Plan, Status, Step
+from ..profile.secrets import masked, masked_in
 from ..profile.setting import Setting
 
 _DEADLINES = {
@@ -44,11 +44,11 @@ class Snapshot(NamedTuple):
                 "status": status.value,
                 "reason": reason,
             }
-            for key, (setting, status, actual, reason) in self.outcomes.items()
+            for key, (setting, status, actual, reason) in without_secrets(self.outcomes).items()
         }
         fields = ("name", "type", "card", "index", "uuid", "memory")
         devices = [dict(zip(fields, device, strict=True)) for device in self.devices]
-        return copy.deepcopy({"settings": settings, "devices": devices})
+        return {"settings": concealed(settings), "devices": devices}
 
 
 class PlannedStep(NamedTuple):
@@ -58,6 +58,18 @@ class PlannedStep(NamedTuple):
     reason: str
     deadline: str
     needs_python: bool
+
+
+def without_secrets(outcomes: dict[str, Outcome]) -> dict[str, Outcome]:
+    """Return the outcomes with each value under `env` masked where it may be secret."""
+    safe = dict(outcomes)
+    for key, (setting, status, actual, reason) in outcomes.items():
+        if key.startswith("env."):
+            value, actual = (
+                one and masked(key.removeprefix("env."), concealed(one)) for one in (setting.value, actual)
+            )
+            safe[key] = Outcome(setting._replace(value=value), status, actual, masked_in(reason, key, setting.value))
+    return safe
 
 
 def displayed(key: str, value: object) -> str:

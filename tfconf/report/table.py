@@ -9,7 +9,7 @@ from .._text import Table
 from ..host.cpus import format_list
 from ..plan.decision import Outcome, Plan
 from ..plan.each_worker import WorkerShare
-from .snapshot import PlannedStep, Snapshot, displayed, of_dry_run
+from .snapshot import PlannedStep, Snapshot, displayed, of_dry_run, without_secrets
 
 
 class Report:
@@ -46,7 +46,7 @@ def of_plan(plan: Plan) -> Table | str:
 
 def _of_settings(outcomes: dict[str, Outcome], value_heading: str) -> Table | str:
     rows = []
-    for key, (setting, status, actual, reason) in outcomes.items():
+    for key, (setting, status, actual, reason) in without_secrets(outcomes).items():
         if key != "description":
             values = displayed(key, setting.value), "-" if actual is None else displayed(key, actual)
             rows.append((key, *values, status.value, setting.origin, reason))
