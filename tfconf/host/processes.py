@@ -80,7 +80,8 @@ def describe(pid: int | None) -> Description | None:
     arguments = read("/", f"/proc/{pid}/cmdline").rstrip("\0") if uid == os.getuid() else ""
     command = shlex.join(masked_arguments(arguments.split("\0"))) if arguments else program
     if len(command) > _LONGEST_COMMAND:
-        command = f"{command[: _LONGEST_COMMAND - 3]}..."
+        kept = (_LONGEST_COMMAND - 3) // 2  # Jobs differ as often in their last arguments as in their first.
+        command = f"{command[:kept]}...{command[-kept:]}"
     started = int(process.started) / os.sysconf("SC_CLK_TCK")  # Some sandboxes give 0 for every process.
     seconds = max(0, int(time.clock_gettime(time.CLOCK_BOOTTIME) - started)) if started else None
     return Description(process.pid, _user_name(uid), program, command, seconds)
