@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from support.shell import ROOT, uuid
+from support.shell import ROOT
 
 pytestmark = [pytest.mark.mpi, pytest.mark.root, pytest.mark.two_cpus]
 BOTH = "mpirun -H alpha,beta"
@@ -42,7 +42,7 @@ def test_the_ranks_of_each_host_share_one_lease(sh, hosts):
     # Each rank stays until all four have their cards.
     sh.write("rank", f"{SHOW}; touch in.$OMPI_COMM_WORLD_RANK; until [ $(ls in.* | wc -l) = 4 ]; do sleep 0.1; done")
     result = hosts.run("tfconf apply --set gpus.visible=free -- mpirun -H alpha:2,beta:2 sh rank")
-    assert lines(result) == [f"alpha threads= mask={uuid(1)}"] * 2 + [f"beta threads= mask={uuid(0)}"] * 2
+    assert lines(result) == ["alpha threads= mask=1"] * 2 + ["beta threads= mask=0"] * 2
 
 
 def test_a_path_with_a_space_and_a_host_without_it(sh, hosts):
@@ -109,4 +109,4 @@ def test_on_one_host_a_rank_starts_as_it_does_without_tfconf(sh, mpirun):
 def test_on_one_host_the_ranks_share_the_jobs_lease(sh, mpirun):
     sh.gpus("12288:9000,12288,12288")
     result = sh.tfconf("apply", "--set", "gpus.visible=free", "--", *mpirun, "printenv", "CUDA_VISIBLE_DEVICES")
-    assert result.out.split() == [uuid(1)] * 2
+    assert result.out.split() == ["1"] * 2

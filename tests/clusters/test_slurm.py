@@ -2,8 +2,6 @@
 
 import pytest
 
-from support.shell import uuid
-
 pytestmark = [pytest.mark.slurm, pytest.mark.two_cpus]
 WORKER = """
 import tensorflow as tf
@@ -37,7 +35,7 @@ def test_the_login_nodes_lease_threads_and_mask_stay_out_of_it(sh, hosts):
         touch tried; wait
     """
     result = hosts.run(script, slurm=True)
-    assert result.out == f"{uuid(0)}\n"
+    assert result.out == "0\n"
     variables = dict(line.partition("=")[::2] for line in (sh.folder / "variables").read_text().splitlines())
     assert variables["NOTE"] == "arrives"
     assert "CUDA_VISIBLE_DEVICES" not in variables
@@ -53,7 +51,7 @@ def test_a_python_task_started_by_a_script_leases_on_its_own_host(sh, hosts):
     hosts.cards["beta"] = "6144:5000,6144"
     sh.write("job.sh", f"srun -w beta python {sh.script(WORKER)}")
     result = hosts.run(f"{FREE} -- sh job.sh", slurm=True)
-    assert result.seen == {"host": "beta", "gpus": 1, "mask": uuid(1), "threads": 1}
+    assert result.seen == {"host": "beta", "gpus": 1, "mask": "1", "threads": 1}
 
 
 def test_a_launcher_that_drops_the_profile_is_named(sh, hosts):

@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from support.build import since
-from support.shell import compile_c, uuid, worker
+from support.shell import compile_c, worker
 
 MASK = "CUDA_VISIBLE_DEVICES"
 
@@ -101,16 +101,16 @@ def test_a_nested_apply_replaces_the_profile_inside_its_gpus(sh):
     sh.gpus("1024,1024,1024")
     outer = ["apply", "--set", "gpus.visible=2,1", "--set", "threads.intra_op=3", "--", "tfconf"]
     result = sh.tfconf(*outer, "apply", "--set", "gpus.visible=1", "--", "python", sh.script("tell(**os.environ)"))
-    assert result.seen[MASK] == uuid(1)
+    assert result.seen[MASK] == "1"
     assert "TF_NUM_INTRAOP_THREADS" not in result.seen
-    assert sh.tfconf(*outer, "apply", "--", "printenv", MASK).out == f"{uuid(2)},{uuid(1)}\n"
+    assert sh.tfconf(*outer, "apply", "--", "printenv", MASK).out == "2,1\n"
     assert "no GPU 2" in sh.tfconf(*outer, "apply", "--set", "gpus.visible=2", "--", "true", code=1).err
 
 
 def test_a_worker_is_not_narrowed_twice(sh):
     sh.gpus("1024,1024,1024,1024")
     apply = ["tfconf", "apply", "--set", "gpus.visible=rank", "--"]
-    assert sh.run(*apply, *apply, "printenv", MASK, env=worker(1, 2)).out == f"{uuid(2)},{uuid(3)}\n"
+    assert sh.run(*apply, *apply, "printenv", MASK, env=worker(1, 2)).out == "2,3\n"
 
 
 def test_without_nvml_cuda_says_where_the_inherited_mask_ends(sh, simgpu):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.shell import uuid, worker
+from support.shell import worker
 
 TEXT = st.text(st.sampled_from("a '\"\\$`;#\n\t!*~é\x1b") | st.characters(exclude_categories=["Cs"], min_codepoint=1))
 COMMANDS = ["$(touch ran)", "`touch ran`", "';touch ran;'", "=(touch ran)"]
@@ -37,7 +37,11 @@ def test_values_for_this_worker_are_marked_and_what_is_lost_is_named(sh):
     lines = result.out.splitlines()
     assert {"unset TF_NUM_INTEROP_THREADS", "export TF_FORCE_GPU_ALLOW_GROWTH=true"} < set(lines)
     marked = [line.split()[1] for line in lines if line.endswith("# for this host and worker only")]
-    assert [word.partition("=")[0] for word in marked] == ["CUDA_VISIBLE_DEVICES", "TF_NUM_INTRAOP_THREADS"]
+    assert [word.partition("=")[0] for word in marked] == [
+        "CUDA_VISIBLE_DEVICES",
+        "CUDA_DEVICE_ORDER",
+        "TF_NUM_INTRAOP_THREADS",
+    ]
     assert [warning.split(": ")[1] for warning in result.warnings] == [
         "memory.limit",
         "runtime.seed",
@@ -45,7 +49,7 @@ def test_values_for_this_worker_are_marked_and_what_is_lost_is_named(sh):
     ]
 
     data = sh.tfconf("env", "p.yaml", "--json", env=worker(1, 2)).json
-    assert data["variables"]["CUDA_VISIBLE_DEVICES"] == uuid(1)
+    assert data["variables"]["CUDA_VISIBLE_DEVICES"] == "1"
     assert data["variables"]["TF_NUM_INTEROP_THREADS"] is None
     assert len(data["problems"]) == 3
 

@@ -20,17 +20,17 @@ def test_a_fifth_job_waits_for_one_of_four_cards(sh):
     for _ in range(4):
         job = waiting.pop(select.select(list(waiting), [], [], 120)[0][0])
         holders[job.stdout.readline().strip()] = job
-    assert sorted(holders) == [uuid(card) for card in range(4)]
+    assert sorted(holders) == [str(card) for card in range(4)]
 
     [fifth] = waiting.values()
     assert "waiting up to 300s for 1 free GPU (card 0 is leased" in fifth.stderr.readline()
-    holders[uuid(2)].kill()
-    assert fifth.stdout.readline().strip() == uuid(2)
+    holders["2"].kill()
+    assert fifth.stdout.readline().strip() == "2"
 
 
 def test_busy_cards_are_passed_over_and_it_is_all_or_none(sh):
     sh.gpus("8192:7000,8192,8192")
-    assert sh.run(*FREE, "--set", "gpus.count=2", *SHOW).out == f"{uuid(1)},{uuid(2)}\n"
+    assert sh.run(*FREE, "--set", "gpus.count=2", *SHOW).out == "1,2\n"
     message = sh.run(*FREE, "--set", "gpus.count=3", *SHOW, code=1).err
     assert "did not get 3 free GPUs (card 0 has 7000 of 8192 MiB in use" in message
 
@@ -91,7 +91,7 @@ def test_an_unusable_lease_folder_stops_the_job_without_waiting(sh, obstacle, ca
 @pytest.mark.root
 def test_leases_bind_between_users(sh):
     sh.gpus("1024,1024")
-    assert sh.start(*FREE, *HOLD, umask=0o077).stdout.readline().strip() == uuid(0)
+    assert sh.start(*FREE, *HOLD, umask=0o077).stdout.readline().strip() == "0"
     assert stat.S_IMODE(os.stat(sh.folder / "leases").st_mode) == 0o1777
     # That user may not be able to read this interpreter or reach this folder, so it starts as root.
     script = sh.script(f"""
@@ -114,7 +114,7 @@ def test_nothing_planted_in_the_folder_is_followed_or_waited_for(sh):
     os.mkfifo(folder / uuid(1))
     os.link(precious := sh.write("precious", "kept"), folder / uuid(2))
     before = os.stat(precious)
-    assert sh.run(*FREE, *SHOW).out == f"{uuid(2)}\n"
+    assert sh.run(*FREE, *SHOW).out == "2\n"
     assert not (sh.folder / "made").exists()
     assert os.stat(precious).st_mode == before.st_mode
     assert os.stat(precious).st_mtime_ns == before.st_mtime_ns
@@ -135,13 +135,14 @@ def test_a_lease_survives_a_scripts_redirections(sh, shell):
 def test_a_lease_can_be_taken_under_a_low_limit_on_descriptors(sh):
     sh.gpus("1024,1024:900")
     job = sh.start("sh", "-c", 'ulimit -n 64; exec "$@"', "sh", *FREE, *HOLD)
-    assert job.stdout.readline().strip() == uuid(0)
+    assert job.stdout.readline().strip() == "0"
     assert "card 0 is leased by another job" in sh.run(*FREE, *SHOW, code=1).err
 
 
 ORPHAN = """
     import subprocess, sys
     child = "import sys; input(); import tensorflow; print('imported', flush=True); input()"
+    child += "; tensorflow.zeros(1)"
     subprocess.Popen([sys.executable, "-c", child])
 """
 
@@ -156,11 +157,14 @@ def test_a_child_that_outlives_the_job_takes_the_lease_again(sh):
     assert "card 0 is leased by another job" in sh.run(*FREE, *SHOW, code=1).err
 
 
-@pytest.mark.tensorflow
-def test_a_child_that_comes_too_late_for_the_lease_says_so(sh):
+@pytest.mark.gpu
+def test_a_child_that_comes_too_late_for_the_lease_says_so_and_stays_off_the_card(sh):
     sh.gpus("1024,1024:900")
     job = sh.start(*FREE, "--", "python", sh.script(ORPHAN))
     job.wait()
-    assert sh.start(*FREE, *HOLD).stdout.readline().strip() == uuid(0)
-    [warning] = sh.finish(job, stdin="\n\n").warnings
+    assert sh.start(*FREE, *HOLD).stdout.readline().strip() == "0"
+    result = sh.finish(job, stdin="\n\n")
+    assert "card 0 is outside this job's lease" in result.err
+    assert sh.driver_log("alloc") == []
+    [warning] = result.warnings
     assert f"the job's lease is lost, and {uuid(0)} is leased by another job" in warning

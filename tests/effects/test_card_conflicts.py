@@ -13,16 +13,6 @@ def card_0_is_leased(sh):
 
 
 @pytest.mark.usefixtures("card_0_is_leased")
-def test_a_script_that_chooses_another_jobs_card_is_told_of_both_leases(sh):
-    script = "os.environ['CUDA_VISIBLE_DEVICES'] = '0'; touch_gpus()"
-    warnings = sh.under("gpus: {visible: free}", script).warnings
-    assert [text for text in warnings if "lease" in text] == [
-        "card 0 is leased by another job, and this job's own lease on card 1 is unused; "
-        "do not change CUDA_VISIBLE_DEVICES or gpus.visible inside the job"
-    ]
-
-
-@pytest.mark.usefixtures("card_0_is_leased")
 @pytest.mark.parametrize(("visible", "is_warned"), [("0", True), ("1", False), ("free", False)])
 def test_only_a_profile_that_names_the_leased_card_is_warned(sh, visible, is_warned):
     warnings = sh.under(f"gpus: {{visible: {visible}}}", "touch_gpus()").warnings

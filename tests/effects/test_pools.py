@@ -4,7 +4,6 @@ import pytest
 
 from support.pools import POOLS
 from support.pools_servers import Gunicorn
-from support.shell import uuid
 
 pytestmark = [pytest.mark.gpu, pytest.mark.two_cpus]
 UNDER_POOL = ["tfconf", "apply", "pool", "--"]
@@ -20,7 +19,7 @@ PLACEMENT = """
         return {"cpus": affinities(), "gpus": gpus, "mask": mask, "threads": [intra_op, blas]}
 """
 TWO_CPUS = ["taskset", "-c", "0,1"]
-APART = [{"cpus": [[n]], "gpus": 1, "mask": uuid(n), "threads": [1, 1]} for n in (0, 1)]
+APART = [{"cpus": [[n]], "gpus": 1, "mask": str(n), "threads": [1, 1]} for n in (0, 1)]
 
 
 def in_order(results):
@@ -58,7 +57,7 @@ def test_a_pool_inside_mpirun(sh, loopback):
     sh.gpus("12288,12288,12288,12288")
     mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "2"]
     ran = POOLS["pool-fork"](sh, [*TWO_CPUS, *mpirun, *UNDER_POOL], loopback, PLACEMENT, 2, preload=True)
-    assert [(one["mask"], one["cpus"]) for one in in_order(ran.results)] == [(uuid(n), [[n // 2]]) for n in range(4)]
+    assert [(one["mask"], one["cpus"]) for one in in_order(ran.results)] == [(str(n), [[n // 2]]) for n in range(4)]
 
 
 def test_without_a_count_nothing_is_divided_and_the_pool_gets_one_warning(sh):
@@ -198,7 +197,7 @@ def test_nested_pools_divide_the_cards_and_unknown_workers_get_one_warning(sh):
             fork.Process(target=work, args=[two]).start()
     """)
     result = sh.run(*UNDER_POOL, "python", script)
-    assert in_order(result.each_seen[:4]) == [{"mask": uuid(card), "limits": [6912]} for card in (0, 0, 1, 1)]
+    assert in_order(result.each_seen[:4]) == [{"mask": str(card), "limits": [6912]} for card in (0, 0, 1, 1)]
     [warning] = warnings_in(result.err.partition("unknown workers")[2])
     assert "set workers.count to" in warning
     assert len(result.warnings) == 1
@@ -216,10 +215,10 @@ def test_each_worker_leases_its_own_card_and_a_reload_succeeds(sh):
     prefix = ["tfconf", "apply", "--set", "gpus.visible=free", "--set", "gpus.lease=worker", "--"]
     with Gunicorn(sh, prefix, {}, PLACEMENT, 2, preload=True) as server:
         for _ in range(2):
-            assert sorted(one["mask"] for one in server.ask().values()) == [uuid(0), uuid(2)]
+            assert sorted(one["mask"] for one in server.ask().values()) == ["0", "2"]
             assert "leased by another job" in sh.run(*prefix, "true", code=1).err
             server.reload()
-    assert sh.run(*prefix, "printenv", "CUDA_VISIBLE_DEVICES").out.strip() == uuid(0)  # not Python: before exec
+    assert sh.run(*prefix, "printenv", "CUDA_VISIBLE_DEVICES").out.strip() == "0"  # not Python: before exec
     assert sh.run(*prefix, "python", "-c", "import os; print(os.getenv('CUDA_VISIBLE_DEVICES'))").out == "None\n"
 
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from support.distributed import DEFINE_ALL_REDUCE
-from support.shell import ROOT, SUPPORT, uuid
+from support.shell import ROOT, SUPPORT
 
 PROFILE = "gpus: {visible: rank}\nmemory: {limit: 1024}\nthreads: {intra_op: auto, affinity: auto}"
 PLACEMENT = """
@@ -20,7 +20,7 @@ MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
 
 def assert_placed_apart(sh, result):
     first, second = sorted(result.each_seen, key=lambda seen: seen["rank"])[:: len(result.each_seen) - 1]
-    assert [(seen["gpus"], seen["mask"]) for seen in (first, second)] == [(1, uuid(0)), (1, uuid(1))]
+    assert [(seen["gpus"], seen["mask"]) for seen in (first, second)] == [(1, "0"), (1, "1")]
     assert set(sh.driver_log("alloc")) == {(0, 1024), (1, 1024)}
     [ours], [theirs] = first["cpus"], second["cpus"]
     assert not set(ours) & set(theirs)

@@ -37,7 +37,7 @@ def test_auto_leaves_what_the_driver_and_tensorflow_keep(capability, margin, wor
 def test_where_the_margin_leaves_nothing_auto_divides_the_whole_card():
     assert limit(plan(AUTO, gpus=cards(1, 2048))).value == 1536
     assert limit(plan(AUTO, worker(0, 6), gpus=cards(1, 4096))).value == 170
-    assert "8 workers leave each other nothing" in refusal(plan, AUTO, worker(0, 8), gpus=cards(1, 4096))
+    assert limit(plan(AUTO, worker(0, 8), gpus=cards(1, 4096))).value == 128
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,8 @@ def test_a_card_that_cannot_serve_is_passed_over_with_the_reason(traits, cause):
     gpus = [card(0, **traits), card(1), card(2)]
     ranked = [plan(RANK, worker(rank, 2), gpus=gpus) for rank in (0, 1)]
     every, free = plan({"gpus.visible": "all"}, gpus=gpus), plan(FREE, gpus=gpus)
-    assert [planned.variables[MASK] for planned in [*ranked, every]] == [uuid(1), uuid(2), f"{uuid(1)},{uuid(2)}"]
+    word = uuid if "trouble" in traits else str  # CUDA may or may not count a card that cannot be read.
+    assert [planned.variables[MASK] for planned in [*ranked, every]] == [word(1), word(2), f"{word(1)},{word(2)}"]
     assert free.decisions["gpus.visible"].steps[0].action.candidates == [uuid(1), uuid(2)]
     assert all(cause in planned.decisions["gpus.visible"].reason for planned in [*ranked, every, free])
     assert cause in refusal(plan, RANK, worker(0, 3), gpus=gpus)
@@ -133,7 +134,7 @@ def test_a_card_is_idle_only_on_evidence(used, processes, idle):
 
 def test_the_mask_is_left_alone_when_every_card_is_chosen_in_order():
     assert MASK not in plan({"gpus.visible": [0, 1]}, gpus=2).variables
-    assert plan({"gpus.visible": [1, 0]}, gpus=2).variables[MASK] == f"{uuid(1)},{uuid(0)}"
+    assert plan({"gpus.visible": [1, 0]}, gpus=2).variables[MASK] == "1,0"
 
 
 def test_only_a_mask_keeps_the_order_of_unlike_cards():

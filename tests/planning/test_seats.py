@@ -11,7 +11,7 @@ from tfconf.plan.decision import Status
 from tfconf.plan.placement import Seat
 from tfconf.settings.planner import make_plan
 
-from support.plans import context, plan, refusal, save
+from support.plans import context, plan, save
 from support.shell import uuid, worker
 
 
@@ -53,8 +53,8 @@ def test_before_a_seat_nothing_is_divided():
     assert plan("pool").decisions["workers.count"].status is Status.PENDING
 
 
-def test_more_workers_than_a_card_has_memory_for():
-    assert "30 workers leave each other nothing of the 12288 MiB" in refusal(plan, "pool", seats=seat(0, 30), gpus=1)
+def test_more_workers_than_a_card_has_memory_for_get_the_least_share():
+    assert plan("pool", seats=seat(0, 30), gpus=1).gpu_mib == [128]
 
 
 @given(st.integers(1, 3), st.integers(1, 5), st.integers(1, 16))

@@ -24,14 +24,14 @@ def plan_of(monkeypatch):
 @pytest.mark.parametrize("count", [None, "auto", 2])
 def test_a_task_gets_what_spark_has_assigned(plan_of, count):
     planned = plan_of(("3",), {"workers.count": count})
-    assert planned.variables["CUDA_VISIBLE_DEVICES"] == uuid(3)
+    assert planned.variables["CUDA_VISIBLE_DEVICES"] == "3"
     assert planned.decisions["threads.intra_op"].value == 3
 
 
 def test_an_address_is_a_uuid_or_an_index_within_the_mask(plan_of):
-    assert plan_of((uuid(2),)).variables["CUDA_VISIBLE_DEVICES"] == uuid(2)
+    assert plan_of((uuid(2),)).variables["CUDA_VISIBLE_DEVICES"] == "2"
     assert plan_of(("1",), environ={"CUDA_VISIBLE_DEVICES": "2,3"}).variables["CUDA_VISIBLE_DEVICES"] == "3"
-    assert "Spark has assigned GPU 7 to this task, but there is no GPU 7" in refusal(plan_of, ("7",))
+    assert "Spark has assigned GPU 7 to this task, but this process has no such GPU" in refusal(plan_of, ("7",))
 
 
 def test_a_count_above_the_cards_divides_their_memory(plan_of):

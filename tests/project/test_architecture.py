@@ -93,6 +93,7 @@ def test_what_runs_in_other_interpreters_needs_only_the_standard_library():
             {
                 "process.tensorflow_internals",
                 "process.data_internals",
+                "process.pinning",
                 "process.saved_graphs",
                 "process.step_internals",
                 "_boot.hook",
@@ -121,6 +122,7 @@ def test_no_other_module_reads_a_private_attribute():
         "_boot.pools",
         "_errors",
         "process.keras_internals",
+        "process.pinning",
         "profile.loader",
     }
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support.shell import ROOT, uuid
+from support.shell import ROOT
 
 # Each of the two workers finds another card: the first card 3, and the second card 2.
 DISCOVERY = """
@@ -50,9 +50,9 @@ found = [row[0] for row in spark.range(2, numPartitions=2).select(udf("id")).col
 
 @pytest.fixture
 def submit(sh):
-    """Returns a function that runs a job on two executors. Its result has the executors' stderr too."""
+    """Returns a function that runs a job on executors. Its result has the executors' stderr too."""
 
-    def run(script, conf):
+    def run(script, conf, executors=2):
         home = sh.folder / "spark"  # The workers keep their logs under SPARK_HOME.
         home.mkdir()
         installed = sh.run("python", "-c", "import pyspark; print(pyspark.__path__[0])").out.strip()
@@ -62,7 +62,7 @@ def submit(sh):
         env = {"SPARK_HOME": str(home), "SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}
         env |= {"PYSPARK_PYTHON": sys.executable, "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
         options = [word for name, value in conf.items() for word in ("--conf", f"spark.{name}={value}")]
-        master = f"local-cluster[2,{conf.get('task.cpus', 1)},512]"
+        master = f"local-cluster[{executors},{conf.get('executor.cores', 1)},512]"
         result = sh.run(home / "bin/spark-submit", "--master", master, *options, script, env=env)
         return result._replace(err=result.err + "".join(log.read_text() for log in home.glob("work/*/*/stderr")))
 
@@ -86,11 +86,49 @@ def test_each_task_gets_its_own_card_and_its_cpus(sh, submit, many_cores, body, 
     conf |= {"executorEnv.TFCONF_PROFILE": profile, "executorEnv.LD_PRELOAD": many_cores["LD_PRELOAD"]}
     result = submit(job(sh, body), conf)
     assert sorted(result.each_seen, key=str) == [
-        {"assigned": [str(card)], "gpus": 1, "mask": uuid(card), "childs_mask": uuid(card), "threads": 3}
+        {"assigned": [str(card)], "gpus": 1, "mask": str(card), "childs_mask": str(card), "threads": 3}
         for card in (2, 3)
     ]
     assert {card for card, _ in sh.driver_log("context")} == {2, 3}
     assert result.warnings == []
+
+
+TWO_STAGES = """
+from pyspark import SparkContext, TaskContext
+import time
+
+meeting = os.path.abspath("meeting")
+os.mkdir(meeting)
+
+def placement(stage):
+    task = TaskContext.get()
+    open(f"{meeting}/{stage}-{task.partitionId()}", "w").close()
+    while len(os.listdir(meeting)) < 2 * (stage + 1):  # Both tasks of a stage must have their cards at once.
+        time.sleep(0.1)
+    import tensorflow as tf
+    tf.zeros(1)
+    [card] = task.resources()["gpu"].addresses
+    return {"assigned": card, "mask": os.environ["CUDA_VISIBLE_DEVICES"], "pid": os.getpid()}
+
+spark = SparkContext()
+for stage in range(2):
+    for one in spark.parallelize([stage] * 2, 2).map(placement).collect():
+        tell(**one)
+"""
+
+
+@pytest.mark.gpu
+def test_a_later_task_never_runs_on_an_earlier_tasks_card(sh, submit):
+    sh.gpus("2048,2048")
+    os.chmod(discovery := sh.write("discover", """#!/bin/sh\necho '{"name": "gpu", "addresses": ["0", "1"]}'"""), 0o755)
+    conf = {"worker.resource.gpu.amount": 2, "executor.resource.gpu.amount": 2, "task.resource.gpu.amount": 1}
+    conf |= {"worker.resource.gpu.discoveryScript": discovery, "executor.cores": 2, "task.maxFailures": 1}
+    result = submit(sh.script(TWO_STAGES), conf | {"executorEnv.TFCONF_PROFILE": "pool"}, executors=1)
+    assert [seen["mask"] for seen in result.each_seen] == [seen["assigned"] for seen in result.each_seen]
+    assert len({seen["pid"] for seen in result.each_seen}) == 4
+    assert sorted(card for card, _ in sh.driver_log("context")) == [0, 0, 1, 1]
+    assert result.warnings == []
+    assert "Traceback" not in result.err
 
 
 @pytest.mark.gpu

@@ -23,6 +23,9 @@ _POOLS = (
     "joblib._parallel_backends",
     "distributed.nanny",
 )
+# A job that has cards of its own keeps a copy of the last GPU mask that was checked against them.
+CHECKED_MASK, NO_MASK = "__TFCONF_CHECKED_MASK", "unset"
+_MASK = "CUDA_VISIBLE_DEVICES"
 _BYPASSED = (
     "tfconf: warning: TensorFlow was imported past tfconf's hook, so the profile is not fully in effect; "
     "call tfconf.apply() before that import\n"
@@ -153,6 +156,13 @@ def _require_recent_python(watcher: Watcher) -> None:
         os._exit(1)
 
 
+def _check_mask(changed: str) -> None:
+    """Keep a GPU mask that the job has set within the job's own cards. `changed` is a variable's name."""
+    if changed == _MASK and os.environ.get(CHECKED_MASK) not in (None, os.environ.get(_MASK, NO_MASK)):
+        _require_recent_python(watcher())
+        import_ours("entry.hook").fit_mask(watcher())
+
+
 _watchers: list[Watcher] = []
 
 
@@ -164,9 +174,10 @@ def watcher() -> Watcher:
 
 
 def attach() -> None:
-    """Start watching imports."""
+    """Start watching imports, and writes to the environment."""
     if watcher() not in sys.meta_path:
         sys.meta_path.insert(0, watcher())
+        import_ours("process.callers").watch_variables().listeners.append(_check_mask)
     _extend_imported_pools()
 
 
@@ -177,4 +188,5 @@ def install() -> None:
     if not watcher().armed:
         attach()
         watcher().arm()
-        import_ours("process.callers").watch_variables()  # A warning can then name the line.
+        _check_mask(_MASK)  # The parent may have set it for this process alone.
+        watcher().start_environ = dict(os.environ)

@@ -13,7 +13,7 @@ from .. import _environ, observers
 from .._boot.hook import Watcher
 from .._errors import Problem, TfconfError, print_problem
 from ..executor import frame_stack, session
-from ..handoff import message
+from ..handoff import message, own_cards
 from ..handoff.inheritance import Inheritance, inputs_in
 from ..host import cpus
 from ..process.state import EntryPoint
@@ -49,6 +49,12 @@ def _import_under_profile(watcher: Watcher, execute: Callable[[], None]) -> None
         frame_stack.call_with_room(execute)
     if scripts_level:
         logger.setLevel(scripts_level)
+
+
+def fit_mask(watcher: Watcher) -> None:
+    """Count the GPU mask that the job has just set within the job's own cards, or stop the job."""
+    with _delivering_refusals(watcher):
+        own_cards.set_mask(os.environ.get(variables.MASK))
 
 
 @contextlib.contextmanager

@@ -10,12 +10,13 @@ from .._errors import Problem, TfconfError
 from .._timeline import Phase
 from ..handoff import fork_agent, message, overbooking, seating
 from ..handoff.inheritance import Inheritance
-from ..host import lease_files, mask, nvml, spark
+from ..host import lease_files, nvml, spark
 from ..plan.context import Context
 from ..plan.decision import AddressExchange, LeaseRequest, Plan
 from ..plan.gpu_choice import KEY
 from ..plan.placement import Lease
 from ..preflight import trials
+from ..profile.setting import Setting
 from ..settings.planner import make_plan
 
 Warn = Callable[[Problem], None]
@@ -28,6 +29,7 @@ class Preparation:
         self.done: set[int] = set()
         self.warnings: dict[Problem, None] = {}  # This includes those that an ancestor has already printed.
         self._holds_outer_lease = False
+        self._lost_cards: set[str] = set()  # Another job has leased these since this job's lease lapsed.
         # A forked child must take its own seat and book its own memory, so these hold the process that has done so.
         self._assigned_pid = self._booked_pid = 0
 
@@ -59,7 +61,7 @@ class Preparation:
         if outer and outer.lease and outer.job:
             if context.value("gpus.lease") != "worker" and not self._holds_outer_lease:
                 self._holds_outer_lease = True
-                self.warn_once(_keep_outer_lease(outer.lease, outer.job, context), warn)
+                self.warn_once(self._keep_outer_lease(outer.lease, outer.job, context), warn)
         elif context.placement.lease and KEY not in context.settings:  # An ancestor's lease serves the whole job.
             context = _without_lease(context)
         return context, plan
@@ -72,18 +74,37 @@ class Preparation:
         self._assigned_pid = os.getpid()
         if warning:
             self.warn_once([seating.as_problem(warning, plan.settings)], warn)
+        if placement.assigned_gpus and KEY not in context.settings:  # Whatever the profile, a task keeps to its cards.
+            context = context.with_settings(context.settings | {KEY: Setting("all", "Spark")})
         has_share = seating.KEY in plan.settings or plan.wants_lease or spark.task()
         return context.replaced(placement=placement) if has_share else context
 
-    def use_cards(self, context: Context, plan: Plan, warn: Warn) -> None:
-        """Book the plan's memory on its cards, and warn of conflicts. TensorFlow is about to make its devices."""
-        self.warn_once(_lease_conflicts(context), warn)
+    def use_cards(self, context: Context, plan: Plan, warn: Warn, places: list[int] | None = None) -> None:
+        """Check the cards on which devices are about to be made, and book the plan's memory on them.
+
+        `places` has those of the listed GPUs that the program has left visible, if that is known.
+        """
+        listed = enumerate(context.listed or [])
+        cards = (context.cards or []) if places is None else [card for place, card in listed if place in places]
+        _refuse_foreign_cards(cards, context, self._lost_cards)
+        self.warn_once(_lease_conflicts(cards, context), warn)
         limits: dict[nvml.Card, int] = {}
         if context.listed and overbooking.key_to_book(context):
-            limits = dict(zip(context.cards or [], plan.gpu_mib or [], strict=False))
+            planned = zip(context.cards or [], plan.gpu_mib or [], strict=False)
+            limits = {card: mib for card, mib in planned if card in cards}
         if limits and self._booked_pid != os.getpid():
             self._booked_pid = os.getpid()
             self.warn_once(overbooking.book(limits, context), warn)
+
+    def _keep_outer_lease(self, lease: Lease, job: str, context: Context) -> Iterator[Problem]:
+        """Hold an ancestor's lease, whose descriptor may not have reached this process. Warn of each lost card."""
+        from ..locks import leases
+
+        for uuid, why in leases.keep(lease.uuids, job, seating.lease_folder(context)).items():
+            if why == leases.LEASED:
+                self._lost_cards.add(uuid)
+            fix = "keep the job's first process alive until its children end"
+            yield Problem(f"the job's lease is lost, and {uuid} {why}; {fix}", KEY).as_warning()
 
     def warn_once(self, warnings: Iterable[Problem], warn: Warn) -> None:
         """Give each warning that neither this process nor an ancestor has given."""
@@ -151,15 +172,6 @@ def _with_peers(exchange: AddressExchange, context: Context) -> tuple[Context, P
     return context, make_plan(context)
 
 
-def _keep_outer_lease(lease: Lease, job: str, context: Context) -> Iterator[Problem]:
-    """Hold an ancestor's lease, whose descriptor may not have reached this process. Warn of each card that is lost."""
-    from ..locks import leases
-
-    for uuid, why in leases.keep(lease.uuids, job, seating.lease_folder(context)).items():
-        fix = "keep the job's first process alive until its children end"
-        yield Problem(f"the job's lease is lost, and {uuid} {why}; {fix}", KEY).as_warning()
-
-
 def _without_lease(context: Context) -> Context:
     """Release this process's lease, and return the context without it."""
     from ..locks import leases
@@ -168,20 +180,22 @@ def _without_lease(context: Context) -> Context:
     return context.replaced(placement=context.placement._replace(lease=None))
 
 
-def _lease_conflicts(context: Context) -> Iterator[Problem]:
-    """Warn if the job is about to use a card that another job has leased, or to leave its own lease unused."""
-    placement, in_use = context.placement, {card.uuid: card for card in context.cards or [] if card.uuid}
-    if not in_use:
-        return
-    from ..locks import leases
+def _refuse_foreign_cards(cards: list[nvml.Card], context: Context, lost: set[str]) -> None:
+    """Stop a job that has cards of its own, and is about to use another. It may have gone past `os.environ`."""
+    placement = context.placement
+    own = placement.lease.uuids if placement.lease else placement.assigned_gpus
+    for card in cards:
+        if own and card.uuid and (card.uuid not in own or card.uuid in lost):
+            outside = "this job's lease" if placement.lease else "what Spark has assigned to this task"
+            raise TfconfError(f"card {card.number} is outside {outside}; leave the choice of cards to tfconf")
 
-    own = placement.lease.uuids if placement.lease else []
-    taken = leases.leased_by_others(in_use.keys() - own, placement.job, seating.lease_folder(context))
-    facts = [f"card {card.number} is leased by another job" for uuid, card in in_use.items() if uuid in taken]
-    fix = f"set {KEY} to free, and leave {mask.VARIABLE} to tfconf"
-    if own and in_use.keys().isdisjoint(own):
-        numbers = ", ".join(str(card.number) for card in context.machine.driver.cards or [] if card.uuid in own)
-        facts.append(f"this job's own lease on card {numbers} is unused")
-        fix = f"do not change {mask.VARIABLE} or {KEY} inside the job"
-    if facts:
-        yield Problem(f"{', and '.join(facts)}; {fix}").as_warning()
+
+def _lease_conflicts(cards: list[nvml.Card], context: Context) -> Iterator[Problem]:
+    """Warn if a job that has no lease is about to use a card that another job has leased."""
+    in_use = {card.uuid: card for card in cards if card.uuid}
+    if in_use and not context.placement.lease:
+        from ..locks import leases
+
+        taken = leases.leased_by_others(in_use, context.placement.job, seating.lease_folder(context))
+        if facts := [f"card {in_use[uuid].number} is leased by another job" for uuid in taken]:
+            yield Problem(f"{', and '.join(facts)}; set {KEY} to free").as_warning()

@@ -16,15 +16,15 @@ from .. import _environ
 from .._boot import hook
 from .._errors import Problem, TfconfError
 from .._timeline import Phase
-from ..handoff import seating
+from ..handoff import own_cards, seating
 from ..handoff.inheritance import Inheritance
-from ..host import cpus
+from ..host import cpus, mask
 from ..plan import script
 from ..plan.context import Context
 from ..plan.decision import Outcome, Plan, Status, as_warnings
 from ..plan.reconcile import Difference, changed_keys, reconcile
 from ..preflight import trials
-from ..process import callers, keras_internals, saved_graphs, tensorflow_internals
+from ..process import callers, keras_internals, pinning, saved_graphs, tensorflow_internals
 from ..process.state import EntryPoint, StartKind, TensorFlowState
 from ..process.tensorflow_internals import LISTING, RUNTIME, Config
 from ..profile.setting import Settings
@@ -54,6 +54,7 @@ class Session:
         self._state = TensorFlowState(hook.watcher().start_environ, self)
         self._steps = StepQueue(self._state, self._note_failure)
         self._preparation = Preparation()
+        self._early_mask = own_cards.EarlyMask()
         self._not_in_effect: dict[str, Outcome] = {}  # These settings came too late, failed or lost to the script.
 
     # What entry points and setters may ask.
@@ -87,8 +88,6 @@ class Session:
     def configure(self, settings: Settings, notices: list[Problem], entry_point: EntryPoint, on_late: str) -> None:
         """Apply these settings in place of the earlier ones. Everything is checked before the process changes."""
         self.entry_point = entry_point
-        if entry_point.script_wins:
-            callers.watch_variables()
         if tensorflow_internals.is_imported():
             tensorflow_internals.check_version()
         overridden: dict[str, Outcome] = {}
@@ -139,11 +138,13 @@ class Session:
             self._state.tf.config.list_physical_devices()
             coming = Phase.RUNNING if self._state.starts else Phase.DEVICES_MADE
             self._plan_again(coming=coming if self._phase < Phase.RUNNING else Phase.NEVER, as_worker=True)
-            self._preparation.use_cards(self.context, self._current.plan, self.entry_point.warn)
             config = tensorflow_internals.eager_config()
             if kind is not StartKind.EAGER:
                 self._state.calls.note_config(callers_config, config)
                 config = _with_settings(callers_config, self._current.plan, self._state)
+                pinning.accept_in_config(config, self.context)
+            places = self._state.gpu_places(config)
+            self._preparation.use_cards(self.context, self._current.plan, self.entry_point.warn, places)
         with self._during(max(self._phase, Phase.MAKING_DEVICES)), self._state.starting(kind, config):
             yield config
         with self.entry_point.guard():
@@ -195,6 +196,7 @@ class Session:
             self._watch_tensorflow()
         if self._phase >= Phase.IMPORTED:
             self._state.calls.watch(self._current.plan.settings)
+            pinning.accept_in_tensorflow(lambda: self.context)
         self._plan_again()
 
     def _look_at_tensorflow(self, context: Context) -> None:
@@ -224,6 +226,8 @@ class Session:
         if context is not self.context:
             self._switch_to(Applied(start, context, make_plan(context)), [], reclaim=scripts_variables)
             self._not_in_effect |= overridden
+        if self._early_mask.put_back(self.context, self._current.plan):
+            self._plan_again(coming)
         self._steps.run(lambda: self._phase)
 
     def _plan_what_is_in_time(self, settings: Settings, on_late: str) -> tuple[Applied, dict[str, Outcome]]:
@@ -253,8 +257,11 @@ class Session:
         return context.replaced(listed=self._state.cards)
 
     def _follow_scripts_variables(self, settings: Settings, coming: Phase) -> tuple[Settings, dict[str, Outcome]]:
-        set_by_engine = {name: os.environ.get(name) for name in seating.variables_of_ray(settings)}
-        before = _environ.overlaid(self._state.environment.as_we_left_it, set_by_engine)
+        before, no_override = self._state.environment.as_we_left_it, seating.variables_of_ray(settings)
+        if coming <= Phase.LISTED and mask.VARIABLE not in no_override and own_cards.counts_within(settings):
+            self._early_mask.set_aside(before.get(mask.VARIABLE))
+            no_override.append(mask.VARIABLE)
+        before = _environ.overlaid(before, {name: os.environ.get(name) for name in no_override})
         return script.follow_variables(settings, before, os.environ, coming, callers.watch_variables().places)
 
     def _difference_to(self, plan: Plan) -> Difference:

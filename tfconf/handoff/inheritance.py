@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .. import _environ
 from .._boot import on_path
+from .._boot.hook import CHECKED_MASK, NO_MASK
 from .._errors import Problem, TfconfError
 from .._text import whole_number
 from ..host import binding, dependencies, launch, launchers, mask, names, schedulers
@@ -102,11 +103,13 @@ class Inheritance:
         except TfconfError as error:
             fault = str(error)
         nested = nesting_under(outer, settings, worker, self.cpus) if outer else Nesting()
-        kept = [] if nested.undo_gpu_mask or (outer and outer.host not in (None, names.own())) else [mask.VARIABLE]
+        is_from_other_host = outer and outer.host not in (None, names.own())
+        kept = [] if nested.undo_gpu_mask or is_from_other_host else [mask.VARIABLE, mask.ORDER]
         if outer and value_of(outer.settings, "cluster.workers") == value_of(settings, "cluster.workers") == "mpi":
             kept.append(tf_config.VARIABLE)  # A rank can start MPI only once, so its children keep what it has written.
         inherited = _environ.undone(self.environ, self._changed, keep=kept)
         inherited.pop(message.VARIABLE, None)
+        inherited.pop(CHECKED_MASK, None)
         cpus = outer.cpus[0] if outer and outer.cpus and nested.undo_cpu_mask else self.cpus
 
         environ = environ_with(settings, inherited)
@@ -121,7 +124,7 @@ class Inheritance:
             blas_variable=blas_variable,
             fault=fault,
             batch_job=schedulers.detect(environ, worker, cpus, "/"),
-            assigned_gpus=outer.assigned_gpus if outer and nested.undo_gpu_mask else (),
+            assigned_gpus=outer.assigned_gpus if outer else (),
             work_is_elsewhere=launch.may_run_elsewhere(command, environ),
         )
         if outer:
@@ -138,6 +141,8 @@ class Inheritance:
     ) -> dict[str, str]:
         """Return the whole environment once `plan` is applied, including the hook and the hand-off."""
         environ = with_hook(_environ.overlaid(context.inherited, plan.variables))
+        if context.placement.lease or context.placement.assigned_gpus:
+            environ[CHECKED_MASK] = environ.get(mask.VARIABLE, NO_MASK)
         allotment = _allotment(context)
         record = message.Handoff(
             settings=plan.settings,

@@ -1,4 +1,5 @@
-"""Warns when the memory limits that tfconf has worked out for live processes add up to more than a card.
+"""Warns when the memory limits that tfconf has worked out for live processes add up to more than a card,
+or leave each of them very little.
 
 This needs no knowledge of pools, so it also covers pools that grow, run side by side, or are not recognised.
 """
@@ -14,25 +15,36 @@ from ..plan.context import Context
 from . import seating
 
 _KEYS = ("memory.limit", "memory.split")
+_SMALL_SHARE_MIB = 1024
 
 
 def book(mib_by_card: Mapping[Card, int], context: Context) -> list[Problem]:
-    """Show this process's limits to the others, and return a warning if it is the first to pass a card's total."""
-    if not context.has_locks:
+    """Show this process's limits to the others, and warn the job once if they are too large or too small."""
+    warning = _of_excess(mib_by_card, context) if context.has_locks else None
+    warning = warning or _of_small_share(mib_by_card, context)
+    key = key_to_book(context)
+    if not warning or not key or not seating.is_jobs_first_warning(context):
         return []
+    return [context.settings[key].problem(key, warning).as_warning()]
+
+
+def _of_excess(mib_by_card: Mapping[Card, int], context: Context) -> str | None:
     try:
         excesses = [excess for card, mib in mib_by_card.items() if (excess := _book_card(card, mib, context))]
     except TfconfError as error:
-        warning = f"tfconf cannot check that the limits of all processes fit on their cards: {error}"
-    else:
-        if not excesses:
-            return []
-        fix = f"set {seating.KEY} to the most processes that use TensorFlow at once, or give each a smaller size"
-        warning = f"{', and '.join(excesses)}, so some may run out of memory; {fix}"
-    key = key_to_book(context)
-    if not key or not seating.is_jobs_first_warning(context):
-        return []
-    return [context.settings[key].problem(key, warning).as_warning()]
+        return f"tfconf cannot check that the limits of all processes fit on their cards: {error}"
+    fix = f"set {seating.KEY} to the most processes that use TensorFlow at once, or give each a smaller size"
+    return f"{', and '.join(excesses)}, so some may run out of memory; {fix}" if excesses else None
+
+
+def _of_small_share(mib_by_card: Mapping[Card, int], context: Context) -> str | None:
+    card = min(mib_by_card, key=mib_by_card.__getitem__)
+    if context.value("memory.limit") != "auto" or mib_by_card[card] >= _SMALL_SHARE_MIB or context.gpu_sharers == 1:
+        return None
+    return (
+        f"{context.gpu_sharers} workers share card {card.number}, so each gets only {mib_by_card[card]} MiB and may "
+        f"run out of memory; start fewer, or set {seating.KEY} to the most processes that use the GPU at once"
+    )
 
 
 def key_to_book(context: Context) -> str | None:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 import os
-from typing import NamedTuple
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from .._errors import Problem, TfconfError
-from .._text import counted
+from .._text import counted, whole_number
 from .._timeline import Phase
-from ..host import pools, processes, spark
+from ..host import mask, pools, processes, spark
 from ..host.pools import Pool, RayShare, ray_share
 from ..plan.context import Context
 from ..plan.placement import DIVIDING_KEYS, SHARES, Placement, Seat
+from ..process.wrapping import wrap
 from ..profile import variables
 from ..profile.setting import Settings, value_of
 from . import message
@@ -48,7 +51,11 @@ def assign(context: Context, phase: Phase) -> Seating:
 
     if task := spark.task():
         within = placement.within._replace(threads=task.cpus)
-        placement = placement._replace(within=within, assigned_gpus=task.gpus)
+        gpus = context.allowed_gpus or []
+        assigned = placement.assigned_gpus or tuple(_uuid_at(address, gpus) for address in task.gpus)
+        placement = placement._replace(within=within, assigned_gpus=assigned)
+        if assigned and len(assigned) < len(gpus):
+            _end_with_spark_task()
         if not pool:  # A pool inside the task divides the task's share, as any other pool does.
             return _as_spark_task(placement, task, ancestor, context, phase)
     if count is None:
@@ -103,6 +110,26 @@ def _outside_known_pools(placement: Placement, context: Context) -> Seating:
         f"cores, cards and memory; set {KEY} to their number, or to 1 to keep this"
     )
     return Seating(placement, _once(warning, group, context))
+
+
+def _uuid_at(address: str, gpus: list[mask.Gpu]) -> str:
+    """Return the UUID of the GPU at one of Spark's addresses, or else the address. An index counts within the mask."""
+    cards, index = [gpu.card for gpu in gpus], whole_number(address)
+    matches = mask.named(address, cards) if index is None else cards[index : index + 1]
+    return matches[0].uuid if len(matches) == 1 else address
+
+
+def _end_with_spark_task() -> None:
+    """Keep Spark from reusing this worker. TensorFlow cannot change its cards, and the next task may have others."""
+
+    def write_int(original: Callable[..., None], value: int, stream: object) -> None:
+        if value == worker.SpecialLengths.END_OF_STREAM:  # The task has succeeded, and the worker offers to stay.
+            original(worker.SpecialLengths.END_OF_DATA_SECTION, stream)  # This is how Spark's own worker declines.
+            sys.exit(-1)
+        original(value, stream)
+
+    worker: Any = sys.modules.get("pyspark.worker")
+    wrap(worker, "write_int", write_int)
 
 
 def _as_spark_task(

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from ..profile.variables import MASK
 from .nvml import Card
 
-VARIABLE = MASK
+VARIABLE, ORDER = MASK, "CUDA_DEVICE_ORDER"
+BY_BUS = "PCI_BUS_ID"  # In this order, CUDA numbers the cards as nvidia-smi does.
 
 
 class Gpu(NamedTuple):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.5
 _TURN_SECONDS = 3
-_LEASED = "is leased by another job"
+LEASED = "is leased by another job"
 
 _held: dict[str, CardLock] = {}
 
@@ -130,7 +130,7 @@ def _shortage(count: int, cards: list[Card], states: dict[str, str], folder: str
         if state := states.get(card.uuid):
             on_card = found[card.uuid]
             if on_card.holders:
-                state += f"{',' if state == _LEASED else ', and its lease is'} held by {holders.named(on_card.holders)}"
+                state += f"{',' if state == LEASED else ', and its lease is'} held by {holders.named(on_card.holders)}"
             elif on_card.users:
                 state += f", used by {holders.named(on_card.users)}"
             facts.append(f"card {card.number} {state}")
@@ -197,7 +197,7 @@ def _obstacle(card: Card, lock: CardLock, promised: set[str], job: str) -> str |
         return _why_busy(card)
     if card.uuid in promised:
         return "goes first to a job that has waited longer"
-    return None if lock.take() and not lock.is_claimed_by_other_than(job) else _LEASED
+    return None if lock.take() and not lock.is_claimed_by_other_than(job) else LEASED
 
 
 def _why_busy(card: Card) -> str:
@@ -228,7 +228,7 @@ def _keep_card(folder_fd: int, uuid: str, job: str) -> str | None:
         if not lock.adopt_inherited():
             is_locked = lock.join(job) or lock.take()
             if not (is_locked and lock.share_with(job, 0)):
-                return _LEASED
+                return LEASED
         unless_kept.pop_all()
     lock.taken_by = _held[uuid].taken_by if uuid in _held else None
     _hold(uuid, lock)

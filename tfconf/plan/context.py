@@ -55,6 +55,9 @@ class Context:
         listed = self.listed if listed is None else listed
         return Context(self.settings, self.machine, placement or self.placement, self.inherited, self.command, listed)
 
+    def with_settings(self, settings: Settings) -> Context:
+        return Context(settings, self.machine, self.placement, self.inherited, self.command, self.listed)
+
     def for_workers_host(self) -> Context:
         """Return a copy of this context in which asking about the hardware raises `OnAnotherHost`."""
         machine = cast(Machine, _WorkersHost(self.machine))

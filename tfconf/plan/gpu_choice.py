@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .._text import counted, quoted, whole_number
+from .._text import counted, quoted
 from ..host import binding, cuda_facts, mask
 from ..host.binding import Share
 from ..host.machine import Machine
@@ -54,14 +54,21 @@ def allowed(machine: Machine, environ: Mapping[str, str]) -> list[Gpu] | None:
     inherited, cards = environ.get(mask.VARIABLE), machine.driver.cards
     if cards is None:
         return [] if inherited is not None and not mask.words(inherited) else None
+    if inherited is None and _numbers_are_sure(cards, environ):  # Many programs can read only numbers in a mask.
+        return [Gpu(str(number), card) for number, card in enumerate(cards)]
     if inherited and mask.has_indices(inherited) and _is_ordered_by_speed(cards, environ):
         order = [device.bus for device in machine.cuda_order]  # Only CUDA knows which card it ranks as the fastest.
         cards = sorted(cards, key=lambda card: order.index(card.bus) if card.bus in order else len(order))
     return mask.allowed(inherited, cards)
 
 
+def _numbers_are_sure(cards: list[Card], environ: Mapping[str, str]) -> bool:
+    """Return whether nvidia-smi's numbers mean the same cards to CUDA."""
+    return not any(card.is_mig or card.trouble for card in cards) and not _is_ordered_by_speed(cards, environ)
+
+
 def _is_ordered_by_speed(cards: list[Card], environ: Mapping[str, str]) -> bool:
-    return environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID" and cuda_facts.are_mixed(cards)
+    return environ.get(mask.ORDER) != mask.BY_BUS and cuda_facts.are_mixed(cards)
 
 
 class Chooser(NamedTuple):
@@ -81,6 +88,8 @@ class Chooser(NamedTuple):
             return self._without_nvml(wanted)
         if not gpus:
             return Choice([], None, self._why_none())
+        if self.placement.assigned_gpus:
+            gpus = self._assigned(gpus)
         if KEY not in self.settings:
             return self._as_inherited(gpus)
         if isinstance(wanted, str):
@@ -112,6 +121,8 @@ class Chooser(NamedTuple):
     @property
     def _scope(self) -> str:
         """Return the words that tell the user which GPUs were considered."""
+        if self.placement.assigned_gpus:
+            return "that Spark has assigned"
         inherited = self.environ.get(mask.VARIABLE)
         return "on this host" if inherited is None else f"within {mask.VARIABLE}={quoted(inherited)}"
 
@@ -189,8 +200,6 @@ class Chooser(NamedTuple):
     def _by_rank(self, gpus: list[Gpu]) -> Choice:
         """Divide the GPUs among the launcher's workers, and then divide this worker's part among each pool's seats."""
         worker, bound = self.placement.checked_worker(), self._bound_to()
-        if self.placement.assigned_gpus:
-            gpus = self._assigned(gpus)
         shares = [Share(worker.local_rank, worker.local_size)] if worker and not bound else []
         sharers = bound or 1
         for seat in self._seats:
@@ -213,16 +222,14 @@ class Chooser(NamedTuple):
             gpus, sharers = part.gpus, sharers * part.sharers
         return self._in_any_order(gpus, reason + ", shared" * is_shared, sharers)
 
-    def _assigned(self, usable: list[Gpu]) -> list[Gpu]:
-        """Return the GPUs that Spark has assigned. An index counts within the inherited mask, as CUDA's does."""
-        gpus = allowed(self.machine, self.environ) or []
-        words = [word if (index := whole_number(word)) is None else index for word in self.placement.assigned_gpus]
-        try:
-            return [gpu for gpu in dict.fromkeys(self._named(word, gpus) for word in words) if gpu in usable]
-        except CannotApply as refusal:
-            assigned = f"Spark has assigned GPU {', '.join(self.placement.assigned_gpus)} to this task"
-            cause = refusal.messages[0].partition("; ")[0]
-            raise CannotApply(f"{assigned}, but {cause}; correct the cluster's discovery script", key=KEY) from None
+    def _assigned(self, gpus: list[Gpu]) -> list[Gpu]:
+        """Return those of the GPUs that Spark has assigned. The script's own mask may hide some of them."""
+        assigned, on_host = self.placement.assigned_gpus, {card.uuid for card in self.machine.driver.cards or []}
+        chosen = [gpu for uuid in assigned for gpu in gpus if gpu.card.uuid == uuid]
+        if missing := [address for address in assigned if address not in on_host or not chosen]:
+            fault = f"Spark has assigned GPU {', '.join(missing)} to this task, but this process has no such GPU"
+            raise CannotApply(f"{fault}; correct the cluster's discovery script", key=KEY)
+        return chosen
 
     def _on_shortage(self, gpus: list[Gpu], share: Share, each: int) -> Choice:
         need = f"{counted(share.among, 'local worker')} with {counted(each, 'GPU')} each"
@@ -240,7 +247,7 @@ class Chooser(NamedTuple):
             raise CannotApply("leases need flock, which Windows lacks; name the GPUs, as in [0]", key=KEY)
         count, lease = value_of(self.settings, "gpus.count", 1), self.placement.lease
         held = [gpu for gpu in gpus if lease and gpu.card.uuid in lease.uuids][:count]
-        if lease and len(held) == count:
+        if lease and held and len(lease.uuids) >= count:  # The script's own mask may hide some of them.
             worker = self.placement.checked_worker()
             is_own = value_of(self.settings, "gpus.lease") == "worker"
             alone = is_own or (not self._seats and (not worker or worker.launcher == lease.launcher))
@@ -263,7 +270,7 @@ class Chooser(NamedTuple):
         return "; ".join(facts)
 
     def _in_any_order(self, chosen: list[Gpu], reason: str, sharers: int | None = None) -> Choice:
-        """Choose these GPUs. Write a mask only if it hides a card, since some programs cannot read UUIDs in it."""
+        """Choose these GPUs. Write a mask only if it hides a card."""
         shown = [gpu for gpu in allowed(self.machine, self.environ) or [] if not gpu.card.withheld]
         return _choice(chosen, None if chosen == shown else _mask_of(chosen), reason, sharers)
 

@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from .._boot.hook import CHECKED_MASK, NO_MASK
 from .._environ import Changes, undone
 from .._timeline import Phase
 from ..profile import variables
@@ -55,6 +56,8 @@ class Environment:
 
 
 def put(name: str, value: str | None) -> None:
+    if name == variables.MASK and CHECKED_MASK in os.environ:  # A mask that tfconf writes needs no check.
+        os.environ[CHECKED_MASK] = NO_MASK if value is None else value
     if value is None:
         os.environ.pop(name, None)
     else:

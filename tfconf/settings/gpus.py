@@ -28,6 +28,9 @@ def visible(value: list[int | str] | str, context: Context) -> Decision:
     if context.value("gpus.scope") == "tensorflow" and value != "all":
         return _visible_to_tensorflow_only(value, context)
     steps = [] if choice.mask is None else [set_variable(mask.VARIABLE, choice.mask)]
+    has_own_numbers = choice.mask and mask.has_indices(choice.mask) and mask.VARIABLE not in context.environ
+    if has_own_numbers:
+        steps.append(set_variable(mask.ORDER, mask.BY_BUS))
     if choice.mask == HIDE_ALL:
         steps.append(_show_step("hide any GPU that a plug-in provides", []))
         reason, warnings = (choice.reason, [choice.warning]) if choice.warning else ("", [])
@@ -35,8 +38,6 @@ def visible(value: list[int | str] | str, context: Context) -> Decision:
     if context.why_no_gpu or choice.cards == []:
         return skipped(context.why_no_gpu or choice.reason, *steps)
     if choice.cards is None:
-        if steps and mask.VARIABLE not in context.environ:
-            steps.append(set_variable("CUDA_DEVICE_ORDER", "PCI_BUS_ID"))  # This is the order of nvidia-smi.
         return Decision(value, choice.reason, steps, can_be_checked=False)
     uuids = [card.uuid for card in choice.cards]
     warnings = list(_exclusive_but_shared(choice.cards, context)) if value != "all" else []

@@ -18,6 +18,7 @@ from ..profile.variables import ALLOCATOR, GROWTH
 from . import Key, call, echo, gpus, one_if_all_equal, percentage_of
 
 _CONTEXT_MIB = 512  # CUDA takes this much of a card for each process, beside TensorFlow's allocator.
+_LEAST_MIB = 128
 # TensorFlow leaves this much free for cuDNN, cuBLAS and kernels, by major compute capability. Later ones get the most.
 _MARGIN_MIB, _LARGEST_MARGIN_MIB = {5: 500, 6: 500, 7: 1050, 8: 1536}, 1800
 
@@ -107,9 +108,9 @@ def _share_of(card: Card, sharers: int) -> int:
     total = _total_of(card)
     margin = _MARGIN_MIB.get(card.capability[0] if card.capability else 0, _LARGEST_MARGIN_MIB)
     for to_divide in (total - card.reserved_mib - margin, total):  # A tight share is better than none.
-        if (mib := to_divide // sharers - _CONTEXT_MIB) > 0:
+        if (mib := to_divide // sharers - _CONTEXT_MIB) >= _LEAST_MIB:
             return mib
-    raise CannotApply(f"{sharers} workers leave each other nothing of the {total} MiB on {card}; start fewer")
+    return _LEAST_MIB  # This is no error, since the workers may never use the card.
 
 
 def split(value: list[Size], context: Context) -> Decision:
