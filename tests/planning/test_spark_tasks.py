@@ -34,6 +34,11 @@ def test_an_address_is_a_uuid_or_an_index_within_the_mask(plan_of):
     assert "Spark has assigned GPU 7 to this task, but this process has no such GPU" in refusal(plan_of, ("7",))
 
 
+def test_a_mask_that_the_cluster_has_made_from_the_addresses_stays(plan_of):
+    planned = plan_of(("1", "2"), environ={"CUDA_VISIBLE_DEVICES": "1,2"})
+    assert planned.decisions["gpus.visible"].value == [uuid(1), uuid(2)]
+
+
 def test_a_count_above_the_cards_divides_their_memory(plan_of):
     [whole], [part] = (plan_of(("3",), {"workers.count": count}).gpu_mib for count in (4, 8))
     assert 0.4 * whole < part <= whole / 2

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._errors import Problem, TfconfError
-from .._text import counted, whole_number
+from .._text import counted
 from .._timeline import Phase
 from ..host import mask, pools, processes, spark
 from ..host.pools import Pool, RayShare, ray_share
@@ -52,7 +52,7 @@ def assign(context: Context, phase: Phase) -> Seating:
     if task := spark.task():
         within = placement.within._replace(threads=task.cpus)
         gpus = context.allowed_gpus or []
-        assigned = placement.assigned_gpus or tuple(_uuid_at(address, gpus) for address in task.gpus)
+        assigned = placement.assigned_gpus or _uuids_at(task.gpus, gpus)
         placement = placement._replace(within=within, assigned_gpus=assigned)
         if assigned and len(assigned) < len(gpus):
             _end_with_spark_task()
@@ -112,11 +112,13 @@ def _outside_known_pools(placement: Placement, context: Context) -> Seating:
     return Seating(placement, _once(warning, group, context))
 
 
-def _uuid_at(address: str, gpus: list[mask.Gpu]) -> str:
-    """Return the UUID of the GPU at one of Spark's addresses, or else the address. An index counts within the mask."""
-    cards, index = [gpu.card for gpu in gpus], whole_number(address)
-    matches = mask.named(address, cards) if index is None else cards[index : index + 1]
-    return matches[0].uuid if len(matches) == 1 else address
+def _uuids_at(addresses: tuple[str, ...], gpus: list[mask.Gpu]) -> tuple[str, ...]:
+    """Return the UUID of the GPU at each of Spark's addresses, or else the address. An index counts within the mask."""
+    cards = [gpu.card for gpu in gpus]
+    if sorted(addresses) == sorted(gpu.word for gpu in gpus):  # The cluster has made the mask from these addresses.
+        return tuple(card.uuid for card in cards)
+    found = {address: mask.allowed(address, cards) for address in addresses}
+    return tuple(matches[0].card.uuid if matches else address for address, matches in found.items())
 
 
 def _end_with_spark_task() -> None:
