@@ -57,15 +57,34 @@ def test_the_script_may_start_and_end_mpi_by_itself(sh, mpirun, script):
     )
 
 
-@pytest.mark.parametrize(("failure", "code"), [("1 / 0", 1), ("sys.exit(7)", 7)])
+@pytest.mark.parametrize(
+    ("failure", "code"),
+    [
+        ("1 / 0", 1),
+        ("sys.exit(7)", 7),
+        ("exit(3)", 3),
+        ("raise SystemExit(3)", 3),
+        ("leave(4)", 4),
+        ("quit('')", 1),
+    ],
+)
 def test_a_rank_that_fails_ends_the_job(sh, mpirun, failure, code):
-    script = sh.script(f"{JOIN}import signal; signal.pause() if rank == 0 else {failure}")
-    sh.run(*mpirun, *APPLY, "--", "python", script, code=code)
+    script = sh.script(f"from sys import exit as leave{JOIN}import signal\nif not rank: signal.pause()\n{failure}")
+    sh.run("timeout", "120", *mpirun, *APPLY, "--", "python", script, code=code)
 
 
-def test_mpi4pys_own_runner_ends_the_job_for_a_raised_exit_too(sh, mpirun):
-    script = sh.script(f"{JOIN}import signal\nif rank == 0: signal.pause()\nraise SystemExit(7)")
-    sh.run(*mpirun, *APPLY, "--", "python", "-m", "mpi4py", script, code=7)
+@pytest.mark.tensorflow
+def test_a_main_function_that_applies_a_profile_and_returns_a_failure_ends_the_job(sh, mpirun):
+    script = sh.script("""
+        import signal, sys, tfconf
+
+        def main():
+            tfconf.apply({"cluster": {"workers": "mpi"}})
+            return 5 if os.environ["OMPI_COMM_WORLD_RANK"] == "1" else signal.pause()
+
+        sys.exit(main())
+    """)
+    sh.run("timeout", "300", *mpirun, "python", script, code=5)
 
 
 def test_an_exit_that_is_caught_leaves_the_job_running(sh, mpirun):

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from collections.abc import Iterator
 
 from .._errors import Problem
@@ -18,28 +17,41 @@ from . import message
 
 _HANDOFF, _HAS_RUN = "OMPI_TFCONF_HANDOFF", "OMPI_TFCONF_AGENT_HAS_RUN"
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-# bash runs this with the rank's command as its arguments, after lines that set _python, _package and _planned_on.
+# A bare Python runs this with the rank's command as its arguments, after lines that set `package` and `planned_on`.
+# It is text, and not a module, so that it can tell the user of a host that lacks the package.
 _SCRIPT = rf"""
-exec 63<&-; wait $! 2>/dev/null  # The rank must inherit neither the pipe nor the child that brought this script.
-export {_HAS_RUN}=1
-read -r _host </proc/sys/kernel/hostname
-# mpirun looks for the program in its --path and in the working folder too.
-if [[ -n $OMPI_exec_path ]] || ! type -P -- "$1" >/dev/null; then
-    _found=$(PATH=${{OMPI_exec_path:+$OMPI_exec_path:}}$PATH:. type -P -- "$1") && set -- "$_found" "${{@:2}}"
-fi
-[[ $_host == "$_planned_on" ]] && exec -- "$@"
-export {message.VARIABLE}="${_HANDOFF}"
-[[ ${{1##*/}} == tfconf ]] && exec -- "$@"
-if [[ ! -x $_python || ! -d $_package ]]; then
-    echo "tfconf: error: $_host has no tfconf at $_package, or no $_python; install both there at those paths," \
-        "or use \`mpirun tfconf apply PROFILE -- ...\`" >&2
-    exit 127
-fi
-exec "$_python" -c '
-import os, sys
-sys.path[:] = [*filter(None, sys.path), os.path.dirname(sys.argv[1])]
-from tfconf.entry.command import start_rank
-start_rank(sys.argv[2:])' "$_package" "$@"
+import os, signal, sys
+
+def fail(message, code):
+    print("tfconf: error:", message, file=sys.stderr)
+    sys.exit(code)
+
+def find(program):  # mpirun looks in its --path and in the working folder too.
+    folders = [*filter(None, [os.environ.get("OMPI_exec_path")]), os.environ.get("PATH", os.defpath), "."]
+    paths = [] if "/" in program else [os.path.join(folder, program) for folder in ":".join(folders).split(":")]
+    return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), program)
+
+with open("/proc/self/environ", "rb") as file:  # Python itself may have added to os.environ.
+    environ = dict(os.fsdecode(entry).split("=", 1) for entry in file.read().split(b"\0") if b"=" in entry[1:])
+environ["{_HAS_RUN}"] = "1"
+host, command, program = os.uname().nodename, sys.argv[1:], find(sys.argv[1])
+if host != planned_on:
+    environ["{message.VARIABLE}"] = environ["{_HANDOFF}"]
+if host != planned_on and os.path.basename(program) != "tfconf":
+    if not os.path.isdir(package):
+        fix = "install it there at that path, or use `mpirun tfconf apply PROFILE -- ...`"
+        fail(host + " has no tfconf at " + package + "; " + fix, 127)
+    start = "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]]; "
+    start += "from tfconf.entry.command import start_rank; start_rank(sys.argv[2:])"
+    command = [sys.executable, "-c", start, os.path.dirname(package), program, *command[1:]]
+    program = sys.executable
+for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the rank would inherit that.
+    signal.signal(number, signal.SIG_DFL)
+try:
+    os.execve(program, command, environ)
+except OSError as error:
+    code = 127 if isinstance(error, FileNotFoundError) else 126
+    fail("cannot run " + program + " on " + host + ": " + error.strerror, code)
 """
 
 
@@ -47,12 +59,9 @@ def variables(context: Context, handoff: str) -> dict[str, str]:
     """Return the variables by which an mpirun under this process starts its ranks through tfconf."""
     if not _may_start_mpirun(context) or open_mpi.why_no_agent(context.command, context.environ):
         return {_HANDOFF: handoff} if _HANDOFF in context.inherited else {}  # An outer tfconf's copy must not go stale.
-    import shlex
-
     # The ranks on a host for which a plan has been made inherit all that they need.
     planned_on = "" if context.placement.work_is_elsewhere else names.own()
-    facts = {"_python": sys.executable, "_package": _PACKAGE, "_planned_on": planned_on}
-    script = "".join(f"{name}={shlex.quote(value)}\n" for name, value in facts.items()) + _SCRIPT
+    script = f"package = {_PACKAGE!a}\nplanned_on = {planned_on!a}{_SCRIPT}"
     return {open_mpi.AGENT_VARIABLE: open_mpi.AGENT, open_mpi.SCRIPT_VARIABLE: script, _HANDOFF: handoff}
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import atexit
 import contextlib
 import errno
-import functools
+import gc
 import importlib
 import os
 import socket
 import sys
-from collections.abc import Iterator
-from typing import Any, NoReturn, TextIO
+from collections.abc import Callable, Iterator
+from typing import Any, TextIO
 
 from .._errors import Problem, TfconfError
 from ..host import launchers, names, processes
@@ -123,20 +123,30 @@ def _abort_job_on_failure() -> None:
         if traceback and traceback.tb_frame.f_globals.get("__name__") in ("__main__", "runpy") and os.getpid() == rank:
             set_abort_status(1)
 
-    class Exit(SystemExit):
-        """Exit handlers are not told the status, but the exiting interpreter reads it here, with no caller."""
-
-        def __getattribute__(self, name: str) -> Any:
-            value = super().__getattribute__(name)
-            if name == "code" and value and not sys._getframe().f_back and os.getpid() == rank:
-                set_abort_status(value if isinstance(value, int) else 1)
-            return value
-
-    @functools.wraps(original := sys.exit)
-    def exit_telling_mpi(status: Any = None, /) -> NoReturn:
-        if not status or os.getpid() != rank:
-            original(status)
-        raise Exit(status)
+    def before_exit(code: object) -> None:
+        status = code % 256 if isinstance(code, int) else int(code is not None)
+        if status and os.getpid() == rank:
+            set_abort_status(status)
 
     atexit.register(after_uncaught_exception)
-    sys.exit = exit_telling_mpi
+    _watch_exit_code(before_exit)
+
+
+def _watch_exit_code(listener: Callable[[object], None]) -> None:
+    """Give the listener the code of the SystemExit that ends this process, whichever way that was raised.
+
+    Exit handlers are not told the code, and Python has no hook for it. But the exiting interpreter reads the
+    exception's attribute `code`, and is the only reader that has no frame.
+    """
+    [attributes] = gc.get_referents(vars(SystemExit))  # This is the dict behind the type's read-only view.
+    slot = attributes["code"]
+
+    def read_code(exception: SystemExit) -> object:
+        code = slot.__get__(exception)
+        if not sys._getframe().f_back:
+            listener(code)
+        return code
+
+    attributes["code"] = property(read_code, slot.__set__, slot.__delete__)
+    clear_caches = vars(sys).get("_clear_internal_caches") or vars(sys)["_clear_type_cache"]  # Python 3.13 renamed it.
+    clear_caches()

@@ -14,8 +14,8 @@ from .files import absolute, read
 AGENT_VARIABLE = "OMPI_MCA_orte_fork_agent"
 SCRIPT_VARIABLE = "OMPI_TFCONF_AGENT"
 # mpirun splits the agent at its spaces, and passes it to other hosts on ssh's command line, inside double quotes.
-# So it has tabs between the script's words, has no $, and holds nothing of the user's: it only runs a variable's text.
-AGENT = f"bash -p -c .\t<(printenv\t{SCRIPT_VARIABLE});exit\t127 tfconf"
+# So it holds nothing of the user's, and only runs a variable's text. A shell would change the rank's variables.
+AGENT = f"{sys.executable} -I -S -c exec(__import__('os').environ['{SCRIPT_VARIABLE}'])"
 
 
 def _installed_beside(program: str, name: str, environ: Mapping[str, str]) -> str | None:
@@ -34,14 +34,16 @@ def why_no_agent(command: Sequence[str], environ: Mapping[str, str]) -> str | No
     """Return why tfconf cannot be the fork agent of an mpirun that is COMMAND, or that COMMAND starts."""
     launcher = launch.parse(command)
     mpirun = command[0] if launcher and launcher.name in launch.MPIRUN else "mpirun"
-    if sys.platform != "linux" or not shutil.which("bash", path=environ.get("PATH", os.defpath)):
-        return "carrying it there needs Linux and bash"
+    if sys.platform != "linux":
+        return "carrying it there needs Linux"
+    if re.search(r'[\s"$`\\!]', sys.executable):
+        return f"mpirun cannot pass on the path {sys.executable}"
     if launcher and mpirun == command[0] and not _installed_beside(mpirun, "orted", environ):
         return "tfconf can carry it there only under Open MPI 4"
     in_files = (
         re.search(r"^[^#\n]*\borte_fork_agent\b", text, re.MULTILINE) for text in _parameters(mpirun, launcher, environ)
     )
-    if environ.get(AGENT_VARIABLE, AGENT) != AGENT or "orte_fork_agent" in command or any(in_files):
+    if SCRIPT_VARIABLE not in environ.get(AGENT_VARIABLE, AGENT) or "orte_fork_agent" in command or any(in_files):
         return "mpirun has a fork agent of your own"
     return None
 
