@@ -29,14 +29,22 @@ _tensors_with_options: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDict
 def add_default_options(missing_from: Callable[[Any], Any]) -> None:
     """From now on, give each iterated dataset the options that `missing_from` returns for its own, unless None."""
 
+    def eager_tensor_of(dataset: Any) -> Any:
+        if dataset not in _tensors_with_options:
+            _tensors_with_options[dataset] = _tensor_with(missing_from(dataset.options()), dataset)
+        return _tensors_with_options[dataset]
+
+    def as_argument(original: Any, spec: Any, dataset: Any) -> Any:
+        tf = sys.modules["tensorflow"]
+        is_ours = tf.executing_eagerly() and not _is_paused.get() and hasattr(dataset, "options")
+        return eager_tensor_of(dataset) if is_ours else original(spec, dataset)
+
     def before_iteration(original: Any, dataset: Any) -> Any:
         dataset = original(dataset)
         if _is_paused.get():
             return dataset
         if sys.modules["tensorflow"].executing_eagerly():
-            if dataset not in _tensors_with_options:
-                _tensors_with_options[dataset] = _tensor_with(missing_from(dataset.options()), dataset)
-            return _copy_with(_tensors_with_options[dataset], dataset)
+            return _copy_with(eager_tensor_of(dataset), dataset)
         if _hides_its_options(dataset):
             return dataset
         return _copy_with(_tensor_with(missing_from(dataset._options_attr), dataset), dataset)
@@ -44,6 +52,8 @@ def add_default_options(missing_from: Callable[[Any], Any]) -> None:
     _tensors_with_options.clear()
     # Every iterator, a distributed one too, passes its dataset through this method.
     wrap(find("tensorflow.python.data.ops.dataset_ops", "DatasetV2"), "_apply_debug_options", before_iteration)
+    # A tf.function cannot see the options of a dataset that is passed to it, so that one gets ours on its way in.
+    wrap(find("tensorflow.python.data.ops.dataset_ops", "DatasetSpec"), "_to_components", as_argument)
     for owner, name in _NOT_ITERATED_HERE:
         wrap(find(*owner), name, _call_without_options)
 
