@@ -56,5 +56,5 @@ def test_values_for_this_worker_are_marked_and_what_is_lost_is_named(sh):
 
 def test_a_lease_is_refused(sh):
     result = sh.tfconf("env", "--set", "gpus.visible=free", code=1)
-    assert result.out == ""
+    assert "export" not in result.out
     assert "variables cannot carry" in result.err

@@ -166,3 +166,10 @@ def test_a_proxy_that_grpc_does_not_use_is_no_trouble(environ):
 
 def test_mpi_needs_an_mpi_rank():
     assert "not an MPI rank" in refusal(plan, {"cluster.workers": "mpi"}, worker(0, 2))
+
+
+def test_a_script_with_a_launchers_name_is_a_script(here):
+    for name in ("srun.sh", "sbatch.sh", "mpirun.py", "srun"):
+        (here / name).write_text("#!/bin/sh\n")
+        assert not context_of(f"./{name} -H other")[1].placement.work_is_elsewhere
+    assert context_of("mpirun.openmpi -H other true")[1].placement.work_is_elsewhere

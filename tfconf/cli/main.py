@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import gc
 import importlib
 import io
@@ -36,11 +37,32 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
+    words = sys.argv[1:] if argv is None else argv
+    code: object = 1
+    try:
+        code = result = _exit_code_of(words)
+        return result
+    except SystemExit as stop:  # argparse has printed the help, or a mistake in the usage.
+        code = stop.code
+        raise
+    finally:
+        if code and words and words[0] == "env" and "--json" not in words:
+            _make_eval_fail()
+
+
+def _make_eval_fail() -> None:
+    """Print a line that fails. `eval "$(tfconf env)"` drops our exit code, and the script would go on unconfigured."""
+    with contextlib.suppress(OSError):
+        if not os.isatty(1):
+            os.write(1, b"false  # tfconf env failed\n")
+
+
+def _exit_code_of(words: Sequence[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
-            return _run(parse(sys.argv[1:] if argv is None else argv))
+            return _run(parse(words))
         finally:
             if sys.stdout:
                 sys.stdout.flush()

@@ -8,9 +8,15 @@ import sys
 
 
 def read(root: str, path: str, most_bytes: int = -1) -> str:
-    """Return the text of `path` under `root`, or "" if it cannot be read. Tests give another root than "/"."""
+    """Return the text of `path` under `root`, or "" if it cannot be read. Tests give another root than "/".
+
+    Only a plain file is read. A pipe could make the job wait for ever, and what is read from it is lost to its reader.
+    """
     try:
-        with open(_checked(os.path.join(root, path.lstrip("/"))), "rb") as file:
+        whole_path = _checked(os.path.join(root, path.lstrip("/")))
+        if not os.path.isfile(whole_path):
+            return ""
+        with open(whole_path, "rb") as file:
             return file.read(most_bytes).decode(sys.getfilesystemencoding(), "surrogateescape").strip()
     except OSError:
         return ""

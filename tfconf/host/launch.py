@@ -16,6 +16,7 @@ _SLURM = ("srun", "sbatch")
 _SCHEDULERS = (*_SLURM, "qsub", "bsub")
 _REMOTE_SHELLS = ("ssh", "pdsh", "clush")
 SPARK = ("spark-submit", "pyspark")
+_VARIANTS = r"\.(openmpi[0-9]*|mpich[0-9]*|hydra|gforker|exe|cmd)$"  # Debian has mpirun.openmpi, for one.
 # These options of the launchers take no value, or take one only in the same word. Most others take the next word.
 _SWITCHES = (
     r"-[lsuvEIKOQVXZ]|--?(allow-run-as-root|exact|exclusive|kill-on-bad-exit|label|overcommit|overlap|oversubscribe"
@@ -42,8 +43,8 @@ class Launch(NamedTuple):
 
 def parse(command: Sequence[str]) -> Launch | None:
     """Return the parts of a command, or None if it is no launcher that is known here."""
-    name = os.path.basename(command[0]).partition(".")[0] if command else ""  # Debian has mpirun.openmpi.
-    if name not in (*MPIRUN, *_SCHEDULERS, *_REMOTE_SHELLS, *SPARK):
+    name = _launcher_named(command[0]) if command else None
+    if not name:
         return None
     options, words = [], list(command[1:])
     while words and words[0].startswith("-"):
@@ -54,6 +55,15 @@ def parse(command: Sequence[str]) -> Launch | None:
             values.append(words.pop(0))
         options.append((option, values))
     return Launch(name, options, words)
+
+
+def _launcher_named(program: str) -> str | None:
+    """Return the launcher that this program is. A script of the user's own may have a launcher's name, and is none."""
+    name = re.sub(_VARIANTS, "", os.path.basename(program))
+    is_relative_path = os.path.dirname(program) and not os.path.isabs(program)
+    if name in _SCHEDULERS and is_relative_path and read("/", absolute(program), 2) == "#!":
+        return None
+    return name if name in (*MPIRUN, *_SCHEDULERS, *_REMOTE_SHELLS, *SPARK) else None
 
 
 def _is_complete(launcher: str, option: str) -> bool:

@@ -72,12 +72,12 @@ class LiveMachine:
 
     @cached_property
     def cuda_count(self) -> int:
-        return len(_ask_cuda(self._environ))
+        return len(_ask_cuda(_without_new_code(self._environ)))
 
     @cached_property
     def python(self) -> interpreter.Interpreter:
         if self._command:
-            return interpreter.for_command(self._command, self._environ)
+            return interpreter.for_command(self._command, _without_new_code(self._environ))
         return self._python or interpreter.running()
 
     @cached_property
@@ -110,6 +110,13 @@ def _pages_in_mib(name: str) -> int | None:
         return None
 
 
+def _without_new_code(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables for a child that only answers a question. It loads no code that a profile's `env` names."""
+    loads_code = ("LD_", "DYLD_", "PYTHON")
+    return {name: text for name, text in environ.items() if name in os.environ or not name.startswith(loads_code)}
+
+
 def _ask_cuda(environ: Mapping[str, str]) -> list[Device]:
     """List CUDA's devices in a child process, since starting CUDA here would make a later fork unsafe."""
-    return cuda_order.parse(children.run([sys.executable, "-I", "-S", cuda_order.__file__], environ, 60).output)
+    command = [interpreter.own_executable(), "-I", "-S", cuda_order.__file__]
+    return cuda_order.parse(children.run(command, environ, 60).output)

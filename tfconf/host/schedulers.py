@@ -48,6 +48,8 @@ def detect(environ: Mapping[str, str], worker: Worker | None, mask: list[int], r
 
     def lines_of(variable: str) -> list[list[str]]:
         path = environ.get(variable, "")
+        if os.path.exists(path) and not os.path.isfile(path):
+            warnings.append(f"{variable}={quoted(path)} is not a plain file, so auto ignores it; correct or unset it")
         return [line.split() for line in read(root, path).splitlines() if line.strip()] if os.path.isabs(path) else []
 
     # The counts of Grid Engine and LSF cover all the hosts of a job, so the slots on this host are read too.

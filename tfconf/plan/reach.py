@@ -1,4 +1,4 @@
-"""Finds the settings that do not reach a program which is not Python, or the workers of a launcher."""
+"""Finds the settings that do not reach a program which tfconf cannot enter, or the workers of a launcher."""
 
 from __future__ import annotations
 
@@ -14,8 +14,17 @@ def unreached_by_command(plan: Plan, context: Context) -> list[Problem]:
         return []
     if context.machine.python.links_tensorflow:
         return unreached(plan, through_exec=True)
-    warning = _of_launcher(plan, context) if plan.settings else None
+    warning = (_of_launcher(plan, context) or _of_python(plan, context)) if plan.settings else None
     return [Problem(warning).as_warning()] if warning else []
+
+
+def _of_python(plan: Plan, context: Context) -> str | None:
+    blocker = context.machine.python.hook_blocker
+    lost = [key for key, decision in plan.decisions.items() if _is_lost(decision, through_exec=True)]
+    if not blocker or not lost:
+        return None
+    fix = "leave it out" if blocker == "-S" else "leave it out, or install this version of tfconf for that Python"
+    return f"{blocker.partition('=')[0]} keeps tfconf out of COMMAND's Python, so it will lack {', '.join(lost)}; {fix}"
 
 
 def _of_launcher(plan: Plan, context: Context) -> str | None:
@@ -30,7 +39,7 @@ def _of_launcher(plan: Plan, context: Context) -> str | None:
         obstacle = open_mpi.why_no_agent(command, environ)
         return obstacle and f"the profile will not reach other hosts, since {obstacle}; {_fix_for(launcher.name)}"
     lost = [key for key, decision in plan.decisions.items() if _is_lost(decision, through_exec=False)]
-    if lost and launch.starts_only_native_code(launcher, environ):
+    if lost and launch.starts_only_native_code(launcher, context.inherited):
         return f"{launcher.program[0]} is not Python, so it will lack {', '.join(lost)}; {_fix_for(launcher.name)}"
     return None
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from .. import _environ
 from .._errors import Problem, TfconfError
 from ..handoff import message
-from ..host import elf, mask, names
+from ..host import elf, interpreter, mask, names
 from ..host.machine import Machine
 from ..plan.context import Context
 from ..plan.decision import CannotApply, Plan
@@ -107,7 +107,8 @@ def _try(trial: Trial, context: Context, plan: Plan) -> bool:
             _refuse_failed_file(ask(child.Request(libraries)))
         case ProcessStarts(variable, paths):
             _check_headers([path for path in paths if os.path.isabs(path) and "$" not in path])
-            _refuse_failed_preload(trial, ask(child.Request(), sys.executable, **{variable: os.pathsep.join(paths)}))
+            reply = ask(child.Request(), interpreter.own_executable(), **{variable: os.pathsep.join(paths)})
+            _refuse_failed_preload(trial, reply)
         case OpsLoad(paths):
             _check_headers(paths)
             if not _knows_tensorflow(context):

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator
 
 from .._errors import Problem
+from ..host import interpreter
 
 _LEAST_SECONDS = 5  # A wait that succeeds at its last moment leaves the next stage this long.
 _TIMEKEEPER = """
@@ -52,7 +53,7 @@ def enforced(seconds: float, problem: Problem) -> Iterator[None]:
 
     is_interactive = hasattr(sys, "ps1") or sys.flags.interactive or hasattr(builtins, "__IPYTHON__")
     arguments = [str(seconds), problem.labelled(), str(0 if is_interactive else os.getpid())]
-    command = [sys.executable, "-I", "-S", "-c", _TIMEKEEPER, *arguments]
+    command = [interpreter.own_executable(), "-I", "-S", "-c", _TIMEKEEPER, *arguments]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as timekeeper:
         try:
             yield

@@ -79,7 +79,7 @@ def load_alone(source: str, environ: Mapping[str, str]) -> tuple[Settings | None
     problems: list[Problem] = []
     files = ProfileReader(environ, problems, allow_unset=True)
     try:
-        path = absolute(source, working_folder()) if os.path.isfile(source) else locate(source, files)
+        path = locate(source, files)
         settings = _finish(dict(files.read(path)), problems)
     except TfconfError as error:
         return None, _sorted_by_position(problems + error.problems)
@@ -125,7 +125,8 @@ def profiles_named(source: str, environ: Mapping[str, str]) -> list[str]:
     if re.search(r"[*?]", source) and not os.path.lexists(source):  # The shells of Windows leave a pattern as it is.
         if not (matches := sorted(glob.glob(os.path.expanduser(source).replace("[", "[[]")))):
             raise TfconfError(Problem("no file matches this pattern; check it, and the working folder", file=source))
-        return [profile for match in matches for profile in profiles_named(match, environ)]
+        paths = [match if is_profile_path(match) else os.path.join(os.curdir, match) for match in matches]
+        return [profile for path in paths for profile in profiles_named(path, environ)]
     if not os.path.isdir(source):
         return [source]
     if not is_profile_path(source) and source.lower() in map(str.lower, search.available(environ)):
