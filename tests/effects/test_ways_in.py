@@ -96,7 +96,7 @@ def test_an_interpreter_without_tfconf_and_its_subprocess(sh, without_tfconf):
     script = f"""
         import importlib.util, subprocess, sys
         import tensorflow
-        tell(leaked=[name for name in ("tfconf", "yaml", "pynvml") if importlib.util.find_spec(name)])
+        tell(leaked=[name for name in ("yaml", "pynvml") if importlib.util.find_spec(name)])
         subprocess.run([sys.executable, {child!r}], check=True)
     """
     profile = "threads: {intra_op: 40, inter_op: 20, blas: 1}\ngpus: {visible: 1}\nmemory: {limit: 25%}"
@@ -135,6 +135,63 @@ def test_apply_hands_down_to_children_and_takes_the_place_of_the_hook(sh):
     assert result.seen["threads"] in BOTH_POOLS
     assert result.seen["seed"] == result.seen["expected"]
     assert result.warnings == []
+
+
+@pytest.mark.parametrize("way", HOOKED)
+def test_a_second_profile_lies_on_the_first_even_before_the_import(sh, way):
+    script = "import tfconf; tfconf.apply({'threads': {'inter_op': 20}}); tell(threads=threads_started())"
+    assert sh.under("threads: {intra_op: 40, inter_op: 1}", script, way).seen["threads"] in BOTH_POOLS
+
+
+def test_a_refused_apply_leaves_it_to_the_script_to_win(sh):
+    script = """
+        import tensorflow as tf, tfconf
+        try:
+            tfconf.apply({"env": {"LD_LIBRARY_PATH": "/opt/lib"}})
+        except tfconf.TfconfError as error:
+            tell(error=str(error))
+        tf.config.threading.set_intra_op_parallelism_threads(3)
+        tf.add(1, 2)
+    """
+    result = sh.under("threads: {intra_op: 2}", script)
+    assert "too late" in result.seen["error"]
+    assert "tfconf: warning: " in result.err  # After a call that succeeded, this would be a TfconfWarning.
+    assert "threads.intra_op" in result.warnings[0]
+
+
+def test_a_python_that_the_hook_cannot_enter_is_named(sh, without_tfconf):
+    def warnings(*command):
+        return sh.tfconf("apply", sh.write("p.yaml", "runtime: {tf32: false}"), "--", *command).warnings
+
+    os.chmod(script := sh.write("job", f"#!{without_tfconf} -sE\n"), 0o755)
+    for blocker, command in [
+        ("-I", [without_tfconf, "-W", "error", "-uI", "-c", ""]),
+        ("-E", [script]),
+        ("-S", ["python", "-S", "-c", ""]),
+        ("PYTHONPATH", ["env", "PYTHONPATH=src", without_tfconf, "-c", ""]),
+    ]:
+        [warning] = warnings(*command)
+        assert warning.startswith(f"{blocker} keeps tfconf out of COMMAND's Python, so it will lack runtime.tf32")
+    assert warnings(without_tfconf, "-c", "", "-I") == []
+
+
+def test_an_isolated_python_that_has_tfconf_is_configured(sh):
+    script = sh.script("import tensorflow as tf; tell(tf32=tf.config.experimental.tensor_float_32_execution_enabled())")
+    job = ["python", "-I", "-c", f"import sys; sys.path.append('.'); exec(open({script!r}).read())"]
+    result = sh.tfconf("apply", "--set", "runtime.tf32=false", "--", *job)
+    assert (result.seen, result.warnings) == ({"tf32": False}, [])
+
+
+@pytest.mark.compiler
+def test_a_library_is_tried_and_loaded_in_an_embedded_interpreter(sh):
+    compile_c(sh.folder / "libx.so", "int x;")
+    script = "import sys; sys.executable = '/bin/false'; import tensorflow; tell(loaded=mapped('libx.so'))"
+    assert sh.under("preload: {libraries: [./libx.so]}", script, "variable").seen["loaded"]
+
+
+def test_the_api_names_what_a_python_without_tfconf_lacks(sh, without_tfconf):
+    result = sh.under("", "import tfconf; tfconf.apply('cpu')", python=without_tfconf, code=1)
+    assert "without the module yaml; pip install tfconf" in result.err
 
 
 def test_the_hook_waits_for_its_variable_and_for_tensorflow(sh):

@@ -7,6 +7,8 @@ import pytest
 
 from support.pools import POOLS
 from support.pools_servers import Gunicorn, Uvicorn
+from support.shell import compile_c
+from support.toolkits import other_python
 
 pytestmark = pytest.mark.tensorflow
 REFUSING = {"TFCONF_PROFILE": "default", "TFCONF_THREADS_AFFINITY": "[1000]"}
@@ -52,6 +54,16 @@ def test_a_pools_map_raises_the_refusal(sh, method, options, work):
     err = ended(sh, "python", script).err
     assert REFUSAL in err.splitlines()[-1]
     assert 1 <= err.count("tfconf: error") <= 2
+
+
+@pytest.mark.compiler
+@pytest.mark.parametrize("options", ["", "load"], ids=["in a task", "in the initializer"])
+def test_a_python_without_tfconf_gets_the_refusal_itself(sh, options):
+    python, _ = other_python(sh.folder / "venv")
+    script = program(sh, f"os.remove('libx.so'); multiprocessing.get_context('spawn').Pool(1, {options}).apply(load)")
+    compile_c(sh.folder / "libx.so", "int x;")
+    err = ended(sh, "tfconf", "apply", "--set", "preload.libraries=[./libx.so]", "--", python, script, env={}).err
+    assert err.splitlines()[-1].startswith("tfconf.TfconfError: ")
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])

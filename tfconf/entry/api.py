@@ -14,7 +14,6 @@ from .._errors import Problem, TfconfError, TfconfWarning
 from ..executor import session
 from ..process import tensorflow_internals
 from ..process.state import EntryPoint
-from ..profile import loader
 from ..profile.loaded import Profile, ProfileSource
 from ..profile.setting import Settings
 from ..report.table import Report
@@ -54,13 +53,29 @@ def merged(
     """Return the settings and their warnings. With `keep_applied`, they lie on top of those that are in force."""
     if not isinstance(overrides, Mapping | None):
         raise TfconfError(f'overrides is a mapping, such as {{"threads.intra_op": 4}}, not {type(overrides).__name__}')
+    _require_readers()
+    from ..profile import loader
+
     running = session.current()
     start = running.inheritance()
+    environ = start.users_environ
     if (applied := running.applied) and keep_applied:
-        return loader.load(profile, overrides, start.users_environ, applied.plan.settings, applied.start.users_environ)
-    if profile is None and (outer := start.handed_down()):
-        return loader.load(None, overrides, start.users_environ, outer.settings, outer.inputs)
-    return loader.load(profile, overrides, start.users_environ)
+        return loader.load(profile, overrides, environ, applied.plan.settings, applied.start.users_environ)
+    is_named = start.handed_down() or environ.get("TFCONF_PROFILE")
+    # A named profile counts before the hook has applied it too, so that the order of imports does not matter.
+    builds_on_named = start.handed_down() if profile is None else keep_applied and is_named and running.awaits_hook
+    if builds_on_named:
+        waiting, earlier_notices = start.settings()
+        settings, notices = loader.load(profile, overrides, environ, waiting, environ)
+        return settings, list(dict.fromkeys([*earlier_notices, *notices]))
+    return loader.load(profile, overrides, environ)
+
+
+def _require_readers() -> None:
+    """Under `tfconf apply`, `import tfconf` succeeds even in a Python that lacks tfconf's dependencies."""
+    for name in ("yaml", "platformdirs"):
+        if name not in sys.modules and not importlib.util.find_spec(name):
+            raise TfconfError(f"{sys.executable} cannot read profiles without the module {name}; pip install tfconf")
 
 
 def require_tensorflow() -> None:

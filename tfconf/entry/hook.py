@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import importlib.util
 import logging
 import os
 import sys
@@ -36,19 +37,33 @@ def _import_under_profile(watcher: Watcher, execute: Callable[[], None]) -> None
             print_problem(Problem(f"{', '.join(strays)}: not in effect, since no profile is named; {fix}").as_warning())
         execute()
         return
-    running, logger, scripts_level = session.current(), logging.getLogger("tensorflow"), logging.NOTSET
-    if not running.applied:  # Otherwise tfconf.apply() has applied a profile, and is importing TensorFlow.
-        scripts_level = logger.level
-        entry_point = EntryPoint(guard=lambda: _delivering_refusals(watcher), script_wins=True)
-        with entry_point.guard():
-            # The profile is merged with the variables of the start. What the script has set since then wins later.
-            at_start = {name: watcher.start_environ.get(name) for name in variables.LAYER}
-            settings, notices = Inheritance(_environ.overlaid(os.environ, at_start), cpus.allowed()).settings()
-            running.configure(settings, notices, entry_point, "error")
+    running, logger = session.current(), logging.getLogger("tensorflow")
+    scripts_level = logger.level
+    _configure(watcher)
     with running.importing():
         frame_stack.call_with_room(execute)
-    if scripts_level:
+    if scripts_level and running.entry_point.script_wins:
         logger.setLevel(scripts_level)
+
+
+def before_keras(watcher: Watcher) -> None:
+    """Apply the named profile now, since Keras reads variables such as KERAS_BACKEND before it imports TensorFlow."""
+    if importlib.util.find_spec("tensorflow"):
+        _configure(watcher)
+
+
+def _configure(watcher: Watcher) -> None:
+    """Apply the profile that the environment names, unless one has been applied."""
+    running = session.current()
+    if running.applied:
+        return
+    running.awaits_hook = False
+    entry_point = EntryPoint(guard=lambda: _delivering_refusals(watcher), script_wins=True)
+    with entry_point.guard():
+        # The profile is merged with the variables of the start. What the script has set since then wins later.
+        at_start = {name: watcher.start_environ.get(name) for name in variables.LAYER}
+        settings, notices = Inheritance(_environ.overlaid(os.environ, at_start), cpus.allowed()).settings()
+        running.configure(settings, notices, entry_point, "error")
 
 
 def fit_mask(watcher: Watcher) -> None:

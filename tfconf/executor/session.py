@@ -50,6 +50,7 @@ class Session:
     def __init__(self) -> None:
         self.applied: Applied | None = None
         self.entry_point = EntryPoint()
+        self.awaits_hook = True  # The hook has not yet tried to apply the profile that the environment names.
         self._phase = Phase.STARTED
         self._state = TensorFlowState(hook.watcher().start_environ, self)
         self._steps = StepQueue(self._state, self._note_failure)
@@ -87,7 +88,16 @@ class Session:
 
     def configure(self, settings: Settings, notices: list[Problem], entry_point: EntryPoint, on_late: str) -> None:
         """Apply these settings in place of the earlier ones. Everything is checked before the process changes."""
+        earlier_plan, earlier_entry_point = self.applied, self.entry_point
         self.entry_point = entry_point
+        try:
+            self._configure(settings, notices, on_late)
+        finally:
+            if self.applied is earlier_plan:  # The settings were refused, so the rule for who wins stays too.
+                self.entry_point = earlier_entry_point
+
+    def _configure(self, settings: Settings, notices: list[Problem], on_late: str) -> None:
+        entry_point = self.entry_point
         if tensorflow_internals.is_imported():
             tensorflow_internals.check_version()
         overridden: dict[str, Outcome] = {}
