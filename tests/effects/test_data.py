@@ -28,6 +28,7 @@ def test_the_pool_bounds_every_kind_of_iteration_unless_the_dataset_has_its_own(
     list(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).experimental_distribute_dataset(rows("distributed")))
     tf.function(lambda: rows("in a function").reduce(0, lambda count, _: count + 1))()
     tf.function(lambda data: data.reduce(0, lambda count, _: count + 1))(rows("passed in"))
+    list(tf.function(lambda data: data.take(2))(rows("passed in and out")))
 
     own = tf.data.Options()
     own.threading.private_threadpool_size = 6
@@ -37,7 +38,7 @@ def test_the_pool_bounds_every_kind_of_iteration_unless_the_dataset_has_its_own(
     """
     seen = sh.under("data: {threads: 3}\nruntime: {cpu_devices: 2}", AT_ONCE + script, env=many_cores).seen
     assert {name: most for name, most in seen.items() if most > 3}.keys() == {"own", "own, passed in"}
-    assert (seen["plain"], seen["own"], len(seen)) == (3, 6, 7)
+    assert (seen["plain"], seen["own"], len(seen)) == (3, 6, 8)
 
 
 def test_a_built_in_leaves_slow_reads_their_overlap(sh, many_cores):

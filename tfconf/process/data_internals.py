@@ -35,9 +35,9 @@ def add_default_options(missing_from: Callable[[Any], Any]) -> None:
         return _tensors_with_options[dataset]
 
     def as_argument(original: Any, spec: Any, dataset: Any) -> Any:
-        tf = sys.modules["tensorflow"]
-        is_ours = tf.executing_eagerly() and not _is_paused.get() and hasattr(dataset, "options")
-        return eager_tensor_of(dataset) if is_ours else original(spec, dataset)
+        tensor = original(spec, dataset)
+        is_eager = sys.modules["tensorflow"].executing_eagerly() and type(tensor).__name__ == "EagerTensor"
+        return eager_tensor_of(dataset) if is_eager and hasattr(dataset, "options") and not _is_paused.get() else tensor
 
     def before_iteration(original: Any, dataset: Any) -> Any:
         dataset = original(dataset)
