@@ -81,7 +81,6 @@ APPLY_AND_UNSET = """
     tf.config.optimizer.set_jit(True)
     tf.debugging.set_log_device_placement(True)
     keras.mixed_precision.set_global_policy("float64")  # For a mixed one, Keras 2 would list the devices.
-    keras.utils.set_random_seed(9)
     threadpoolctl.threadpool_limits(1)
     signal.signal(signal.SIGINT, lambda *_: None)
     try_each(EARLY)

@@ -50,7 +50,7 @@ def test_a_batch_script_is_not_a_worker():
 )
 def test_nonsense_stops_only_a_profile_that_needs_a_rank(environ, named):
     assert named in refusal(plan, "cpu", environ)
-    assert plan("default", environ).variables["TF_CPP_MIN_LOG_LEVEL"] == "2"
+    assert plan("default", environ).variables["TF_CPP_MIN_LOG_LEVEL"] == "1"
 
 
 def test_tf_config_from_slurm():

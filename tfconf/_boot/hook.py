@@ -6,6 +6,8 @@ import atexit
 import os
 import sys
 
+from .seeds import STATE_FUNCTIONS, seeds
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -60,7 +62,7 @@ class Watcher:
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         self._warn_if_bypassed()
-        if name not in (*_WATCHED, *_POOLS) or self not in sys.meta_path:
+        if name not in (*_WATCHED, *_POOLS, *STATE_FUNCTIONS) or self not in sys.meta_path:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             made = self._loaders_made
@@ -75,6 +77,10 @@ class Watcher:
 
     def run(self, name: str, execute: Callable[[], None]) -> None:
         """Import a watched module by calling `execute`, and do our work around that."""
+        if name in STATE_FUNCTIONS:
+            execute()
+            seeds.watch(name)
+            return
         if name in _POOLS:
             execute()
             _extend_imported_pools()
@@ -188,5 +194,6 @@ def install() -> None:
     if not watcher().armed:
         attach()
         watcher().arm()
+        seeds.start()
         _check_mask(_MASK)  # The parent may have set it for this process alone.
         watcher().start_environ = dict(os.environ)

@@ -1,7 +1,7 @@
 """Changes how a parent starts the workers of a pool, so that they know their pool and keep its thread limits.
 
-A worker that starts as a new interpreter is first sent a dict of "preparation data". We add one entry of plain values,
-which the libraries ignore and host/pools.py reads.
+A worker that starts as a new interpreter is first sent a dict of "preparation data". We add entries of plain values,
+which the libraries ignore, for host/pools.py and seeds.py.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import os
 import sys
 
 from .hook import import_ours
+from .seeds import seeds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,9 +52,9 @@ def _marked_as_wrapper(wrapper: Any, original: Any) -> Any:
 
 
 def _extend_preparation_data(spawn: Any) -> None:
-    """Wrap a library's `get_preparation_data`, so that it describes the worker's pool too."""
+    """Wrap a library's `get_preparation_data`, so that it describes the worker's pool and random stream too."""
     original = getattr(spawn, "get_preparation_data", None)
-    if not original or hasattr(original, "tells_pool"):
+    if not original or hasattr(original, "tells_pool") or not hasattr(spawn, "prepare"):
         return
 
     def get_preparation_data(*arguments: Any, **options: Any) -> Any:
@@ -62,13 +63,26 @@ def _extend_preparation_data(spawn: Any) -> None:
         except RuntimeError as error:  # The script has no __main__ guard. Keep this call out of its traceback.
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
+        seeds.count_worker()
+        data["tfconf_seed"] = seeds.of_profile, seeds.latest_stream()
         try:  # noqa: SIM105  (contextlib is not yet imported at start-up)
             data["tfconf_pool"] = import_ours("host.pools").describe_worker(sys._getframe(1))
         except Exception:  # The process is in no known pool, and must start all the same.
             pass
         return data
 
+    def prepare(data: dict[str, Any]) -> Any:
+        if "tfconf_seed" in data:
+            seeds.become_spawned_worker(*data["tfconf_seed"])
+        try:
+            return original_prepare(data)
+        except BaseException as error:  # The main script has failed. Keep this call out of its traceback.
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+
+    original_prepare = spawn.prepare
     spawn.get_preparation_data = _marked_as_wrapper(get_preparation_data, original)
+    spawn.prepare = _marked_as_wrapper(prepare, original_prepare)
 
 
 def _keep_own_limits(owner: Any, function: str, own_limit: Callable[..., Any]) -> None:

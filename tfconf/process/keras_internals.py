@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from .._boot.seeds import PYTHON, seeds
 from .change import Change
 from .wrapping import find, wrap
 
@@ -105,16 +106,29 @@ def _get_attribute_with_policy(original: Any, name: str, *args: Any, **kwargs: A
     return original(name, *args, **kwargs)
 
 
+class _UntilPythonIsSeeded(NamedTuple):
+    """Stands in for Keras 2's generator. Without one, Keras draws from `random`, so a program's seed there must win."""
+
+    generator: Any
+
+    def randint(self, low: int, high: int) -> Any:
+        return (sys.modules[PYTHON] if PYTHON in seeds.own else self.generator).randint(low, high)
+
+
 def set_seed(seed: int) -> Change:
-    """Seed each imported Keras. This seeds Python, NumPy and TensorFlow too, which the change does not cover."""
-    per_thread_states = [
-        getattr(sys.modules.get(KERAS_3_STATE), "GLOBAL_STATE_TRACKER", None),
-        *(getattr(_private(package, "backend"), "_SEED_GENERATOR", None) for package in imported()),
-    ]
+    """Seed each imported Keras, and TensorFlow with it. Python's and NumPy's generators are left as they are."""
+    keras_2_states = [getattr(_private(package, "backend"), "_SEED_GENERATOR", None) for package in imported()]
+    per_thread_states = [getattr(sys.modules.get(KERAS_3_STATE), "GLOBAL_STATE_TRACKER", None), *keras_2_states]
     states = [vars(state) for state in per_thread_states if state is not None]
     before = [dict(state) for state in states]
-    for keras in imported().values():
-        keras.utils.set_random_seed(seed)
+    seeds.is_muted = True
+    try:
+        for keras in imported().values():
+            keras.utils.set_random_seed(seed)
+    finally:
+        seeds.is_muted = False
+    for state in filter(None, keras_2_states):
+        state.generator = _UntilPythonIsSeeded(state.generator)
     changed = [
         (state, name, earlier.get(name))
         for state, earlier in zip(states, before, strict=True)

@@ -6,14 +6,15 @@ import contextlib
 import ctypes
 import functools
 import gc
+import importlib
 import os
 import re
 import signal
-import sys
 import threading
 import typing
 from collections.abc import Iterator
 
+from .._boot.seeds import STATE_FUNCTIONS, seeds
 from .._text import shown
 from .._timeline import Phase
 from ..plan import lists
@@ -30,7 +31,7 @@ from ..plan.decision import (
     skipped,
 )
 from ..plan.trials import FolderIsWritable
-from ..process import change, environment, keras_internals, setter_calls, tensorflow_internals
+from ..process import change, environment, keras_internals, setter_calls, tensorflow_internals, tensorflow_seeds
 from ..process.change import Change
 from ..process.state import StartKind, TensorFlowState
 from ..process.tensorflow_internals import Config
@@ -75,25 +76,53 @@ def seed(value: int, context: Context) -> Decision:
     has_fixed_hash_seed = context.inherited.get("PYTHONHASHSEED", "").isdecimal()
     if not has_fixed_hash_seed:
         steps.insert(0, set_variable("PYTHONHASHSEED", value, IfLate.IGNORE))
-    return Decision(value, "", steps)
+    return Decision(value, "", steps, reader=lambda state: _read_seed_against(state, value))
 
 
 def set_seed(state: TensorFlowState, seed: int) -> Change:
-    import random  # Planning would pay for this import before every job.
+    """Seed every generator that the program has not seeded, here and in each worker that this process starts."""
+    seeds.start()
+    changes = [_generators_as_they_are()]
+    # A worker's own call of tfconf.apply() may give each task its seed, which must not depend on the worker.
+    is_from_code = not state.job.entry_point.script_wins and not state.job.context.settings["runtime.seed"].line
+    seeds.uses_stream = not is_from_code or seed == seeds.of_profile
+    seeds.of_profile = seed
+    seeds.give()
+    changes += _seed_tensorflow(is_fork=False)
+    seeds.on_new_stream = lambda: changes.extend(_seed_tensorflow(is_fork=True))
+    return Change(lambda: change.combined(*changes).undo())
 
-    numpy_random = sys.modules["numpy"].random
-    python_state, numpy_state = random.getstate(), numpy_random.get_state()
-    random.seed(seed)
-    numpy_random.seed(seed)
-    earlier_seed = tensorflow_internals.global_seed()
-    state.tf.random.set_seed(seed)
-    return change.combined(
-        Change(lambda: random.setstate(python_state)),
-        Change(lambda: numpy_random.set_state(numpy_state)),
-        Change(lambda: state.tf.random.set_seed(earlier_seed)),
-        tensorflow_internals.seed_every_graph(seed),
-        keras_internals.set_seed(seed),
-    )
+
+def _generators_as_they_are() -> Change:
+    """Return the change that puts Python's and NumPy's generators back, unless the program seeds them meanwhile."""
+    modules = {name: importlib.import_module(name) for name in STATE_FUNCTIONS}
+    states = {name: getattr(modules[name], getter)() for name, (getter, _) in STATE_FUNCTIONS.items()}
+    of_profile, given = seeds.of_profile, dict(seeds.given)
+
+    def undo() -> None:
+        for name in states.keys() - seeds.own.keys():
+            getattr(modules[name], STATE_FUNCTIONS[name][1])(states[name])
+            seeds.own.pop(name, None)
+        seeds.of_profile, seeds.given, seeds.on_new_stream = of_profile, given, None
+
+    return Change(undo)
+
+
+def _seed_tensorflow(*, is_fork: bool) -> list[Change]:
+    seed = seeds.in_effect()
+    if seed is None or tensorflow_seeds.has_own_seed():
+        return []
+    with tensorflow_seeds.seeding(is_fork=is_fork):
+        return [tensorflow_seeds.set_seed(seed), keras_internals.set_seed(seed)]
+
+
+def _read_seed_against(state: TensorFlowState, planned: int) -> Reading:
+    """Return the planned seed, unless the program has given one of the generators another."""
+    if tensorflow_seeds.has_own_seed() and (own := tensorflow_seeds.own_seed()) != planned:
+        return seen(own)
+    if others := {name: own for name, own in seeds.own.items() if own != planned}:
+        state.calls.places["runtime.seed"] = seeds.own_place
+    return seen(others or planned)
 
 
 def read_seed(state: TensorFlowState) -> Reading:

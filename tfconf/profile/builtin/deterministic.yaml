@@ -1,4 +1,4 @@
-description: The same result, bit for bit, on every run on one machine.
+description: Deterministic ops, and seeds from TensorFlow's import on, so that runs on one machine draw and compute the same.
 extends: default
 threads:
   intra_op: 1
