@@ -50,9 +50,9 @@ def capture_in_fork(forks, tmp_path_factory):
         seen = parent.run(script, code).seen
         seen["driver"] = {event: parent.driver_log(event) for event in ("context", "alloc")}
         processes = [json.loads(file.read_text()) for file in set(folder.glob("*.json")) - of_the_import]
-        text = capture_profile.of_job(processes, {}, cpus.allowed(), str(folder))
+        text, gaps = capture_profile.of_job(processes, {}, cpus.allowed())
         assert loader.load_alone(parent.sh.write("captured.yaml", text), os.environ)[1] == []
-        assert "watching failed" not in text
+        assert gaps == []
         return Captured(text, seen)
 
     return capture

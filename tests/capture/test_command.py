@@ -50,11 +50,83 @@ def test_an_active_profile_is_ignored_with_a_note(sh):
         assert [line for line in result.err.splitlines() if not line.startswith("tfconf:")] == ["TFCONF_LEASE_DIR"]
 
 
-def test_a_signal_to_tfconf_alone_reaches_the_job(sh):
+def test_a_signal_that_ends_the_job_leaves_a_profile(sh):
     process = sh.start("tfconf", "capture", "--", "sh", "-c", "echo ready; exec sleep 600")
     process.stderr.readline()
     process.terminate()
     assert sh.finish(process, code=128 + signal.SIGTERM).out.startswith("version: 1")
+
+
+# It prints each signal as it comes, until SIGUSR2.
+COUNTING = """
+    import signal, sys
+    if sys.argv[1:]:
+        os.setpgid(0, 0)
+    wanted = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR2]
+    signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+    print("ready", flush=True)
+    while (number := signal.sigwait(wanted)) != signal.SIGUSR2:
+        print(number.name, flush=True)
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(("send", "arguments"), [(os.kill, []), (os.killpg, []), (os.killpg, ["in its own group"])])
+def test_a_signal_to_capture_or_to_its_group_reaches_the_job_once(sh, number, send, arguments):
+    process = sh.start("tfconf", "capture", "--", "python", sh.script(COUNTING), *arguments)
+    assert process.stderr.readline() == "ready\n"
+    send(process.pid, number)
+    assert process.stderr.readline() == f"{number.name}\n"
+    process.send_signal(signal.SIGUSR2)
+    assert "SIG" not in process.stderr.read()
+    sh.finish(process)
+
+
+def test_ctrl_c_on_a_terminal_reaches_the_job_once(sh):
+    keyboard, terminal = os.openpty()
+    process = sh.start(
+        "setsid",
+        "--ctty",
+        "tfconf",
+        "capture",
+        "--",
+        "python",
+        sh.script(COUNTING),
+        stdin=terminal,
+        start_new_session=False,
+    )
+    assert process.stderr.readline() == "ready\n"
+    os.write(keyboard, b"\x03")
+    assert process.stderr.readline() == "SIGINT\n"
+    process.send_signal(signal.SIGUSR2)
+    assert "SIG" not in process.stderr.read()
+    sh.finish(process)
+    os.close(keyboard)
+    os.close(terminal)
+
+
+def test_the_job_and_its_notes_end_with_a_killed_capture(sh):
+    (sh.folder / "tmp").mkdir()
+    process = sh.start("tfconf", "capture", "--", "python", sh.script(COUNTING), env={"TMPDIR": str(sh.folder / "tmp")})
+    process.stderr.readline()
+    process.kill()
+    sh.finish(process, code=-signal.SIGKILL)  # This waits until the job, too, has closed its stderr.
+    assert os.listdir(sh.folder / "tmp") == []
+
+
+@pytest.mark.tensorflow
+def test_a_job_that_can_no_longer_save_its_notes_gives_a_profile_that_says_so(sh, parsed):
+    script = """
+        import resource, tensorflow as tf
+        tf.config.threading.set_intra_op_parallelism_threads(37)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+        tf.config.threading.set_intra_op_parallelism_threads(38)
+    """
+    result = sh.tfconf("capture", "--", "python", sh.script(script))
+    assert "cannot save its notes" in result.warnings[0]
+    assert result.warnings[1].startswith("the profile is incomplete")
+    assert result.out.startswith("# This profile is incomplete:")
+    validated(sh, result, parsed)
 
 
 @pytest.mark.tensorflow

@@ -9,12 +9,20 @@ CPUS = [0, 1]
 
 def inherited(text):
     return [
-        {"text": text, "is_secret": False, "is_inherited": True, "place": None, "phase": 0, "is_after_numpy": False}
+        {
+            "text": text,
+            "is_secret": False,
+            "is_inherited": True,
+            "place": None,
+            "phase": 0,
+            "is_after_numpy": False,
+            "is_from_putenv": False,
+        }
     ]
 
 
 @pytest.fixture
-def profile_of(tmp_path, parsed):
+def profile_of(parsed):
     def make(variables, readings, own_environ=None, **others):
         notes = {
             "has_started": True,
@@ -30,7 +38,7 @@ def profile_of(tmp_path, parsed):
             "has_profile": False,
             "faults": [],
         }
-        return parsed(capture_profile.of_job([notes | others], own_environ or {}, CPUS, str(tmp_path)))
+        return parsed(capture_profile.of_job([notes | others], own_environ or {}, CPUS)[0])
 
     return make
 
@@ -68,3 +76,19 @@ def test_a_change_whose_call_was_not_seen_is_still_captured(profile_of):
     captured = profile_of({}, {"runtime.tf32": False, "runtime.deterministic": False})
     assert captured.settings == {"runtime.tf32": False}
     assert "a line that tfconf did not see" in captured.text
+
+
+@pytest.mark.parametrize(
+    ("count", "value"), [(50, "x" * 8000), (4000, "1"), (50, "\U0001f600\x1b" * 3000)], ids=range(3)
+)
+def test_more_variables_than_a_profile_holds_give_one_that_validates_and_applies(sh, profile_of, count, value):
+    captured = profile_of({f"TF_EXTRA_{number}": value for number in range(count)} | {"TF_SMALL": "1"}, {})
+    assert captured.text.startswith("# This profile is incomplete:\n# - A profile has no room for")
+    sh.tfconf("validate", sh.write("captured.yaml", captured.text))
+    assert sh.tfconf("apply", "captured.yaml", "--", "printenv", "TF_SMALL").out == "1\n"
+
+
+def test_a_call_whose_value_could_not_be_read_is_a_comment(profile_of):
+    captured = profile_of({}, {}, calls={"runtime.seed": [{"place": "a.py:1", "number": 1, "is_mid_run": False}]})
+    assert captured.settings == {}
+    assert "could not read its value" in captured.comment_on("runtime.seed")

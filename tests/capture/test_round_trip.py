@@ -85,4 +85,4 @@ def test_a_seed_that_moves_before_a_library_that_draws_gives_other_numbers_and_c
     apply = f"import tfconf; tfconf.apply({plain.sh.write('captured.yaml', captured.text)!r})\n"
     assert plain.run(IMPORTS + apply + draw).seen["number"] == captured.seen["number"]
     assert plain.run(IMPORTS + apply + library + draw).seen["number"] != captured.seen["number"]
-    assert "as a library may during its import, the results differ" in captured.comment_on("runtime.seed")
+    assert "keep the program's own seeding" in captured.comment_on("runtime.seed")

@@ -144,3 +144,44 @@ def test_a_program_that_pins_all_its_threads(capture_in_fork):
     script = "cpu = min(os.sched_getaffinity(0)); tell(cpu=cpu); os.sched_setaffinity(0, [cpu])"
     captured = capture_in_fork(IMPORTS + script + OP)
     assert captured.settings == {"threads.affinity": str(captured.seen["cpu"])}
+
+
+KILL = "\nos.kill(os.getpid(), 9)"
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"), [("", 0), (KILL, -9), ("\ntry: tf.constant(1)\nexcept ValueError: pass", 0)]
+)
+def test_growth_on_one_of_two_cards_spoils_no_other_value(capture_in_fork, ending, code):
+    script = """
+tf.config.experimental.set_memory_growth(gpus[0], True)
+keras.mixed_precision.set_global_policy("mixed_float16")
+tf.config.optimizer.set_jit(True)
+tf.random.set_seed(3)"""
+    captured = capture_in_fork(IMPORTS + GPUS + script + ending, code)
+    assert captured.settings == {"runtime.seed": 3, "runtime.precision": "mixed_float16", "runtime.xla": True}
+    assert "true on some GPUs only" in captured.comment_on("memory.growth")
+
+
+def test_a_killed_program_has_the_values_that_it_ended_with(capture_in_fork):
+    script = """
+tf.config.experimental.set_memory_growth(gpus[0], True)
+tf.config.set_visible_devices(gpus[0], "GPU")
+os.environ["TF_NUM_INTEROP_THREADS"] = "5"
+"""
+    settings = capture_in_fork(IMPORTS + GPUS + script + KILL, -9).settings
+    assert settings == {"threads.inter_op": 5, "gpus.visible": [0], "gpus.scope": "tensorflow", "memory.growth": True}
+
+
+def test_putenv_is_seen(capture_in_fork):
+    variables = {
+        "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+        "TF_X": "1",
+        "TF_Y": "1",
+        "KERAS_X": "1",
+    }
+    script = f"for pair in {variables}.items(): os.putenv(*pair)\nos.unsetenv('TF_Y')"
+    captured = capture_in_fork(IMPORTS + script + OP + "tell(is_in_python='TF_X' in os.environ)")
+    assert captured.settings == {"memory.growth": True, "env.TF_X": "1"}
+    assert "only child processes" in captured.comment_on("env.KERAS_X")
+    assert not captured.seen["is_in_python"]

@@ -100,7 +100,7 @@ def test_what_runs_in_other_interpreters_needs_only_the_standard_library():
             },
         ),
         (r"keras\.src", {"process.keras_internals"}),
-        (r"os\.environ(\[[^]]*\] =|\.(pop|update|setdefault|clear))|del os\.environ|putenv", {"process.environment"}),
+        (r"os\.environ(\[[^]]*\] =|\.(pop|update|setdefault|clear))|del os\.environ|putenv\(", {"process.environment"}),
     ],
 )
 def test_private_names_and_writes_stay_in_their_modules(pattern, homes):

@@ -11,7 +11,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .. import observers
@@ -20,13 +20,12 @@ from ..entry import command
 from ..handoff import message
 from ..handoff.inheritance import Inheritance, with_hook
 from ..host import cpus, mask, programs
-from ..observers import capture, capture_recorder
+from ..observers import capture, capture_alarm, capture_recorder
 from . import capture_profile
 
 _CANNOT_RUN, _NOT_FOUND, _KILLED = 126, 127, 128  # Shells use the same exit codes, and add the signal to the last.
 _NOT_SETTINGS = ("TFCONF_PATH", "TFCONF_LEASE_DIR")
-_PASSED_ON = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
-_SENT_BY_THE_TERMINAL = ("SIGINT", "SIGQUIT")  # COMMAND gets these by itself, and must not get them twice.
+_PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")
 _NEVER_IMPORTED = (
     "COMMAND never imported TensorFlow, so there is nothing to capture. If it does so in a container, on another host, "
     "or in a Python that ignores or replaces PYTHONPATH, run `tfconf capture -- python ...` there"
@@ -36,19 +35,24 @@ _NEVER_IMPORTED = (
 def run(arguments: argparse.Namespace) -> int:
     start = command.inheritance()
     environ = _leave_active_profile(start)
-    with tempfile.TemporaryDirectory(prefix="tfconf-capture-", ignore_cleanup_errors=True) as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix="tfconf-capture-", ignore_cleanup_errors=True) as folder,
+        capture_alarm.listening(folder) as has_lost_notes,
+    ):
         Path(folder, capture_recorder.MODULES_FILE).write_text(json.dumps(start.modules), encoding="utf-8")
         try:
-            code = _run_to_its_end(arguments.command, _with_observer(environ, folder))
+            code = _run_to_its_end(arguments.command, _with_observer(environ, folder), folder)
         except OSError as error:
             fix = "check its name, its permissions and PATH"
             print_problem(Problem(f"cannot run {arguments.command[0]}: {error.strerror}; {fix}"))
             return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
         processes = [json.loads(file.read_bytes()) for file in sorted(Path(folder).glob("*.json"))]
-        profile = capture_profile.of_job(processes, environ, cpus.allowed(), folder)
-    if not processes:
+        profile, gaps = capture_profile.of_job(processes, environ, cpus.allowed(), has_lost_notes=has_lost_notes())
+    if gaps:
+        _warn(f"the profile is incomplete. {' '.join(gaps)}")
+    elif not processes:
         _warn(_NEVER_IMPORTED)
-    elif code:
+    if processes and code:
         _warn(f"COMMAND ended with exit code {code}, so the profile has only what it had set by then")
     sys.stdout.buffer.write(f"{profile}\n".encode())  # A profile is UTF-8, whatever the locale.
     return code
@@ -78,7 +82,7 @@ def _with_observer(environ: Mapping[str, str], folder: str) -> dict[str, str]:
     return {**with_hook(environ), observers.VARIABLE: "capture", capture.FOLDER_VARIABLE: folder}
 
 
-def _run_to_its_end(words: Sequence[str], environ: Mapping[str, str]) -> int:
+def _run_to_its_end(words: Sequence[str], environ: Mapping[str, str], folder: str) -> int:
     """Run COMMAND with its stdout on stderr, and return its exit code as a shell would give it."""
     stdout = sys.stderr or subprocess.DEVNULL
     if sys.platform == "win32":
@@ -89,33 +93,46 @@ def _run_to_its_end(words: Sequence[str], environ: Mapping[str, str]) -> int:
     def start(*program: str) -> subprocess.Popen[bytes]:
         return subprocess.Popen([*program, *words[1:]], env=environ, stdout=stdout, close_fds=False)
 
-    jobs: list[subprocess.Popen[bytes]] = []
-    with _outliving(jobs):
+    with _relaying_signals(folder) as relay_to:
         program = programs.find(words[0], environ) or words[0]
         try:
-            jobs.append(start(program))
+            job = start(program)
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 raise
-            jobs.append(start("/bin/sh", program))  # A shell runs a script with no #! line this way.
-        code = jobs[0].wait()
+            job = start("/bin/sh", program)  # A shell runs a script with no #! line this way.
+        relay_to(job.pid)
+        code = job.wait()
     return _KILLED - code if code < 0 else code
 
 
 @contextlib.contextmanager
-def _outliving(jobs: Sequence[subprocess.Popen[bytes]]) -> Iterator[None]:
-    """Leave it to the job how to answer a signal, so that this process can still print what it saw."""
-
-    def pass_on(number: int, frame: object) -> None:
-        if signal.Signals(number).name in _PASSED_ON:
-            for job in jobs:
-                job.send_signal(number)
-
-    numbers = [getattr(signal, name) for name in (*_PASSED_ON, *_SENT_BY_THE_TERMINAL)]
+def _relaying_signals(folder: str) -> Iterator[Callable[[int], None]]:
+    """Leave it to the job how to answer a signal. Yield the function that is told the job's pid."""
     # A signal that is ignored, as under nohup, must stay so for the job.
-    earlier = {one: signal.signal(one, pass_on) for one in numbers if signal.getsignal(one) != signal.SIG_IGN}
+    numbers = [one for one in signal.Signals if one.name in _PASSED_ON and signal.getsignal(one) != signal.SIG_IGN]
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    earlier_mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)  # The relay inherits this mask.
+    # Its command line must not name tfconf, or `pkill -f tfconf` would look like a signal to the whole group.
+    words = [os.path.realpath(sys.executable), "-I", "-S", "signal_relay.py", str(reading)]
+    relay = subprocess.Popen(words, cwd=Path(__file__).parent, stdin=subprocess.PIPE, pass_fds=[reading])
+    earlier_handlers = {number: signal.signal(number, lambda number, frame: None) for number in numbers}
+    signal.set_wakeup_fd(writing)
+    signal.pthread_sigmask(signal.SIG_SETMASK, earlier_mask)
+
+    def relay_to(pid: int) -> None:
+        assert relay.stdin
+        with relay.stdin:
+            relay.stdin.write(os.fsencode(f"{pid} {folder}"))
+
     try:
-        yield
+        yield relay_to
     finally:
-        for number, handler in earlier.items():
+        with relay:
+            relay.kill()
+        signal.set_wakeup_fd(-1)
+        os.close(reading)
+        os.close(writing)
+        for number, handler in earlier_handlers.items():
             signal.signal(number, handler)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import logging  # noqa: F401  (only a module that has been imported can be watched)
 import os
-import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from .._boot import hook
 from ..executor import frame_stack
-from ..process import callers
 from ..process.setter_calls import CallWatch
+from .capture_environment import EnvironmentWatch
 
 if TYPE_CHECKING:
     from .capture_recorder import Recorder
@@ -24,20 +23,13 @@ class _Observer:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._recorder: Recorder | None = None
-        self._set_after_numpy: set[str] = set()
         self._calls = CallWatch()
         self._calls.watch()
-        callers.watch_variables().listeners.append(self._note_variable)
+        self._environment = EnvironmentWatch()
         # The hook imports TensorFlow and Keras through this method.
         self._watcher = hook.watcher()
         self._run_as_usual = self._watcher.run
         vars(self._watcher)["run"] = self._run
-
-    def _note_variable(self, name: str) -> None:
-        if self._recorder:
-            self._recorder.note_variable(name)
-        elif "numpy" in sys.modules:
-            self._set_after_numpy.add(name)
 
     def _run(self, name: str, execute: Callable[[], None]) -> None:
         if name == "tensorflow" and not any(map(os.environ.get, ("TFCONF_PROFILE", "__TFCONF_HANDOFF"))):
@@ -51,7 +43,7 @@ class _Observer:
         if name == "tensorflow" and not self._recorder:
             from .capture_recorder import Recorder
 
-            self._recorder = Recorder(self._folder, self._watcher.start_environ, self._calls, self._set_after_numpy)
+            self._recorder = Recorder(self._folder, self._watcher.start_environ, self._calls, self._environment)
         if self._recorder and name in ("tensorflow", "keras", "tf_keras"):
             with self._recorder.importing(name):
                 yield

@@ -11,13 +11,12 @@ from ..host import cpus, mask
 from ..plan import lists
 from ..profile import variables
 from . import capture_variables
-from .capture_notes import Notes
+from .capture_notes import PARTIAL_GROWTH, Notes
 from .capture_variables import NO_PLACE, Finding
 
 SEED_NOTE = (
-    "a profile seeds Python, NumPy, TensorFlow and Keras as TensorFlow is imported, which is earlier than this program "
-    "does. If anything draws random numbers in between, as a library may during its import, the results differ from "
-    "today's. To keep them, keep the program's own seeding"
+    "keep the program's own seeding, which wins over this key. The key seeds the other generators, and does so at "
+    "TensorFlow's import, so it cannot give the same numbers in place of those lines"
 )
 # A key with another value has been set, even if no call was seen.
 _DEFAULTS = {
@@ -85,8 +84,7 @@ class _Process:
         return self._claim(*(name for name, variable in variables.TABLE.items() if variable.key == key))
 
     def _plain(self, key: str) -> Iterator[Finding]:
-        if self._readings(key):
-            yield from self._judged(key, self._readings(key), self._claim_for(key))
+        yield from self._judged(key, self._readings(key), self._claim_for(key) if self._readings(key) else [])
 
     def _judged(self, key: str, values: Sequence[Any], claimed: Sequence[Finding], note: str = "") -> Iterator[Finding]:
         """Yield the key's finding, if anything has set it. `values` are those that it had, in order."""
@@ -94,6 +92,8 @@ class _Process:
         early = (*(source for one in claimed for source in one.sources), *self._places(key))
         late = self._places(key, mid_run=True)
         is_set = early or late or (key in _DEFAULTS and values != [_DEFAULTS[key]])
+        if not values and (early or late):
+            yield Finding(key, ..., (*early, *late), "tfconf could not read its value")
         if not is_set or values in ([], [None]):
             return
         note = ". Also, ".join(filter(None, [note, *(one.note for one in claimed)]))
@@ -173,7 +173,9 @@ class _Process:
     def _growth(self, key: str) -> Iterator[Finding]:
         has_logical_devices = self._notes["calls"].keys() & {"memory.limit", "runtime.cpu_devices"}
         for found in self._plain(key):
-            if found.value is False and has_logical_devices and key in self._notes["calls"]:
+            if found.value == PARTIAL_GROWTH:
+                found = found._replace(why_left_out="TensorFlow does not start unless its GPUs are alike in this")
+            elif found.value is False and has_logical_devices and key in self._notes["calls"]:
                 found = found._replace(note="beside a limit or a logical device, TensorFlow drops set_memory_growth")
             yield found
 
@@ -220,11 +222,7 @@ class _Process:
     def _seed(self, key: str) -> Iterator[Finding]:
         readings, hash_seed = self._readings(key), self._variable("PYTHONHASHSEED")
         claimed = self._claim_for(key) if hash_seed and [hash_seed.value] == list(map(str, readings)) else []
-        again = self._places(key, mid_run=True)
-        note = (
-            f"{SEED_NOTE}. It seeds again at {again[0]}, which must stay" if again and self._places(key) else SEED_NOTE
-        )
-        yield from self._judged(key, readings, claimed, note)
+        yield from self._judged(key, readings, claimed, SEED_NOTE)
 
     def _xla(self, key: str) -> Iterator[Finding]:
         readings = self._readings(key)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, TypedDict
 
+PARTIAL_GROWTH = "true on some GPUs only"  # This is a reading of memory.growth.
+
 
 class Call(TypedDict):
     """One call that set a key."""
@@ -22,6 +24,7 @@ class Write(TypedDict):
     place: str | None
     phase: int
     is_after_numpy: bool
+    is_from_putenv: bool  # Only native code and child processes see such a value.
 
 
 class Notes(TypedDict):

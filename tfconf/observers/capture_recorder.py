@@ -20,14 +20,16 @@ from ..handoff import message
 from ..host import cpus, dependencies, launchers, pools
 from ..host.live import LiveMachine
 from ..plan import gpu_choice
-from ..process import callers, tensorflow_internals
+from ..process import tensorflow_internals
 from ..process.setter_calls import SETTERS, CallWatch
 from ..process.state import Job, Start, StartKind, TensorFlowState
 from ..process.tensorflow_internals import LISTING, RUNTIME, Config
-from ..profile import tf_variables
+from ..profile import tf_variables, variables
 from ..profile.secrets import masked
 from ..settings import read_all
-from .capture_notes import Call, Notes, Write
+from . import capture_alarm
+from .capture_environment import EnvironmentWatch, Origin
+from .capture_notes import PARTIAL_GROWTH, Call, Notes, Write
 
 MODULES_FILE = "modules"  # The command leaves the paths of tfconf's dependencies in this file.
 # Start-up code sets these too, though they are not TensorFlow's.
@@ -36,14 +38,13 @@ _MOST_KEPT = 8  # A program may set a key in every step, and a few values are en
 
 
 class Recorder:
-    def __init__(
-        self, folder: str, at_start: Mapping[str, str], calls: CallWatch, after_numpy: Collection[str]
-    ) -> None:
-        """TensorFlow is about to be imported. `after_numpy` names the variables that were set after NumPy's import."""
-        self._folder, self._at_start, self._calls = folder, at_start, calls
+    def __init__(self, folder: str, at_start: Mapping[str, str], calls: CallWatch, watch: EnvironmentWatch) -> None:
+        """TensorFlow is about to be imported."""
+        self._folder, self._at_start, self._calls, self._watch = folder, at_start, calls, watch
         self._state = TensorFlowState(at_start, cast(Job, None))  # Only setters ask about the job.
         self._state.calls, self._state.saw_import = calls, True
-        self._pid, self._file, self._saved = 0, "", b""
+        self._state.environment.current = watch.environ
+        self._pid, self._file, self._saved, self._has_raised_alarm = 0, "", b"", False
         self._imports_running, self._is_watching, self._is_reading = 0, False, False
         self._notes = Notes(
             has_started=False,
@@ -60,13 +61,14 @@ class Recorder:
             faults=[],
         )
         with self._noting():
-            self._note_variables_so_far(after_numpy)
+            self._note_variables_so_far()
             self._state.environment.note(Phase.IMPORTED)
             with contextlib.suppress(TfconfError):  # The launcher's variables make no sense.
                 if worker := launchers.detect(at_start):
                     self._notes["launcher"], self._notes["workers"] = worker.launcher, worker.size
             with open(os.path.join(folder, MODULES_FILE), encoding="utf-8") as file:
                 self._state.dependencies = dependencies.locate(json.load(file))
+        watch.on_write = self._note_variable
 
     @contextlib.contextmanager
     def importing(self, name: str) -> Iterator[None]:
@@ -83,32 +85,31 @@ class Recorder:
                 self._read()
             self._calls.watch()
 
-    def note_variable(self, name: str) -> None:
+    def _note_variable(self, name: str) -> None:
         if not _is_wanted(name) or self._is_reading:  # Loading threadpoolctl sets a variable, which is then restored.
             return
-        text = os.environ.get(name)
+        text = self._watch.environ.get(name)
         if self._imports_running:
             self._notes["set_by_tensorflow"][name] = masked(name, text or "")
             return
         with self._noting():
-            phase, writes = self._state.phase(), self._notes["variables"].setdefault(name, [])
-            write = _write(name, text, callers.watch_variables().places.get(name), phase, is_after_numpy=True)
+            phase, writes = max(self._state.phase(), Phase.IMPORTING), self._notes["variables"].setdefault(name, [])
+            write = _write(name, text, self._watch.origins[name]._replace(is_after_numpy=True), phase)
             if writes and writes[-1]["phase"] == phase < Phase.RUNNING:
                 writes[-1] = write
             elif len(writes) < _MOST_KEPT and write not in writes[-1:]:
                 writes.append(write)
+            if self._is_watching and not self._notes["has_started"] and (key := variables.about(name).key):
+                self._read([key])
 
-    def _note_variables_so_far(self, after_numpy: Collection[str]) -> None:
-        places, variables = callers.watch_variables().places, self._notes["variables"]
-        for name in filter(_is_wanted, {*self._at_start, *os.environ}):
-            variables[name] = []
+    def _note_variables_so_far(self) -> None:
+        environ, origins = self._watch.environ, self._watch.origins
+        for name in filter(_is_wanted, {*self._at_start, *environ}):
+            writes = self._notes["variables"][name] = []
             if name in self._at_start:
-                inherited = _write(name, self._at_start[name], None, Phase.STARTED, is_after_numpy=False)
-                inherited["is_inherited"] = True
-                variables[name].append(inherited)
-            if name in places or self._at_start.get(name) != os.environ.get(name):
-                text, place = os.environ.get(name), places.get(name)
-                variables[name].append(_write(name, text, place, Phase.IMPORTING, is_after_numpy=name in after_numpy))
+                writes.append(_write(name, self._at_start[name], Origin(), Phase.STARTED))
+            if name in origins or self._at_start.get(name) != environ.get(name):
+                writes.append(_write(name, environ.get(name), origins.get(name, Origin()), Phase.IMPORTING))
 
     def _watch_tensorflow(self) -> None:
         tensorflow_internals.check_version()
@@ -157,8 +158,8 @@ class Recorder:
             call = Call(place=self._calls.places[key], number=number, is_mid_run=self._notes["has_started"])
             others = [one for one in calls if (one["place"], one["is_mid_run"]) != (call["place"], call["is_mid_run"])]
             self._notes["calls"][key] = [*others[: _MOST_KEPT - 1], call]
-            with contextlib.suppress(ValueError):  # There is no config while only some GPUs have memory growth.
-                self._read([key])
+            # Before the start, one call can change what another comes to, as by hiding a GPU that has a limit.
+            self._read([key] if self._notes["has_started"] else list(self._notes["calls"]))
 
     def _at_exit(self) -> None:
         """Read what has been set in a way that was not watched."""
@@ -171,12 +172,17 @@ class Recorder:
 
     def _read(self, keys: Collection[str] | None = None) -> None:
         """Note each key's value. Until the runtime has started, it replaces the one before."""
+        if not self._notes["has_started"]:  # If the reading fails, an outdated value must not stand in for it.
+            for key in list(self._notes["readings"]) if keys is None else keys:
+                self._notes["readings"].pop(key, None)
         state = self._state.as_if_running()
         self._is_reading = True
         try:
             values = read_all(state, keys)
         finally:
             self._is_reading = False
+        if "memory.growth" in values and tensorflow_internals.growth_differs():
+            values["memory.growth"] = PARTIAL_GROWTH
         for key, value in values.items():
             earlier = self._notes["readings"].get(key, []) if self._notes["has_started"] else []
             self._notes["readings"][key] = earlier if value in earlier else [*earlier, value]
@@ -188,15 +194,20 @@ class Recorder:
             yield
         except Exception as error:
             self._notes["faults"] = [masked("", f"{type(error).__name__}: {error}")]
-        with contextlib.suppress(OSError, RuntimeError):  # The folder is on another host, or a thread took a note.
-            self._save()
+        try:
+            with contextlib.suppress(RuntimeError):  # Another thread is taking a note, and will save them all.
+                self._save()
+        except OSError as error:
+            if not self._has_raised_alarm:
+                self._has_raised_alarm = True
+                capture_alarm.raise_for(self._folder, error)
 
     def _save(self) -> None:
         if self._pid != os.getpid():  # A forked child keeps what its parent has set, in a file of its own.
             self._pid, self._saved = os.getpid(), b""
             self._file = os.path.join(self._folder, f"{self._pid}-{os.urandom(4).hex()}.json")
             self._notes["is_pool_worker"] = pools.is_worker()
-        self._notes["has_profile"] = message.VARIABLE in os.environ
+        self._notes["has_profile"] = message.VARIABLE in self._watch.environ
         content = json.dumps(self._notes, default=str).encode()
         if content != self._saved:
             write_atomically(self._file, content)
@@ -207,8 +218,14 @@ def _is_wanted(name: str) -> bool:
     return tf_variables.steers(name) or name in _OTHER_VARIABLES
 
 
-def _write(name: str, text: str | None, place: str | None, phase: Phase, *, is_after_numpy: bool) -> Write:
+def _write(name: str, text: str | None, origin: Origin, phase: Phase) -> Write:
     shown = text and masked(name, text)
     return Write(
-        text=shown, is_secret=shown != text, is_inherited=False, place=place, phase=phase, is_after_numpy=is_after_numpy
+        text=shown,
+        is_secret=shown != text,
+        is_inherited=phase == Phase.STARTED,
+        place=origin.place,
+        phase=phase,
+        is_after_numpy=origin.is_after_numpy,
+        is_from_putenv=origin.is_from_putenv,
     )

@@ -17,6 +17,7 @@ _THREAD_LIMIT = r".*_(NUM|MAXIMUM)_THREADS$"
 _ABOUT_THE_HOST = r"(KERAS|CUDA|CUDNN|CUBLAS|NCCL|MKL|OPENBLAS|BLIS)_(.*_)?(VERSION|HOME|ROOT|PATH|DIR)$"
 # threadpoolctl and scikit-learn set OpenMP's variables for their own sake whenever they are imported.
 _SELF_SERVING = r"threadpoolctl\.py:|sklearn.__init__\.py:"
+_READ_IN_PYTHON = r"KERAS_|AUTOGRAPH_|TF2_|TF_USE_LEGACY_KERAS$"
 _LONGEST_VALUE = 8 * 1024
 
 
@@ -87,6 +88,8 @@ def _why_not_frozen(name: str, write: Write, notes: Notes, own_environ: Mapping[
         return "it belongs to one worker of one run; cluster.workers can write it"
     if write["is_secret"]:
         return "it may be a secret"
+    if write["is_from_putenv"] and re.match(_READ_IN_PYTHON, name):
+        return "Python code does not see what os.putenv has set, so it reaches only child processes"
     if len(text) > _LONGEST_VALUE:
         return "it is too long"
     if name in lists.FLAG_VARIABLES and lists.names_a_file(text):

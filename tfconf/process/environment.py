@@ -18,6 +18,7 @@ _MEANING_WHEN_UNSET = {"TF_CPP_MIN_LOG_LEVEL": "0"}
 class Environment:
     def __init__(self, at_start: Mapping[str, str]) -> None:
         self.as_we_left_it = at_start
+        self.current: Mapping[str, str] = os.environ  # `capture` puts one here that has what os.putenv has set, too.
         self._written: Changes = {}
         self._at_phase = {Phase.STARTED: at_start}
 
@@ -42,12 +43,12 @@ class Environment:
 
     def note(self, reached: Phase) -> None:
         """Keep a copy of the environment for each phase that is newly reached, since TensorFlow has read it by then."""
-        now = dict(os.environ)
+        now = dict(self.current)
         self._at_phase = {phase: now for phase in Phase if phase <= reached} | self._at_phase
 
     def as_read(self, name: str) -> str | None:
         """Return the value that a variable had at its deadline, or has now if that is yet to come."""
-        environ = self._at_phase.get(variables.about(name).deadline, os.environ)
+        environ = self._at_phase.get(variables.about(name).deadline, self.current)
         return environ.get(name, _MEANING_WHEN_UNSET.get(name))
 
     def parsed(self, name: str) -> Any:

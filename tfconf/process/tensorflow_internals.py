@@ -67,6 +67,10 @@ def eager_config_so_far() -> Config:
     """Return all that tf.config has been told, without listing the devices."""
     if _context() is None:
         return sys.modules["tensorflow"].compat.v1.ConfigProto()
+    if growth_differs():  # TensorFlow refuses to make a config, though the program may yet set the other GPUs.
+        alike = copy.copy(_context())
+        alike._memory_growth_map = dict.fromkeys(alike._memory_growth_map, True)
+        return alike.config
     if has_listed():
         return eager_config()
     without_devices = copy.copy(_context())
@@ -74,6 +78,14 @@ def eager_config_so_far() -> Config:
     config = without_devices.config
     config.ClearField("device_count")  # An older TensorFlow would count no CPU.
     return config
+
+
+def growth_differs() -> bool:
+    """Return whether some visible GPUs have been given a memory growth that others lack."""
+    context = _context()
+    if not has_listed() or context._virtual_device_map:  # Beside a logical device, TensorFlow ignores the growth.
+        return False
+    return len({context._memory_growth_map[gpu] for gpu in context.get_visible_devices("GPU")}) > 1
 
 
 def renew_lock() -> None:
