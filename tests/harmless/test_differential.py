@@ -1,4 +1,4 @@
-"""Each file in programs/ runs bare and under many profiles. Only differences that a setting names are allowed.
+"""The files in programs/ run bare and under profiles. Only the differences that a profile promises are allowed.
 
 A program marks its own lines on stderr with "own:".
 """
@@ -17,19 +17,24 @@ from support.build import is_before
 from support.shell import ROOT
 
 HERE = Path(__file__).parent
-BUILT_INS = sorted(path.stem for path in ROOT.glob("tfconf/profile/builtin/*.yaml"))
+PROFILES = {
+    **{path.stem: path.stem for path in sorted(ROOT.glob("tfconf/profile/builtin/*.yaml"))},
+    **{f"example-{path.stem}": path for path in sorted(ROOT.glob("examples/*.yaml"))},
+}
+NEED_A_CARD = {"gpu-prod", "example-ludwig", "example-shared-server"}
+SLURM_TASK = {"SLURM_LOCALID": "0", "SLURM_STEP_TASKS_PER_NODE": "1", "SLURM_STEP_NODELIST": "localhost"}
 EVERY_SWITCH = {
     **{"cpu_devices": 2, "seed": 1, "deterministic": True, "precision": "mixed_bfloat16", "tf32": False},
     **{"onednn": False, "xla": True, "xla_cache": "xla", "soft_placement": True, "fast_import": True},
     "interrupt": "exit",
 }
-# What reaches child processes, under any profile.
-HAND_OFF = {"variable PYTHONPATH", "variable __TFCONF_HANDOFF"}
-# Beside its variables, what a setting may change.
-NAMED_BY = {
-    "logging.level": {"logger tensorflow", "logger absl"},
-    "logging.device_placement": {"stdout"},
-    "runtime.interrupt": {"signal SIGINT"},
+# Any profile may change these: the variables that reach child processes, and the loggers that have a level.
+ALWAYS = {"variable PYTHONPATH", "variable __TFCONF_HANDOFF", "logger tensorflow", "logger absl"}
+# Beside those and the variables in its plan, each profile changes exactly this.
+PROMISED = {
+    "debug": {"stdout"},
+    "deterministic": {"file unseeded.txt"},
+    "example-shared-server": {"descriptors", "variable __TFCONF_CHECKED_MASK"},  # These keep the lease.
 }
 
 
@@ -41,7 +46,7 @@ def run(sh, program, *prefix):
     env = {"PYTHONPATH": str(HERE / "observer"), "FINAL_STATE": str(state)}
     result = sh.run(*prefix, "python", program, cwd=work, env=env, code=None)
     seen = json.loads(state.read_text()) | {f"file {file.name}": file.read_text() for file in work.iterdir()}
-    return seen | {"stdout": result.out, "stderr": re.findall(r"\bown: .*", result.err), "exit code": result.code}
+    return seen | {"stdout": result.out, "stderr": re.findall(r"\bown: [\w ]*", result.err), "exit code": result.code}
 
 
 def test_the_profile_has_every_switch():
@@ -53,30 +58,49 @@ def bare_run(module_sh):
     """Returns a function that runs a program once without tfconf, and gives the shell and what was seen."""
 
     @functools.cache
-    def get(program):
+    def get(program, has_card=False):
         sh = module_sh()
-        sh.write("switches.yaml", json.dumps({"runtime": EVERY_SWITCH}))
-        return sh, run(sh, program)
+        sh.env |= SLURM_TASK
+        if has_card:
+            sh.gpus("8192")
+        return sh, run(sh, HERE / "programs" / program)
 
     return get
 
 
+def differences(sh, bare, program, profile):
+    """Returns the name of each thing that the profile changes, but for the variables in its plan."""
+    steps = sh.tfconf("apply", profile, "--dry-run", "--json", "--", "python").json["steps"]
+    planned = {f"variable {name}" for step in steps for name in re.findall(r"[A-Z_]{4,}", step["step"])}
+    under = run(sh, HERE / "programs" / program, "tfconf", "apply", profile, "--")
+    assert "variable __TFCONF_HANDOFF" in under
+    names = (bare.keys() | under.keys()) - ALWAYS - planned
+    return {name: (bare.get(name), under.get(name)) for name in names if bare.get(name) != under.get(name)}
+
+
 @pytest.mark.tensorflow
-@pytest.mark.parametrize("profile", [*BUILT_INS, "switches.yaml"])
-@pytest.mark.parametrize("program", sorted(HERE.glob("programs/*.py")), ids=lambda path: path.stem)
-def test_a_program_does_what_it_does_without_tfconf(bare_run, program, profile):
-    if program.stem == "training_script" and is_before(2, 11):
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.gpu] * (name in NEED_A_CARD)) for name in PROFILES]
+)
+def test_a_job_draws_warns_and_saves_as_it_does_without_tfconf(bare_run, name):
+    if is_before(2, 11):
         pytest.skip("even without tfconf, TensorFlow 2.10 builds no model if it is first imported under absl.app.run")
-    sh, bare = bare_run(program)
-    assert bare["stderr"]
-    if profile not in BUILT_INS:
-        profile = sh.folder / profile  # The program runs in another folder.
-    plan = sh.tfconf("apply", profile, "--dry-run", "--json", "--", "python", code=None).json
-    if "problems" in plan:
-        assert profile == "gpu-prod"  # Only this one needs a GPU.
-        return
-    allowed = HAND_OFF.union(*(NAMED_BY.get(key, ()) for key in plan["settings"]))
-    allowed |= {f"variable {name}" for step in plan["steps"] for name in re.findall(r"[A-Z_]{4,}", step["step"])}
-    under = run(sh, program, "tfconf", "apply", profile, "--")
-    compared = (bare.keys() | under.keys()) - allowed
-    assert {name: under.get(name) for name in compared} == {name: bare.get(name) for name in compared}
+    sh, bare = bare_run("training_script.py", name in NEED_A_CARD)
+    assert bare["exit code"] == 3
+    assert {"file draws.txt", "file saved_on_ctrl_c.txt"} <= bare.keys()
+    assert {"own: through TensorFlow", "own: no number", "own: a warning"} <= set(bare["stderr"])
+    changed = differences(sh, bare, "training_script.py", PROFILES[name])
+    assert changed.keys() == PROMISED.get(name, set()), changed
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize(
+    ("profile", "promised"),
+    [({"extends": "pool"}, set()), ({"runtime": EVERY_SWITCH}, {"signal SIGINT"})],
+    ids=["pool", "switches"],
+)
+def test_a_parent_of_workers_does_what_it_does_without_tfconf(bare_run, profile, promised):
+    sh, bare = bare_run("parent_of_workers.py")
+    assert (bare["exit code"], bare["stderr"][-1]) == (1, "own: the end")
+    changed = differences(sh, bare, "parent_of_workers.py", sh.write("p.yaml", json.dumps(profile)))
+    assert changed.keys() == promised, changed

@@ -120,6 +120,8 @@ def test_no_other_module_reads_a_private_attribute():
         "process.data_internals",
         "host.pools",
         "_boot.pools",
+        "_boot.seeds",
+        "process.tensorflow_seeds",
         "_errors",
         "process.keras_internals",
         "process.pinning",
