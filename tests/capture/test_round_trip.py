@@ -79,10 +79,19 @@ def test_the_snippets_that_begin_before_the_import(sh, parsed):
     assert cpp_lines.findall(migrated.err) == cpp_lines.findall(captured.err)
 
 
-def test_a_seed_that_moves_before_a_library_that_draws_gives_other_numbers_and_capture_says_so(capture_in_fork, forks):
-    library, draw = "np.random.random()\n", "tell(number=np.random.random())"
-    captured, plain = capture_in_fork(IMPORTS + library + SNIPPETS["Repeatable runs"] + draw), forks(cards="2048,2048")
-    apply = f"import tfconf; tfconf.apply({plain.sh.write('captured.yaml', captured.text)!r})\n"
-    assert plain.run(IMPORTS + apply + draw).seen["number"] == captured.seen["number"]
-    assert plain.run(IMPORTS + apply + library + draw).seen["number"] != captured.seen["number"]
-    assert "keep the program's own seeding" in captured.comment_on("runtime.seed")
+def test_a_script_that_seeds_each_generator_its_own_way_draws_the_same_under_its_captured_profile(sh, parsed):
+    script = sh.script("""
+        import random, numpy as np
+        random.seed(3)
+        np.random.seed(7)
+        import keras, tensorflow as tf
+        tf.random.set_seed(42)
+        weights = keras.initializers.RandomNormal()([1])
+        tell(split=np.random.permutation(9).tolist())
+        tell(draws=[random.random(), float(tf.random.uniform([])), float(weights[0])])
+    """)
+    captured = sh.tfconf("capture", "--", "python", script)
+    assert parsed(captured.out).settings["runtime.seed"] == 42
+    assert "keep the program's own seeding" in parsed(captured.out).comment_on("runtime.seed")
+    applied = sh.tfconf("apply", sh.write("captured.yaml", captured.out), "--", "python", script)
+    assert applied.seen == captured._replace(out=captured.err).seen != {}

@@ -176,12 +176,13 @@ os.environ["TF_NUM_INTEROP_THREADS"] = "5"
 def test_putenv_is_seen(capture_in_fork):
     variables = {
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+        "TF_DETERMINISTIC_OPS": "1",
         "TF_X": "1",
         "TF_Y": "1",
         "KERAS_X": "1",
     }
     script = f"for pair in {variables}.items(): os.putenv(*pair)\nos.unsetenv('TF_Y')"
     captured = capture_in_fork(IMPORTS + script + OP + "tell(is_in_python='TF_X' in os.environ)")
-    assert captured.settings == {"memory.growth": True, "env.TF_X": "1"}
+    assert captured.settings == {"memory.growth": True, "runtime.deterministic": True, "env.TF_X": "1"}
     assert "only child processes" in captured.comment_on("env.KERAS_X")
     assert not captured.seen["is_in_python"]

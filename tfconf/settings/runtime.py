@@ -7,7 +7,6 @@ import ctypes
 import functools
 import gc
 import importlib
-import os
 import re
 import signal
 import threading
@@ -152,7 +151,7 @@ def read_deterministic(state: TensorFlowState) -> Reading:
     """Return the switch. Asking TensorFlow would make it deaf to a variable that the script has yet to set."""
     if state.is_exiting or setter_calls.DETERMINISTIC in state.calls.places:
         return echo(tensorflow_internals.is_deterministic())
-    return echo(bool(variables.TABLE[_DETERMINISM].parse(os.environ.get(_DETERMINISM, ""))))
+    return echo(bool(variables.TABLE[_DETERMINISM].parse(state.environment.current.get(_DETERMINISM, ""))))
 
 
 def precision(value: str, context: Context) -> Decision:
