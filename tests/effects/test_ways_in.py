@@ -143,6 +143,23 @@ def test_a_second_profile_lies_on_the_first_even_before_the_import(sh, way):
     assert sh.under("threads: {intra_op: 40, inter_op: 1}", script, way).seen["threads"] in BOTH_POOLS
 
 
+def test_keras_that_is_imported_first_gets_its_variables(sh):
+    script = "import keras; tell(home=os.path.exists('other-home/keras.json'), threads=threads_started())"
+    del sh.env["KERAS_HOME"]
+    result = sh.under(POOLS + "env: {KERAS_HOME: other-home}", script, "variable", env={"HOME": str(sh.folder)})
+    assert result.seen["home"]
+    assert result.seen["threads"] in BOTH_POOLS
+    assert result.warnings == []
+
+
+@pytest.mark.parametrize("way", ["import tensorflow", "import tfconf; tfconf.apply()"])
+def test_a_loader_variable_that_the_process_did_not_start_with_is_too_late(sh, way):
+    profile = sh.write("p.yaml", "env: {LD_LIBRARY_PATH: /opt/lib}")
+    script = f"os.environ.update(LD_LIBRARY_PATH='/opt/lib', TFCONF_PROFILE={profile!r}); {way}"
+    env = {"TFCONF_PROFILE": profile} if way == "import tensorflow" else {}
+    assert "env.LD_LIBRARY_PATH: too late: LD_LIBRARY_PATH was unset" in sh.python(script, env=env, code=1).err
+
+
 def test_a_refused_apply_leaves_it_to_the_script_to_win(sh):
     script = """
         import tensorflow as tf, tfconf

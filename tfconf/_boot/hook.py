@@ -86,6 +86,9 @@ class Watcher:
             _extend_imported_pools()
             return
         self._saw_tensorflow |= name == "tensorflow"
+        if name == "keras" and self.armed and not self._saw_tensorflow and os.environ.get("TFCONF_PROFILE"):
+            _require_recent_python(self)
+            import_ours("entry.hook").before_keras(self)
         self.depth += 1
         try:
             if name == "tensorflow" and self.armed:

@@ -5,16 +5,19 @@ from __future__ import annotations
 import contextlib
 import copy
 import enum
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
+from .. import _environ
 from .._errors import Problem, print_problem, say
 from .._timeline import Phase
-from ..host import cuda_facts, cuda_order, mask
+from ..host import cuda_facts, cuda_order, files, mask
 from ..host.machine import Machine
 from ..host.nvml import Card
 from ..plan.context import Context
+from ..profile import variables
 from ..report.snapshot import Snapshot
 from . import native_threads, tensorflow_internals
 from .environment import Environment
@@ -63,12 +66,22 @@ class Job(Protocol):
     def warnings(self) -> list[Problem]: ...
 
 
+def _as_the_loader_saw(environ: Mapping[str, str]) -> Mapping[str, str]:
+    """Return the variables with the system loader's own as they were at exec. The program may have set them since."""
+    entries = files.read("/", "/proc/self/environ").removesuffix("\0").split("\0")
+    if not all("=" in entry for entry in entries):  # The system keeps no copy, or a new process title lies over it.
+        return environ
+    at_exec = dict(entry.split("=", 1) for entry in entries)
+    names = [name for name in {*environ, *at_exec} if re.match(variables.LOADERS_OWN, name)]
+    return _environ.overlaid(environ, {name: at_exec.get(name) for name in names})
+
+
 class TensorFlowState:
     """Every setter and reader is given this object."""
 
     def __init__(self, start_environ: Mapping[str, str], job: Job) -> None:
         self.job = job
-        self.environment = Environment(start_environ)
+        self.environment = Environment(_as_the_loader_saw(start_environ))
         self.dependencies: Mapping[str, str] = {}  # These are the paths of the modules that tfconf loads by path.
         self.cards: list[Card] | None = None  # There is one for each physical GPU, once the devices are listed.
         self.starts: list[Start] = []
