@@ -101,7 +101,7 @@ def many_cpus(folder: Path, pairs: int, budget: str = BUDGET) -> None:
 def counter_cost(folder: Path, pairs: int) -> None:
     """Time a step of 1 ms with the counter, over the same step without it."""
     with tempfile.TemporaryDirectory(dir=folder) as log_folder:
-        variables = StepLog(log_folder).variables(timing=True)
+        variables = StepLog(log_folder).variables()
         command = [TFCONF, "apply", "default", "--", sys.executable, str(_HERE / "counter_cost.py"), str(pairs)]
         result = json.loads(subprocess.check_output(command, env=environ(**variables)))
     ratios = result["ratios"]

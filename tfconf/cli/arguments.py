@@ -81,9 +81,9 @@ def _parser() -> tuple[_Parser, dict[str, _Parser]]:
     tune = command(
         "tune",
         "Search for the fastest settings for COMMAND.",
-        "tfconf tune --stop-early --output fast.yaml -- python train.py",
+        "tfconf tune --output fast.yaml -- python train.py",
         "%(prog)s [PROFILE] [--output FILE] [--stop-early | --maximize REGEX | --minimize REGEX] [--budget DURATION]"
-        " [--allow numerics] -- COMMAND...",
+        " [--allow numerics|network|writes]... -- COMMAND...",
     )
     command(
         "capture",
@@ -112,11 +112,19 @@ def _parser() -> tuple[_Parser, dict[str, _Parser]]:
 
     tune.add_argument("--output", metavar="FILE", help="write the tuned profile here; by default it is only printed")
     score = tune.add_mutually_exclusive_group()
-    score.add_argument("--stop-early", action="store_true", help="time some steps of a long job, and then end each run")
+    score.add_argument(
+        "--stop-early", action="store_true", help="time some steps and end each run, even for a short job"
+    )
     score.add_argument("--maximize", metavar="REGEX", help="score by the first group of the last match, not by time")
     score.add_argument("--minimize", metavar="REGEX", help="like --maximize, but a lower score is better")
     tune.add_argument("--budget", default="10m", metavar="DURATION", help="how long to search (default: 10m)")
-    tune.add_argument("--allow", choices=["numerics"], help="also try lower precision")
+    tune.add_argument(
+        "--allow",
+        action="append",
+        default=[],
+        choices=["numerics", "network", "writes"],
+        help="also try lower precision; let a run use the network; or let it change the real files, too. Repeatable",
+    )
     return parser, commands.choices
 
 

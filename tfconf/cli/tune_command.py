@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import re
 import signal
@@ -14,47 +15,67 @@ from ..entry import command
 from ..plan.context import Context
 from ..profile import scalars
 from ..settings.planner import make_plan
-from ..tune import candidates, scoring
+from ..tune import candidates, runner, scoring, scratch
 from ..tune.candidates import Change
+from ..tune.isolation import Isolation
 from ..tune.output_file import OutputFile
-from ..tune.runner import Job
+from ..tune.runner import Job, NoLayer
 from ..tune.search import BudgetTooSmall, Search
 from . import profiles, tune_view
 
-_CHECKPOINT_WARNING = (
-    "The job will be started many times, and ended early each time. That can overwrite a real checkpoint, "
-    "so its checkpoints and logs should go to a scratch folder."
-)
+_HARM = "The job will be started many times, and each run can overwrite its real checkpoints and logs."
 
 
 def run(arguments: argparse.Namespace) -> int:
     budget = _parse_budget(arguments.budget)
     pattern = _parse_pattern(arguments.minimize if arguments.maximize is None else arguments.maximize)
-    job = Job(arguments.profile, arguments.command)
 
     def context_with(change: Change) -> Context:
-        settings, _ = profiles.load(job.profile, candidates.assignments(change))
-        return command.inheritance().context(settings, job.command)
+        settings, _ = profiles.load(arguments.profile, candidates.assignments(change))
+        return command.inheritance().context(settings, arguments.command)
 
     context = context_with({})
     changes, notes = candidates.choose(
-        context, lambda change: make_plan(context_with(change)), allow_numerics=bool(arguments.allow)
+        context, lambda change: make_plan(context_with(change)), allow_numerics="numerics" in arguments.allow
     )
-    file = None if arguments.output is None else OutputFile(arguments.output, job.profile, profiles.users_environ())
+    file = (
+        None if arguments.output is None else OutputFile(arguments.output, arguments.profile, profiles.users_environ())
+    )
     _treat_signals_as_ctrl_c()
 
-    if arguments.stop_early:
-        tune_view.tell(_CHECKPOINT_WARNING)
-    else:
-        whole_runs = scoring.WholeRuns(job, pattern, higher_is_better=arguments.maximize is not None)
-        try:
-            return _search_and_report(Search(changes, whole_runs, budget), file, notes)
-        except BudgetTooSmall as refusal:
-            if pattern:
-                raise
-            _require_consent(refusal)
-    scoring.check_can_count_steps(context.machine.python)
-    return _search_and_report(Search(changes, scoring.CountedSteps(job, budget), budget), file, notes)
+    def search_with(scorer: scoring.Scorer) -> int:
+        return _search_and_report(Search(changes, scorer, budget), file, notes)
+
+    with contextlib.ExitStack() as at_end:
+        job = Job(arguments.profile, arguments.command, _isolation(context, arguments.allow, at_end))
+        if pattern:
+            return search_with(scoring.WholeRuns(job, pattern, higher_is_better=arguments.maximize is not None))
+        if not job.isolation and not arguments.stop_early:  # Such a run may be ended early only with consent.
+            try:
+                return search_with(scoring.WholeRuns(job))
+            except BudgetTooSmall as refusal:
+                _require_consent_to_stop_early(refusal)
+        return search_with(
+            scoring.CountedSteps(job, budget, only_if_long=bool(job.isolation) and not arguments.stop_early)
+        )
+
+
+def _isolation(context: Context, allowed: list[str], at_end: contextlib.ExitStack) -> Isolation | None:
+    """Return what keeps each run from changing anything, or None if the user lets runs change the real files."""
+    if sys.platform == "linux":
+        scratch.remove_leftovers()
+    if "writes" in allowed:
+        return None
+    try:
+        isolation = runner.working_isolation(context, "network" not in allowed, at_end)
+    except NoLayer as refusal:
+        cause = f"tune cannot throw away what a run writes, since {refusal}"
+        if _is_confirmed(f"{cause}. {_HARM}", "Let it write?"):
+            return None
+        raise TfconfError(f"{cause}; send the job's output to a scratch folder, and give --allow writes") from None
+    if scratch.is_in_memory(isolation.scratch_folder):
+        tune_view.tell("No disk here can hold what a run writes, so that takes RAM. TMPDIR can name a local disk.")
+    return isolation
 
 
 def _treat_signals_as_ctrl_c() -> None:
@@ -64,14 +85,18 @@ def _treat_signals_as_ctrl_c() -> None:
             signal.signal(number, signal.default_int_handler)
 
 
-def _require_consent(refusal: BudgetTooSmall) -> None:
-    """Ask whether runs may be ended early. Raise an error that names the flag, unless the user says yes."""
-    if all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)):
-        offer = "tfconf can instead time some of its steps in each run, with the whole budget, as --stop-early does."
-        tune_view.tell(f"The job is too long to be timed whole. {offer} {_CHECKPOINT_WARNING}")
-        if tune_view.ask("End each run early?"):
-            return
-    raise TfconfError(f"{refusal}. Or give --stop-early, to time some steps of each run and then end it")
+def _is_confirmed(explanation: str, question: str) -> bool:
+    """Return whether there is a terminal, and the user answers yes on it."""
+    if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)):
+        return False
+    tune_view.tell(explanation)
+    return tune_view.ask(question)
+
+
+def _require_consent_to_stop_early(refusal: BudgetTooSmall) -> None:
+    offer = "tfconf can instead time some of its steps in each run, with the whole budget, as --stop-early does."
+    if not _is_confirmed(f"The job is too long to be timed whole. {offer} {_HARM}", "End each run early?"):
+        raise TfconfError(f"{refusal}. Or give --stop-early, to time some steps of each run and then end it")
 
 
 def _search_and_report(search: Search, file: OutputFile | None, notes: list[str]) -> int:

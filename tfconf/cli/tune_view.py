@@ -75,6 +75,8 @@ def progress(search: Search) -> Iterator[None]:
             console.print(printable(f"{spent:4.0f}s of {search.budget:g}s  {phase:<11}  {_label(change)}: {result}"))
             if phase == FIRST_RUN and not run.failure:
                 runs_that_fit = counted(int(max(search.budget - spent, 0) / run.seconds), "more run")
+                if run.obstacle:
+                    console.print(printable(f"The job went on, though {run.obstacle}."))
                 console.print(printable(f"The score is {search.scorer.description}."))
                 cost = f"A run takes about {run.seconds:.3g}s, so the budget fits {runs_that_fit}"
                 console.print(f"{cost}, for {counted(len(search.candidates), 'candidate')}.")
@@ -89,13 +91,18 @@ def _spread(candidate: Candidate) -> str:
     return f"+-{statistics.stdev(candidate.scores) / size:.1%}" if candidate.scores[1:] and size else "-"
 
 
+def _verdict(candidate: Candidate, search: Search) -> str:
+    if candidate is not search.best:
+        return candidate.verdict
+    return "winner: faster in fresh pairs of runs" if candidate.change else "winner: nothing beat your profile"
+
+
 def print_ranking(search: Search) -> None:
     """Print a table of the candidates: the winner, then the others by their ratio, then those that have none."""
     console = _console(stderr=False)
     measured = [one for one in search.candidates if one.gains and not one.failed]
     measured += [search.baseline] if search.baseline.scores else []
-    winner = search.best if search.best.change else None
-    measured.sort(key=lambda one: (one is not winner, -one.ratio))
+    measured.sort(key=lambda one: (one is not search.best, -one.ratio))
     highest_ratio = max((one.ratio for one in measured), default=1)
     bar_character = "#" if console.options.ascii_only else "\N{FULL BLOCK}"
     is_wide = console.width >= _NARROWEST_WITH_BARS
@@ -106,7 +113,7 @@ def print_ranking(search: Search) -> None:
     for place, one in enumerate(measured, 1):
         bar = f"  {bar_character * round(_BAR_WIDTH * one.ratio / highest_ratio)}" if is_wide else ""
         figures = f"{statistics.median(one.scores):.4g}", _spread(one), str(len(one.scores)), f"{one.ratio:.2f}{bar}"
-        table.add_row(str(place), _label(one.change), *figures, one.verdict)
+        table.add_row(str(place), _label(one.change), *figures, _verdict(one, search))
     for one in search.candidates:
         if one not in measured:
             table.add_row("-", _label(one.change), "-", "-", str(len(one.scores)), "-", printable(one.verdict))

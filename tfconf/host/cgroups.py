@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._text import whole_number
+from . import mounts
 from .files import read
 
 
@@ -50,17 +51,10 @@ def folders_of(root: str, controller: str) -> Iterator[str]:
                 own["cgroup2"] = match[2]
             elif controller in match[1].split(","):
                 own["cgroup"] = match[2]
-    for line in read(root, "/proc/self/mountinfo").splitlines():
-        match = re.fullmatch(r"\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S+ (\S+)", line)
-        if not match or match[3] not in own or (match[3] == "cgroup" and controller not in match[4].split(",")):
+    for mount in mounts.table(root):
+        if mount.kind not in own or (mount.kind == "cgroup" and controller not in mount.options):
             continue
-        top, mount = map(_unescaped, match.group(1, 2))
-        below = posixpath.relpath(own[match[3]], top).split("/")
+        below = posixpath.relpath(own[mount.kind], mount.top).split("/")
         parts = [] if below[0] in (".", "..") else below  # In a container, the mount is the process's own cgroup.
         for depth in range(len(parts), -1, -1):
-            yield posixpath.join(mount, *parts[:depth])
-
-
-def _unescaped(field: str) -> str:
-    """Undo the octal escapes that mountinfo uses for spaces and the like."""
-    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
+            yield posixpath.join(mount.point, *parts[:depth])

@@ -24,7 +24,6 @@ from collections.abc import Iterator
 from ..process import step_internals
 
 FOLDER_VARIABLE = "__TFCONF_STEP_FOLDER"
-TIMING_VARIABLE = "__TFCONF_STEP_TIMING"  # Without it, the times of calls are not logged.
 DATASET, GRAPH = "dataset", "graph"
 
 _WRITE_SECONDS = 0.05
@@ -34,25 +33,25 @@ _LIBRARIES = {"tensorflow", "keras", "tf_keras", "tfconf"}
 class StepCounter:
     """Writes this process's log, which `tune` reads as it grows.
 
-    A system call in each step would slow short steps down, so a thread writes their times in batches. A process that
-    ends by os._exit or a signal loses its last batch.
+    A system call in each step would slow short steps down, so their times are written in batches. A process that ends
+    by os._exit or a signal loses its last batch. The log is opened for each write, since the job may close any
+    descriptor and then get its number for a file of its own.
     """
 
-    def __init__(self, folder: str, is_timing: bool) -> None:
-        self._folder, self._is_timing = folder, is_timing
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
         self._start_log()
+        atexit.register(self._write_calls)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._start_log)
 
     def _start_log(self) -> None:
         self._labels: dict[step_internals.Function, str] = {}
         self._unwritten: collections.deque[tuple[float, step_internals.Function]] = collections.deque()
-        self._lock = threading.Lock()
+        self._next_write = 0.0
+        self._lock = threading.RLock()  # A signal's handler may call a function while its thread is writing.
         self._features: set[str] = set()
-        self._descriptor = -1
-        path = os.path.join(self._folder, f"{os.getpid()}-{os.urandom(4).hex()}")
-        with contextlib.suppress(OSError):  # A worker on another host has no such folder.
-            self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._path = os.path.join(self._folder, f"{os.getpid()}-{os.urandom(4).hex()}")
         self._write_event("started", None)
 
     def note_use(self, feature: str) -> None:
@@ -62,21 +61,12 @@ class StepCounter:
 
     def count_call(self, function: step_internals.Function) -> None:
         if function not in self._labels:
-            self._note_first_call(function)
-        if self._is_timing:
-            self._unwritten.append((time.perf_counter(), function))
-
-    def _note_first_call(self, function: step_internals.Function) -> None:
-        if self._is_timing and not self._labels:
-            threading.Thread(target=self._keep_writing, name="tfconf-steps", daemon=True).start()
-            atexit.register(self._write_calls)
-        self._labels[function] = json.dumps(function)
-        self.note_use(GRAPH)
-        self._write_event("function", [*function, _calling_line()])
-
-    def _keep_writing(self) -> None:
-        while True:
-            time.sleep(_WRITE_SECONDS)
+            self._labels[function] = json.dumps(function)
+            self.note_use(GRAPH)
+            self._write_event("function", [*function, _calling_line()])
+        self._unwritten.append((now := time.perf_counter(), function))
+        if now >= self._next_write:
+            self._next_write = now + _WRITE_SECONDS
             self._write_calls()
 
     def _write_calls(self) -> None:
@@ -88,8 +78,9 @@ class StepCounter:
         self._write(f"{word} {json.dumps(value)}\n")
 
     def _write(self, lines: str) -> None:
-        with contextlib.suppress(OSError):  # The job goes on, and `tune` reports that it saw too few steps.
-            os.write(self._descriptor, lines.encode())
+        # A worker on another host has no such folder. The job goes on, and `tune` reports that it saw too few steps.
+        with contextlib.suppress(OSError), open(self._path, "ab", buffering=0) as log:
+            log.write(lines.encode())
 
 
 def _calling_line() -> str:
@@ -104,7 +95,7 @@ def _calling_line() -> str:
 def importing() -> Iterator[None]:
     """Start counting once TensorFlow has been imported."""
     yield
-    counter = StepCounter(os.environ.get(FOLDER_VARIABLE, os.devnull), TIMING_VARIABLE in os.environ)
+    counter = StepCounter(os.environ.get(FOLDER_VARIABLE, os.devnull))
     # A feature that cannot be watched counts as used, so that `tune` still tries its settings.
     if not step_internals.watch_calls(counter.count_call):
         counter.note_use(GRAPH)

@@ -17,7 +17,8 @@ class Run(NamedTuple):
     last_output: str = ""
     timed_out: bool = False
     score_missing: bool = False  # The job succeeded, but the pattern found no number.
-    too_few_steps: bool = False  # The job succeeded, but ended before the last step to time.
+    too_few_steps: bool = False  # The job succeeded, but took fewer steps than its first run.
+    obstacle: str | None = None  # This says what the layer has kept, or may have kept, the job from doing.
     cut_short: bool = False  # The run was clearly losing, so its score comes from only some of the steps.
     least_error: float = 0  # The variation inside the run shows that its score is off by at least this fraction.
 

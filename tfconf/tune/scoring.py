@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 import re
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from .._errors import TfconfError
+from .._errors import Problem, TfconfError
 from .._text import counted, quoted
 from ..host.children import ending
-from ..host.interpreter import Interpreter
 from ..observers import step_counter
-from . import job_output, runner, step_window
+from . import isolation, job_output, runner, step_window
 from .candidates import Change
 from .measurement import Run
 from .runner import Finished, Job
 from .step_log import Calls, Function, StepLog
 from .step_window import FEWEST_STEPS, Window
+
+# A job is short if this many whole runs of it fit the budget.
+_RUNS_OF_A_SHORT_JOB = 40
 
 USE_A_PATTERN = "make a short form of the job print its rate, and give --maximize REGEX"
 
@@ -42,63 +43,133 @@ class Scorer:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.description = ""  # This says what is measured.
-        self.seconds_per_run = 0.0
         self.useless_keys: dict[str, str] = {}  # Each key that cannot matter to this job has the reason.
 
-    def first_run(self, limit: float) -> Run:
-        """Run the job under the user's own profile, to learn about it."""
+    def first_run(self, limit: float) -> tuple[Run, Scorer]:
+        """Run the job under the user's own profile, to learn about it. Return the run and the scorer for later ones."""
         raise NotImplementedError
 
     def measure(self, change: Change, limit: float, cutoff: float) -> Run:
         """Run the job for at most `limit` seconds. The run may be ended once it is sure to score below `cutoff`."""
         raise NotImplementedError
 
-    def _note_useless_keys(self, log: StepLog) -> None:
+    @contextlib.contextmanager
+    def _counted_run(
+        self, change: Change, limit: float, should_stop: Callable[[StepLog], bool] | None = None
+    ) -> Iterator[tuple[Finished, StepLog]]:
+        """Run the job under the step counter. `should_stop` is given the log as it grows."""
+        parent = self.job.isolation.outbox if self.job.isolation else None
+        with tempfile.TemporaryDirectory(prefix="tfconf-steps-", dir=parent, ignore_cleanup_errors=True) as folder:
+            log = StepLog(folder)
+
+            def poll() -> bool:
+                log.update()
+                return bool(should_stop and should_stop(log))
+
+            with runner.run(self.job, change, limit, log.variables(), poll if should_stop else None) as finished:
+                log.update()
+                yield finished, log
+
+    def _failed_run(self, finished: Finished, limit: float) -> Run | None:
+        """Return the run as a failure, if it took too long or the job failed."""
+        if finished.seconds >= limit:
+            run = Run(finished.seconds, failure=f"did not finish in {limit:.3g}s", timed_out=True)
+        elif finished.code:
+            run = Run(
+                finished.seconds, failure=ending(finished.code), last_output=job_output.last_lines(finished.output)
+            )
+        else:
+            return None
+        return run._replace(obstacle=self._obstacle(finished, may_guess=not run.timed_out))
+
+    def _obstacle(self, finished: Finished, *, may_guess: bool) -> str | None:
+        """Say what the layer has kept the job from doing."""
+        if not self.job.isolation:
+            return None
+        seen = isolation.obstacle(finished.output, finished.has_failed_to_connect)
+        return seen or (self.job.isolation.possible_obstacles if may_guess else None)
+
+    def _learn_from(self, finished: Finished, log: StepLog, run: Run) -> Run:
+        """Note which keys cannot matter, and return the first run with any write that the job has done without."""
         if log.processes:  # Otherwise the counter never started, and nothing is known.
             needs = _NEEDED_FEATURES.items()
             self.useless_keys = {key: reason for key, (feature, reason) in needs if feature not in log.features}
+        if run.failure or not self.job.isolation:
+            return run
+        return run._replace(obstacle=isolation.obstacle(finished.output, has_failed_to_connect=False))
 
 
 class WholeRuns(Scorer):
     """Lets each run finish. The score is the number that the pattern finds, or else the wall time."""
 
-    def __init__(self, job: Job, pattern: re.Pattern[str] | None, higher_is_better: bool) -> None:
+    def __init__(self, job: Job, pattern: re.Pattern[str] | None = None, higher_is_better: bool = False) -> None:
         super().__init__(job)
         self._pattern, self.higher_is_better = pattern, higher_is_better
         self.accepts_small_budget = pattern is not None  # A job that is too long to time whole should stop early.
         self.unit = "SCORE" if pattern else "SECONDS"
         self.description = f"the number that matches {quoted(pattern.pattern)}" if pattern else "wall time"
+        self._first_steps = 0
 
-    def first_run(self, limit: float) -> Run:
-        with _new_log() as log:
-            run = self._run({}, limit, log.variables(timing=False))
-            log.update()
-        self._note_useless_keys(log)
-        self.seconds_per_run = run.seconds
-        return run
+    def first_run(self, limit: float) -> tuple[Run, Scorer]:
+        with self._counted_run({}, limit) as (finished, log):
+            return self.score_first_run(finished, log, limit), self
+
+    def score_first_run(self, finished: Finished, log: StepLog, limit: float) -> Run:
+        self._first_steps = _steps_in(log)
+        return self._learn_from(finished, log, self._score(finished, limit))
 
     def measure(self, change: Change, limit: float, cutoff: float) -> Run:
-        return self._run(change, limit, {})
+        with self._counted_run(change, limit) as (finished, log):
+            run, steps = self._score(finished, limit), _steps_in(log)
+        # Only the user's own profile is checked, since a job that runs for a fixed time takes fewer slow steps.
+        if not change and not run.timed_out and not finished.code and steps < self._first_steps // 3:
+            return Run(run.seconds, failure=f"ended after {steps} of {self._first_steps} steps", too_few_steps=True)
+        return run
 
-    def _run(self, change: Change, limit: float, variables: dict[str, str]) -> Run:
-        with runner.run(self.job, change, limit, variables) as finished:
-            if failed := _failed_run(finished, limit):
-                return failed
-            if not self._pattern:
-                return Run(finished.seconds, finished.seconds)
-            if match := job_output.last_match(finished.output, self._pattern):
-                with contextlib.suppress(ValueError, TypeError):
-                    if math.isfinite(score := float(match[1])):
-                        return Run(finished.seconds, score)
-                failure = f"printed {quoted(match[1] or '')}, which is not a finite number"
-            else:
-                failure = f"printed nothing that matches {quoted(self._pattern.pattern)}"
-            last_output = job_output.last_lines(finished.output)
-            return Run(finished.seconds, failure=failure, last_output=last_output, score_missing=True)
+    def _score(self, finished: Finished, limit: float) -> Run:
+        if failed := self._failed_run(finished, limit):
+            return failed
+        if not self._pattern:
+            return Run(finished.seconds, finished.seconds)
+        if match := job_output.last_match(finished.output, self._pattern):
+            with contextlib.suppress(ValueError, TypeError):
+                if math.isfinite(score := float(match[1])):
+                    return Run(finished.seconds, score)
+            failure = f"printed {quoted(match[1] or '')}, which is not a finite number"
+        else:
+            failure = f"printed nothing that matches {quoted(self._pattern.pattern)}"
+        last_output, obstacle = job_output.last_lines(finished.output), self._obstacle(finished, may_guess=False)
+        return Run(finished.seconds, failure=failure, last_output=last_output, score_missing=True, obstacle=obstacle)
+
+
+class _FirstRunWatch:
+    """Says when the first run has shown enough steps, though not before `least_seconds` have passed."""
+
+    def __init__(self, budget: float, least_seconds: float) -> None:
+        self._began, self._budget, self._least_seconds = time.monotonic(), budget, least_seconds
+        self.start_up_seconds = 0.0
+        self.has_stopped = False
+
+    @property
+    def window_seconds(self) -> float:
+        return step_window.target_seconds(self._budget, self.start_up_seconds)
+
+    def should_stop(self, log: StepLog) -> bool:
+        elapsed, step = time.monotonic() - self._began, step_window.main_step(log.all_calls())
+        if not log.all_calls():
+            self.start_up_seconds = elapsed
+        if _training_processes(log) > 1:  # Such a job can only be timed whole, so it gets longer to finish.
+            self.has_stopped = elapsed >= 3 * self._least_seconds
+        elif step and elapsed >= self._least_seconds:
+            self.has_stopped = step_window.has_seen_enough(step, self.window_seconds)
+        return self.has_stopped
 
 
 class CountedSteps(Scorer):
-    """Times the same steps in every run, and then ends the run. The score is in steps per second."""
+    """Times the same steps in every run, and then ends the run. The score is in steps per second.
+
+    With `only_if_long`, a job that soon ends by itself is scored by its wall time instead.
+    """
 
     unit = "STEPS/S"
     higher_is_better = True
@@ -106,65 +177,59 @@ class CountedSteps(Scorer):
     _window: Window
     _first_functions: set[Function]
 
-    def __init__(self, job: Job, budget: float) -> None:
+    def __init__(self, job: Job, budget: float, *, only_if_long: bool = False) -> None:
         super().__init__(job)
-        self._budget = budget
+        self._budget, self._only_if_long = budget, only_if_long
 
-    def first_run(self, limit: float) -> Run:
-        began, start_up_seconds, has_seen_enough = time.monotonic(), 0.0, False
+    def first_run(self, limit: float) -> tuple[Run, Scorer]:
+        short_seconds = self._budget / _RUNS_OF_A_SHORT_JOB if self._only_if_long else 0
+        watch = _FirstRunWatch(self._budget, short_seconds)
+        with self._counted_run({}, limit, watch.should_stop) as (finished, log):
+            failed = None if watch.has_stopped else self._failed_run(finished, limit)
+            if failed and not failed.timed_out:
+                return failed, self
+            why_not = _why_steps_cannot_be_timed(log, limit if failed else None)
+            has_ended_by_itself = not failed and not watch.has_stopped
+            if self._only_if_long and has_ended_by_itself and (why_not or finished.seconds <= short_seconds):
+                whole_runs = WholeRuns(self.job)
+                return whole_runs.score_first_run(finished, log, limit), whole_runs
+            if why_not:
+                raise refusal(why_not, self._obstacle(finished, may_guess=False))
+            return self._learn_from(finished, log, self._choose_window(finished, log, watch)), self
 
-        def should_stop() -> bool:
-            nonlocal start_up_seconds, has_seen_enough
-            if not log.all_calls():
-                start_up_seconds = time.monotonic() - began
-            _update(log)
-            step = step_window.main_step(log.all_calls())
-            seconds = step_window.target_seconds(self._budget, start_up_seconds)
-            has_seen_enough = step is not None and step_window.has_seen_enough(step, seconds)
-            return has_seen_enough
-
-        with _new_log() as log, runner.run(self.job, {}, limit, log.variables(timing=True), should_stop) as finished:
-            _update(log)
-            failed = None if has_seen_enough else _failed_run(finished, limit)
-        if failed and not failed.timed_out:
-            return failed
+    def _choose_window(self, finished: Finished, log: StepLog, watch: _FirstRunWatch) -> Run:
+        """Choose the steps to time, and return the first run as if it had been ended after them."""
         step = step_window.main_step(log.all_calls())
-        if not step or len(step.times) < FEWEST_STEPS:
-            raise _no_step_error(log, limit if failed else None)
-
-        window = step_window.choose(step, step_window.target_seconds(self._budget, start_up_seconds))
+        assert step
+        window = step_window.choose(step, watch.window_seconds)
         self._step, self._window = step.function, window
         self._first_functions = {calls.function for calls in log.all_calls()}
-        self._note_useless_keys(log)
         steps = f"steps {window.warm_up_steps + 1} to {window.last_step}"
         self.description = f"the rate of {steps} of {step.function.name}, called from {step.place}"
         seconds_past_window = step.times[-1] - step.times[window.last_step - 1]
-        self.seconds_per_run = max(finished.seconds - seconds_past_window, start_up_seconds)
-        return Run(self.seconds_per_run, step_window.typical_rate(window.block_rates(step.times))[0])
+        seconds = max(finished.seconds - seconds_past_window, watch.start_up_seconds, 0.01)
+        return Run(seconds, step_window.typical_rate(window.block_rates(step.times))[0])
 
     def measure(self, change: Change, limit: float, cutoff: float) -> Run:
-        def is_decided() -> bool:
-            _update(log)
+        was_stopped = False
+
+        def is_decided(log: StepLog) -> bool:
             times = self._step_times(log, change)
             is_complete = len(times) >= self._window.last_step
             return is_complete or step_window.is_losing(self._window.block_rates(times), cutoff)
 
-        was_stopped = False
-
-        def should_stop() -> bool:
+        def should_stop(log: StepLog) -> bool:
             nonlocal was_stopped
-            was_stopped = is_decided()
+            if _training_processes(log) > 1:
+                raise TfconfError(_why_steps_cannot_be_timed(log, None) or "")
+            was_stopped = is_decided(log)
             return was_stopped
 
-        with (
-            _new_log() as log,
-            runner.run(self.job, change, limit, log.variables(timing=True), should_stop) as finished,
-        ):
-            if not was_stopped and (failed := _failed_run(finished, limit)):
+        with self._counted_run(change, limit, should_stop) as (finished, log):
+            if not was_stopped and (failed := self._failed_run(finished, limit)):
                 return failed
-            has_score = is_decided() or was_stopped
         times, last_step = self._step_times(log, change), self._window.last_step
-        if not has_score:
+        if not was_stopped and not is_decided(log):
             return Run(finished.seconds, failure=f"ended after {len(times)} of {last_step} steps", too_few_steps=True)
         rate, error = step_window.typical_rate(self._window.block_rates(times))
         return Run(finished.seconds, rate, cut_short=len(times) < last_step, least_error=error)
@@ -182,53 +247,34 @@ class CountedSteps(Scorer):
         return max((calls.times for calls in log.all_calls() if is_step(calls)), key=len, default=[])
 
 
-def check_can_count_steps(python: Interpreter) -> None:
-    """Refuse a Python whose own tfconf has no step counter. The hook prefers that copy to the one that runs `tune`."""
-    packages = (os.path.join(folder, "tfconf") for folder in python.path if python.certain)
-    own = next(
-        (package for package in packages if os.path.isfile(os.path.join(package, "executor", "hooked.py"))), None
-    )
-    if own and not os.path.isfile(os.path.join(own, "observers", "step_counter.py")):
-        cause = f"{python.executable} has an older tfconf, which cannot count steps"
-        raise TfconfError(f"{cause}; upgrade or uninstall tfconf there, or {USE_A_PATTERN}")
+def refusal(cause: str, obstacle: str | None, kind: type[TfconfError] = TfconfError) -> TfconfError:
+    """Return the error for a job that cannot be tuned, with a note on what the layer has kept it from doing."""
+    return kind(cause, *([Problem(obstacle, severity="note")] if obstacle else []))
 
 
-@contextlib.contextmanager
-def _new_log() -> Iterator[StepLog]:
-    with tempfile.TemporaryDirectory(prefix="tfconf-steps-", ignore_cleanup_errors=True) as folder:
-        yield StepLog(folder)
+def _steps_in(log: StepLog) -> int:
+    """Return how many calls the job made of the functions that it repeated."""
+    return sum(len(calls.times) for calls in log.all_calls() if len(calls.times) > 1)
 
 
-def _update(log: StepLog) -> None:
-    """Read the log's new lines. Refuse several training processes, since one could gain at another's cost."""
-    log.update()
-    training = sum(any(len(calls.times) >= FEWEST_STEPS for calls in one.values()) for one in log.processes.values())
-    if training > 1:
-        raise TfconfError(
-            f"{training} processes of the job run steps, and --stop-early times only one; {USE_A_PATTERN}"
-        )
+def _training_processes(log: StepLog) -> int:
+    return sum(any(len(calls.times) >= FEWEST_STEPS for calls in one.values()) for one in log.processes.values())
 
 
-def _failed_run(finished: Finished, limit: float) -> Run | None:
-    """Return the run as a failure, if it took too long or the job failed."""
-    if finished.seconds >= limit:
-        return Run(finished.seconds, failure=f"did not finish in {limit:.3g}s", timed_out=True)
-    if finished.code:
-        return Run(finished.seconds, failure=ending(finished.code), last_output=job_output.last_lines(finished.output))
-    return None
-
-
-def _no_step_error(log: StepLog, exceeded_limit: float | None) -> TfconfError:
-    """Explain why the first run showed no step. `exceeded_limit` is None if the job ended by itself."""
+def _why_steps_cannot_be_timed(log: StepLog, exceeded_limit: float | None) -> str | None:
+    """Return the cause and the fix, if the first run showed no step. `exceeded_limit` is None unless it timed out."""
+    if (processes := _training_processes(log)) > 1:  # One of them could gain at another's cost.
+        return f"{processes} processes of the job run steps, and only one can be timed; {USE_A_PATTERN}"
+    step = step_window.main_step(log.all_calls())
+    if step and len(step.times) >= FEWEST_STEPS:
+        return None
     when = f"in {exceeded_limit:.3g}s" if exceeded_limit else "before it ended"
     other_fix = "raise --budget if it starts slowly" if exceeded_limit else "leave out --stop-early to time it whole"
-    if not log.processes:
+    if log.processes:
+        seen = f"called {step.function.name} only {counted(len(step.times), 'time')}" if step else "repeated no step"
         cause = (
-            f"the step counter did not start in the job {when}. It needs a Python on this host that imports "
-            "TensorFlow, and has either no tfconf or one newer than 1.1.0; upgrade tfconf there"
+            f"the job {seen} {when}, and timing its steps needs {FEWEST_STEPS} calls of one tf.function or Session.run"
         )
-        return TfconfError(f"{cause}, or {other_fix}, or {USE_A_PATTERN}")
-    step = step_window.main_step(log.all_calls())
-    seen = f"called {step.function.name} only {counted(len(step.times), 'time')}" if step else "repeated no step"
-    need = f"--stop-early needs {FEWEST_STEPS} calls of one tf.function or Session.run"
-    return TfconfError(f"the job {seen} {when}, and {need}; {other_fix}, or {USE_A_PATTERN}")
+    else:
+        cause = f"no Python of the job imported TensorFlow on this host {when}, so its steps cannot be timed"
+    return f"{cause}; {other_fix}, or {USE_A_PATTERN}"

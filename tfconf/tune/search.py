@@ -19,10 +19,11 @@ from .._errors import TfconfError
 from . import measurement
 from .candidates import Change
 from .measurement import Noise, Run
-from .scoring import USE_A_PATTERN, Scorer
+from .scoring import USE_A_PATTERN, Scorer, refusal
 
 FIRST_RUN = "first run"
-UNDECIDED = "out of time"
+UNDECIDED = "out of time before a verdict"
+CONFIRMED = "faster, but the winner is faster still"  # The winner's own row says that it has won.
 
 _SMALLEST_GAIN = 0.02
 # The t-test is repeated after every pair, so it is strict. Each comparison that fails makes the next one stricter.
@@ -108,7 +109,7 @@ class Search:
     def _check_job(self) -> None:
         """Run the baseline twice. The first run fills caches, so it may be slower, and its score is not kept."""
         limit = self.budget / 3
-        first = self.scorer.first_run(limit)
+        first, self.scorer = self.scorer.first_run(limit)
         self.candidates = [one for one in self.candidates if one.change.keys().isdisjoint(self.scorer.useless_keys)]
         self.on_run(FIRST_RUN, {}, first)
         self._check_run(first, limit, allowed_seconds=3 * self.budget)
@@ -126,13 +127,13 @@ class Search:
         too_small = f"a budget of {self.budget:g}s is too small: a verdict needs {runs} runs"
         if run.timed_out:  # Nobody knows how long it would have taken, so no budget can be advised.
             fix = f"shorten the job, or give a --budget of at least {runs} times what one run takes"
-            raise BudgetTooSmall(f"{too_small}, and one did not finish in {limit:.3g}s; {fix}")
+            raise refusal(f"{too_small}, and one did not finish in {limit:.3g}s; {fix}", run.obstacle, BudgetTooSmall)
         if run.too_few_steps:
             raise _resumed_job_error(run)
         if run.failure:
             output = f"; its last output: {run.last_output}" if run.last_output else ""
             fix = "correct the command or the pattern" if run.score_missing else "make it work first"
-            raise TfconfError(f"under your own profile the command {run.failure}, so {fix}{output}")
+            raise refusal(f"under your own profile the command {run.failure}, so {fix}{output}", run.obstacle)
         if run.seconds * runs > allowed_seconds:
             shown_seconds = math.ceil(run.seconds * 100) / 100
             total = math.ceil(round(shown_seconds * runs, 2))
@@ -214,7 +215,7 @@ class Search:
             # The benefit of the doubt ends with the last screening run.
             doubt = self._screening_error(one) * (2 - len(one.gains)) / 2
             if one.gain <= _SMALLEST_GAIN - doubt:
-                one.verdict = "dropped early"
+                one.verdict = "slower" if one.gain < -2 * self._screening_error(one) else "no faster"
         return sorted((one for one in screened if one.verdict == UNDECIDED), key=self._promise, reverse=True)
 
     def _promise(self, candidate: Candidate) -> float:
@@ -242,14 +243,14 @@ class Search:
         challenger = self._candidate_for(self.best.change | contender.change)
         is_decided = challenger.verdict != UNDECIDED
         if challenger is not contender:
-            contender.verdict = "part of the best" if challenger is self.best else "added to the best"
+            contender.verdict = "part of a better row" if challenger is self.best else "tried again in a longer row"
         if is_decided:
             return
         significance = _SIGNIFICANCE / (1 + self._failed_comparisons)
         screened_gain = measurement.relative_difference(self._promise(contender), 1)
         for result in self._compare(challenger, "confirming", _MOST_PAIRS):
             if result.pairs >= 2 and result.gain > _SMALLEST_GAIN and result.p_value < significance:
-                challenger.verdict, self.best = "confirmed", challenger
+                challenger.verdict, self.best = CONFIRMED, challenger
                 self._simplify()
                 return
             # Screening cannot confirm a gain, but it does count towards going on, so that one slow run is forgiven.
@@ -258,7 +259,7 @@ class Search:
                 break
         self._failed_comparisons += 1
         if not challenger.failed:
-            challenger.verdict = "not confirmed"
+            challenger.verdict = "no clear gain in fresh pairs of runs"
 
     def _simplify(self) -> None:
         """Take each key out of the best change in turn, and leave it out unless that costs something."""
@@ -279,9 +280,9 @@ class Search:
             if smaller.failed or smaller.reference is not self.best:  # One of the two has crashed.
                 continue
             if is_as_good:
-                self.best.verdict, smaller.verdict, self.best = "more than needed", "confirmed", smaller
+                self.best.verdict, smaller.verdict, self.best = "as fast with fewer settings", CONFIRMED, smaller
             else:
-                smaller.verdict = "part of the gain"
+                smaller.verdict = "needs the winner's other settings"
 
     def _earlier_bests(self) -> Iterator[Candidate]:
         """Yield each earlier best, back to the baseline."""
@@ -331,5 +332,5 @@ def _subjects(change: Change) -> set[str]:
 
 def _resumed_job_error(run: Run) -> TfconfError:
     cause = f"under your own profile the job {run.failure}, though its first run had them all"
-    fix = "if it resumes from a checkpoint, make each run start afresh, for example in a new scratch folder"
+    fix = "if it resumes from a checkpoint, leave out --allow writes, or make each run start afresh"
     return TfconfError(f"{cause}; {fix}. Otherwise {USE_A_PATTERN}")

@@ -42,10 +42,9 @@ class StepLog:
         self.features: set[str] = set()
         self.processes: dict[str, dict[str, Calls]] = {}  # Each process has its calls under their labels in the log.
 
-    def variables(self, *, timing: bool) -> dict[str, str]:
+    def variables(self) -> dict[str, str]:
         """Return the variables that make a job write to this log."""
-        variables = {observers.VARIABLE: "step_counter", step_counter.FOLDER_VARIABLE: self._folder}
-        return variables | ({step_counter.TIMING_VARIABLE: "1"} if timing else {})
+        return {observers.VARIABLE: "step_counter", step_counter.FOLDER_VARIABLE: self._folder}
 
     def all_calls(self) -> list[Calls]:
         return [calls for process in self.processes.values() for calls in process.values() if calls.times]

@@ -1,7 +1,7 @@
-"""This program runs one job, times it, and ends all that it started: `supervisor.py SECONDS COMMAND...`.
+"""This program runs one job under its layer, times it, and ends all that it started.
 
-It ends the job after SECONDS, or when its own stdin closes, which `tune` causes on purpose or by dying. The job's
-output goes to stderr. Its exit code and its duration in seconds go to stdout.
+It reads an `Order` from stdin and prints a `Receipt`, both as JSON. The job's output goes to stderr. It ends the job
+when its time is up, or when stdin closes, which `tune` causes on purpose or by dying.
 
 It is a separate process so that it can kill all of its children, since they all come from the job. `tune` itself may
 have inherited other children from the shell that started it. It needs only the standard library.
@@ -11,46 +11,95 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import json
 import os
-import runpy
 import signal
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from . import layer, namespaces
 
 _GRACE_SECONDS = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(limit: float, command: list[str]) -> None:
+class Order(NamedTuple):
+    command: Sequence[str]
+    most_seconds: float
+    layer: layer.Layer | None
+
+
+class Receipt(NamedTuple):
+    code: int = 0
+    seconds: float = 0
+    has_failed_to_connect: bool = False
+    refusal: str | None = None  # This says why no layer could be made, in which case the job was not started.
+
+
+def main() -> None:
+    command, most_seconds, fields = json.loads(sys.stdin.readline())
+    print(json.dumps(_carry_out(Order(command, most_seconds, fields and layer.Layer(*fields)))), flush=True)
+    os._exit(0)
+
+
+def _carry_out(order: Order) -> Receipt:
+    if order.layer:
+        try:
+            layer.enter(order.layer)
+        except OSError as error:
+            return Receipt(refusal=error.strerror)
+    _adopt_descendants()
+    began = time.monotonic()
+    job = subprocess.Popen(order.command, stdin=subprocess.DEVNULL, stdout=sys.stderr, start_new_session=True)
+    _stop_when_due(job, order.most_seconds)
+    code = _wait(job)
+    seconds = time.monotonic() - began
+    _end_descendants(job)
+    return Receipt(code, seconds, bool(order.layer and order.layer.own_network and namespaces.has_failed_to_connect()))
+
+
+def _adopt_descendants() -> None:
     if sys.platform == "linux":  # This makes the job's orphans children of this process, where they can be found.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
     if sys.platform == "win32":
-        windows = runpy.run_path(os.path.join(os.path.dirname(os.path.dirname(__file__)), "host", "windows.py"))
-        windows["end_descendants_with_this_process"]()
-    began = time.monotonic()
-    job = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, start_new_session=True)
+        from ..host import windows
+
+        windows.end_descendants_with_this_process()
+
+
+def _stop_when_due(job: subprocess.Popen[bytes], most_seconds: float) -> None:
+    """Start the threads that end the job when its time is up, or when stdin closes."""
     stop_requested = threading.Event()
 
     def watch_stdin() -> None:
         os.read(0, 1)
         stop_requested.set()
 
-    def stop_job_when_due() -> None:
-        stop_requested.wait(limit)
+    def stop_job() -> None:
+        stop_requested.wait(most_seconds)
         _signal_group(job, force=False)
         time.sleep(_GRACE_SECONDS)  # A launcher needs time to end its workers, also on other hosts.
         _signal_group(job, force=True)
 
-    for task in (watch_stdin, stop_job_when_due):
+    for task in (watch_stdin, stop_job):
         threading.Thread(target=task, daemon=True).start()
-    code = _wait(job)
-    seconds = time.monotonic() - began
+
+
+def _end_descendants(job: subprocess.Popen[bytes]) -> None:
+    """End what the job has left. multiprocessing's tracker first gets a moment to remove the job's shared memory."""
+    _signal_group(job, force=False)
+    if sys.platform != "win32":
+        deadline = time.monotonic() + _GRACE_SECONDS
+        with contextlib.suppress(ChildProcessError):  # No child is left in the job's group.
+            while os.waitpid(-job.pid, os.WNOHANG)[0] or time.monotonic() < deadline:
+                time.sleep(0.005)
     _signal_group(job, force=True)
     if sys.platform == "linux":
         _kill_orphans()
-    print(code, seconds)
 
 
 def _wait(job: subprocess.Popen[bytes]) -> int:
@@ -88,7 +137,3 @@ def _kill_if_child(pid: int) -> bool:
     except (ChildProcessError, PermissionError):  # It is not our child, or sudo has given it to another user.
         return False
     return True
-
-
-if __name__ == "__main__":
-    main(float(sys.argv[1]), sys.argv[2:])

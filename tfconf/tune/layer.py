@@ -1,0 +1,151 @@
+"""Puts this process under a layer, which takes whatever it and its children write.
+
+Each file system that the job is likely to write on is covered with overlays, and all the others become read-only. An
+overlay also hides the sockets in it, so the job cannot have a daemon such as Docker's write for it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import stat
+import tempfile
+from typing import NamedTuple
+
+from ..host import mounts
+from ..host.files import entries
+from . import namespaces
+
+_SHARED_MEMORY = "/dev/shm"
+_MOST_BYTES_TO_COPY = 32 << 20
+
+
+class Layer(NamedTuple):
+    """What a run may do. Every path is a real one."""
+
+    storage: str  # This empty folder takes the writes.
+    folders: list[str]  # The job may write in these, and elsewhere on their file systems.
+    originals: list[str]  # The job reads these folders with no overlay, so that their locks and sockets work.
+    outbox: str  # What the job writes in this folder is kept.
+    own_network: bool
+
+
+def enter(layer: Layer) -> None:
+    """Put this process under the layer, or raise OSError. It must have no other thread."""
+    working_folder = os.getcwd()
+    folders = [folder for folder in layer.folders if os.path.isdir(f"{folder}/.")]  # This wakes an automounter.
+    namespaces.enter(own_network=layer.own_network)
+    uncovered = {path: _lasting_name(path) for path in (*layer.originals, layer.outbox) if os.path.isdir(path)}
+
+    os.chdir(layer.storage)  # An overlay will cover its path, so all that is stored there has a relative name.
+    covering = _Covering(folders)
+    covering.cover_file_systems()
+    namespaces.mount("tmpfs", layer.storage)  # The job must not wander into its own layer.
+
+    namespaces.make_everything_read_only()
+    for point in ["/proc", *covering.points]:
+        namespaces.make_writable(point)
+    for path, source in uncovered.items():
+        namespaces.bind(source, path)
+    namespaces.make_writable(layer.outbox)
+    os.chdir(working_folder)
+
+
+def _lasting_name(folder: str) -> str:
+    """Return a name that leads to this folder even once it is covered, and that has no character to escape."""
+    return f"/proc/self/fd/{os.open(folder, os.O_PATH)}"
+
+
+class _Covering:
+    """Covers file systems with mounts that keep what is written in the working folder. `points` lists those mounts."""
+
+    def __init__(self, folders: list[str]) -> None:
+        self.points: list[str] = []
+        self._folders, self._mounts = folders, mounts.table()
+        self._mount_points = {mount.point for mount in self._mounts}
+
+    def cover_file_systems(self) -> None:
+        _mount_overlay(_new_folder(), _new_folder(), [])  # This raises if the storage is unfit for an overlay.
+        namespaces.mount("tmpfs", memory := _new_folder())
+        holding = [mounts.holding(folder, self._mounts) for folder in self._folders]
+        for point in sorted({mount.point for mount in holding if "ro" not in mount.options}, reverse=True):
+            self._cover(point, memory if point == _SHARED_MEMORY else os.curdir)
+
+    def _cover(self, folder: str, storage: str) -> None:
+        """Cover a folder whole. The kernel forbids that if there are mounts below it, so then cover its parts."""
+        inside = [path for path in self._folders if path != folder and mounts.is_within(path, folder)]
+        ways_down = [os.path.relpath(path, folder) for path in inside]
+        with contextlib.suppress(OSError):  # What cannot be covered stays read-only.
+            if not any(point != folder and mounts.is_within(point, folder) for point in self._mount_points):
+                _mount_overlay(folder, _new_folder(storage), ways_down)
+                self.points.append(folder)
+                return
+            for name in {*entries(folder), *(way.partition("/")[0] for way in ways_down)}:
+                path = os.path.join(folder, name)
+                if path not in self._mount_points and not os.path.islink(path) and os.path.isdir(f"{path}/."):
+                    self._cover(path, storage)
+            if folder in self._folders and folder != "/":
+                _mount_copy(folder, _new_folder(storage))
+                self.points.append(folder)
+
+
+def _new_folder(storage: str = os.curdir) -> str:
+    return os.path.join(storage, os.path.basename(tempfile.mkdtemp(dir=storage)))
+
+
+def _mount_overlay(folder: str, store: str, ways_down: list[str]) -> None:
+    """Mount an overlay on the folder, and keep its changes in `store`.
+
+    The kernel cannot copy a folder of another user or group into the layer. So those on the way down to the job's own
+    folders are made here.
+    """
+    upper, work = os.path.join(store, "upper"), os.path.join(store, "work")
+    for path in (work, upper, *(os.path.join(upper, way) for way in ways_down)):
+        os.makedirs(path, exist_ok=True)
+    for made, _, _ in os.walk(upper, topdown=False):
+        _copy_rights(os.path.join(folder, os.path.relpath(made, upper)), made)
+    lower = os.open(folder, os.O_PATH)
+    try:
+        # `volatile` keeps the end of a run from waiting for the disk.
+        options = f"lowerdir=/proc/self/fd/{lower},upperdir={upper},workdir={work},userxattr,volatile"
+        namespaces.mount("overlay", folder, options)
+    finally:
+        os.close(lower)
+
+
+def _mount_copy(folder: str, copy: str) -> None:
+    """Mount a copy of a folder's top level on it. Small files are copied, and all else is mounted there as it is."""
+    with os.scandir(folder) as listing:
+        found = list(listing)
+    files = sorted((entry.stat().st_size, entry.path) for entry in found if entry.is_file(follow_symlinks=False))
+    for entry in found:
+        twin = os.path.join(copy, entry.name)
+        if entry.is_symlink():
+            os.symlink(os.readlink(entry.path), twin)
+        elif entry.is_dir():
+            os.mkdir(twin)
+            namespaces.bind(entry.path, twin)
+    room = _MOST_BYTES_TO_COPY
+    for size, path in files:
+        twin, room = os.path.join(copy, os.path.basename(path)), room - size
+        if room >= 0 and os.access(path, os.R_OK | os.W_OK):
+            shutil.copy2(path, twin)
+        else:
+            os.mknod(twin)
+            namespaces.bind(path, twin)
+    _copy_rights(folder, copy)
+    namespaces.bind(copy, folder)
+
+
+def _copy_rights(original: str, copy: str) -> None:
+    """Give a folder the owner and mode of another. If it must stay this user's, give the user the same access."""
+    status = os.stat(original)
+    mode = stat.S_IMODE(status.st_mode)
+    try:
+        os.chown(copy, status.st_uid, status.st_gid)
+    except OSError:
+        access = sum(right for right in (os.R_OK, os.W_OK, os.X_OK) if os.access(original, right))
+        mode = mode & ~stat.S_IRWXU | access << 6
+    os.chmod(copy, mode)
+    os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
