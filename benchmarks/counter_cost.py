@@ -1,7 +1,7 @@
 """Times a step of about 1 ms with and without the step counter, and prints the ratios as JSON.
 
 It must run under the counter. The two alternate step by step in one process, since the cost is far smaller than the
-difference between two processes. The medians leave out the thread that writes the times 20 times a second.
+difference between two processes. The medians leave out the 20 steps a second that write the times.
 """
 
 from __future__ import annotations

@@ -11,6 +11,7 @@ import tfconf
 
 import capturing
 import clusters
+import layer
 import overhead
 import status
 import throughput
@@ -30,6 +31,7 @@ PARTS = {
     "ranks": clusters.ranks,
     "capture": capturing.keras_job,
     "status": status.crowded_host,
+    "layer": layer.cost,
     "counter": tuning.counter_cost,
     "many-cpus": tuning.many_cpus,
     "tuned": tuning.all_models,

@@ -22,7 +22,7 @@ MODELS = ("conv", "mlp", "lstm", "inference")
 BUDGET = "220s"
 _HERE = Path(__file__).parent
 _RATE = r"steps/s: ([0-9.]+)"
-_MOST_ROUNDS = 4  # With this many rounds and the default budget, all the parts fit in 45 minutes.
+_MOST_ROUNDS = 4
 _NO_CHANGE = "no change"
 
 
@@ -60,25 +60,12 @@ def _ratios(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
 
 
 def one_model(model: str, folder: Path, pairs: int, budget: str = BUDGET) -> None:
-    """Tune a model with --stop-early and with --maximize. Then compare both results and the defaults in fresh runs."""
-    chosen, prefixes = {}, {"defaults": []}
-    for flags in (["--stop-early"], ["--maximize", _RATE]):
-        flag, profile = flags[0], folder / f"{model}{flags[0]}.yaml"
-        job = _job(model, short=flag == "--maximize")
-        arguments = ["cpu", *flags, "--budget", budget, "--allow", "numerics", "--", *job]
-        if settings := _tune(f"`{flag}` chose, {model}", profile, arguments, {}):
-            chosen[flag] = settings
-            prefixes[settings] = [TFCONF, "apply", str(profile), "--"]  # Equal results share their runs.
-    if not chosen:
-        return
-    rates = _fresh_rates(model, prefixes, pairs, {})
-    for flag, settings in chosen.items():
-        ratio_row(f"`{flag}` over the defaults, {model}", "at least 0.95", _ratios(rates[settings], rates["defaults"]))
-    label = f"`--stop-early` over `--maximize`, {model}"
-    if len(set(chosen.values())) == 2:
-        ratio_row(label, "at least 0.95", _ratios(*(rates[settings] for settings in chosen.values())))
-    elif len(chosen) == 2:
-        row(label, "the same settings, so not compared", "at least 0.95")
+    """Tune a model as a user would, and compare the result with the defaults in fresh runs."""
+    profile = folder / f"{model}.yaml"
+    arguments = ["cpu", "--budget", budget, "--allow", "numerics", "--", *_job(model, short=False)]
+    if _tune(f"`tune` chose, {model}", profile, arguments, {}):
+        rates = _fresh_rates(model, {"tuned": [TFCONF, "apply", str(profile), "--"], "defaults": []}, pairs, {})
+        ratio_row(f"Tuned over the defaults, {model}", "at least 0.95", _ratios(*rates.values()))
 
 
 def all_models(folder: Path, pairs: int, budget: str = BUDGET) -> None:
@@ -91,8 +78,8 @@ def many_cpus(folder: Path, pairs: int, budget: str = BUDGET) -> None:
     library, profile, model = folder / "manycores.so", folder / "many-cpus.yaml", "inference"
     subprocess.run(["cc", "-shared", "-fPIC", _HERE.parent / "tests/support/manycores.c", "-o", library], check=True)
     variables = {"LD_PRELOAD": str(library)}
-    arguments = ["default", "--stop-early", "--budget", budget, "--", *_job(model, short=False)]
-    if _tune(f"`--stop-early` chose with 64 apparent CPUs, {model}", profile, arguments, variables):
+    arguments = ["default", "--budget", budget, "--", *_job(model, short=False)]
+    if _tune(f"`tune` chose with 64 apparent CPUs, {model}", profile, arguments, variables):
         prefixes = {name: [TFCONF, "apply", name, "--"] for name in (str(profile), "default")}
         rates = _fresh_rates(model, prefixes, pairs, variables)
         ratio_row(f"Tuned over `default` with 64 apparent CPUs, {model}", "at least 1.3", _ratios(*rates.values()))

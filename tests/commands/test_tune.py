@@ -13,6 +13,7 @@ from support.plans import context, plan
 
 pytestmark = pytest.mark.two_cpus
 SCORED = ["--maximize", r"rate: (\S+)", "--budget", "5m"]
+WITH_WRITES = [*SCORED, "--allow", "writes"]  # These jobs talk to the test through files.
 FASTER_ALONE = 'echo rate: 1; [ "$TF_NUM_INTEROP_THREADS" = 1 ] && echo rate: 20 || echo rate: 10'
 
 
@@ -34,7 +35,8 @@ def test_it_writes_the_winner_and_outlives_the_losers(sh):
     assert tuned(sh, "to/out.yaml") == {"threads.inter_op": 1}
     assert "blas: 3" in sh.tfconf("show", "to/out.yaml").out
     assert result.out.splitlines()[1].split()[:3] == ["1", "threads.inter_op=1", "20"]
-    for words in ("SPREAD", "2.00 times", "exit code 3", '"nan"', "did not finish"):
+    assert result.out.splitlines()[1].rstrip().endswith("winner: faster in fresh pairs of runs")
+    for words in ("no faster", "SPREAD", "2.00 times", "exit code 3", '"nan"', "did not finish"):
         assert words in result.out
     assert "screening" in result.err
     assert "precision" not in result.out
@@ -43,7 +45,7 @@ def test_it_writes_the_winner_and_outlives_the_losers(sh):
 def test_nothing_beating_the_profile_is_an_answer_and_fixed_keys_are_named(sh):
     result = sh.tfconf(*tune(FASTER_ALONE), env={"TF_NUM_INTEROP_THREADS": "2"})
     assert "threads.inter_op is not searched: TF_NUM_INTEROP_THREADS fixes it" in result.out
-    assert "Nothing beat your profile." in result.out
+    assert re.match(r"1 +\(no change\) .* winner: nothing beat your profile", result.out.splitlines()[1])
     assert tuned(sh) == {}
 
 
@@ -67,7 +69,9 @@ def test_precision_is_tried_when_allowed_and_the_score_can_be_time(sh):
 def test_ctrl_c_ends_the_children_and_keeps_the_best_confirmed(sh):
     both = '[ "$TF_NUM_INTEROP_THREADS" = 1 ] && [ "$TF_XLA_FLAGS" ] && { sleep 600 & echo $! > fifo; wait; };'
     os.mkfifo(sh.folder / "fifo")
-    job = sh.start("tfconf", *tune(f'{both} [ "$TF_XLA_FLAGS" ] && echo rate: 15 && exit; {FASTER_ALONE}'))
+    job = sh.start(
+        "tfconf", *tune(f'{both} [ "$TF_XLA_FLAGS" ] && echo rate: 15 && exit; {FASTER_ALONE}', *WITH_WRITES)
+    )
     child = (sh.folder / "fifo").read_text().strip()
     job.send_signal(signal.SIGINT)
     assert "interrupted" in sh.finish(job, 130).out
@@ -92,14 +96,14 @@ def survivors(sh):
 def test_no_daemon_of_the_job_survives(sh, ending, code):
     os.mkfifo(sh.folder / "ready")
     budget = "9s" if "sleep" in ending else "5m"
-    sh.tfconf(*tune(DAEMON + ending, *SCORED[:2], "--budget", budget, profile="deterministic"), code=code)
+    sh.tfconf(*tune(DAEMON + ending, *WITH_WRITES, "--budget", budget, profile="deterministic"), code=code)
     assert survivors(sh) == []
 
 
 def test_the_job_ends_even_if_tune_is_killed(sh):
     for name in ("ready", "held"):
         os.mkfifo(sh.folder / name)
-    process = sh.start("tfconf", *tune("setsid sh -c 'echo > ready; sleep 600' > held & wait"))
+    process = sh.start("tfconf", *tune("setsid sh -c 'echo > ready; sleep 600' > held & wait", *WITH_WRITES))
     with open(sh.folder / "held") as held:
         (sh.folder / "ready").read_text()
         process.kill()
@@ -146,7 +150,7 @@ def test_a_score_is_found_wherever_the_output_is_cut_into_pieces(monkeypatch, pa
         (tune("echo other"), r'nothing that matches "rate: (\S+)", so correct the command or the pattern'),
         (tune("true", "--maximize", "rate"), "has no group"),
         (tune("true", "--maximize", "("), "not a regular expression"),
-        (tune("sleep 1", "--budget", "2s"), "a budget of 2s is too small"),
+        (tune("sleep 1", *SCORED[:2], "--budget", "2s"), "a budget of 2s is too small"),
         (tune("true", "--budget", "soon"), "--budget takes a duration"),
         (tune("true", output="absent/out.yaml"), "cannot write absent/out.yaml"),
         (tune("true", profile="out.yaml"), "is the profile to tune"),

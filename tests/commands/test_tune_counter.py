@@ -11,7 +11,6 @@ from tfconf.tune.runner import Job
 from tfconf.tune.scoring import CountedSteps
 from tfconf.tune.step_log import StepLog
 
-from support.shell import ROOT
 from support.toolkits import other_python
 
 pytestmark = pytest.mark.tensorflow
@@ -48,7 +47,7 @@ def count(forks, tmp_path_factory):
     """Return a function that runs a script under the counter, and returns its result and its log."""
     folder = tmp_path_factory.mktemp("steps")
     # A profile with `data.threads` wraps tf.data too, and the two wrappers must both work.
-    parent = forks("data: {threads: 1}", env=StepLog(str(folder)).variables(timing=True))
+    parent = forks("data: {threads: 1}", env=StepLog(str(folder)).variables())
 
     def run(source):
         for file in folder.iterdir():
@@ -148,13 +147,24 @@ def test_forked_workers_have_a_log_each(count):
             step()
         if child:
             os.waitpid(child, 0)
-        else:  # A worker of multiprocessing runs no exit functions, so its own thread must write the times.
-            [log] = pathlib.Path(os.environ["__TFCONF_STEP_FOLDER"]).glob(f"{os.getpid()}-*")
-            while log.read_text().count("<lambda>") <= 13:
-                time.sleep(0.01)
-            os._exit(0)
     """)
     assert sorted(counts(log)["<lambda>"]) == [12, 13]
+
+
+def test_a_job_that_closes_every_descriptor_keeps_its_files_and_its_count(count):
+    result, log = count("""
+        import time, tensorflow as tf
+        step = tf.function(lambda: tf.ones([]), autograph=False)
+        step()
+        os.closerange(3, 1024)
+        files = [open(f"own{number}", "w+") for number in range(20)]
+        for _ in range(3):
+            time.sleep(0.06)
+            step()
+        tell(sizes=[os.path.getsize(file.name) for file in files])
+    """)
+    assert result.seen["sizes"] == [0] * 20
+    assert counts(log) == {"<lambda>": [4]}
 
 
 def test_the_counter_is_not_imported_without_tune(forks):
@@ -174,7 +184,7 @@ def test_a_job_that_resumes_is_timed_on_the_same_steps_in_a_python_without_tfcon
     monkeypatch.chdir(sh.folder)
     monkeypatch.setattr(os, "environ", sh.env)
     scorer = CountedSteps(Job(None, [str(python), sh.write("train.py", RESUMING_JOB)]), budget=60)
-    first = scorer.first_run(limit=600)
+    first, _ = scorer.first_run(limit=600)
     second = scorer.measure({"threads.inter_op": 1}, limit=600, cutoff=0)
     assert first.failure is None
     assert second.failure is None
@@ -183,15 +193,3 @@ def test_a_job_that_resumes_is_timed_on_the_same_steps_in_a_python_without_tfcon
     assert scorer.description.endswith(f"of train, called from train.py:{line}")
     assert list(scorer.useless_keys) == ["data.threads"]
     assert (sh.folder / "starts").read_text().split() == ["0", "100"]
-
-
-@pytest.mark.history
-@pytest.mark.parametrize("is_direct", [True, False], ids=["python", "a script"])
-def test_a_python_with_an_older_tfconf_is_named(sh, is_direct):
-    python, site = other_python(sh.folder / "venv")
-    sh.run("sh", "-ec", 'git -C "$0" archive e0b3466 tfconf schemas | tar -x -C "$1"', ROOT, site)
-    (site / "schemas").rename(site / "tfconf/schemas")
-    command = [python, "-c", "import tensorflow"] if is_direct else ["sh", "-c", f"{python} -c 'import tensorflow'"]
-    errors = sh.tfconf("tune", "--stop-early", "--", *command, code=1).err
-    assert ("has an older tfconf" if is_direct else "newer than 1.1.0; upgrade tfconf there") in errors
-    assert "--maximize" in errors

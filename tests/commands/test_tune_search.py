@@ -8,7 +8,7 @@ import pytest
 
 from tfconf.tune import measurement
 from tfconf.tune.measurement import Run
-from tfconf.tune.search import Search
+from tfconf.tune.search import CONFIRMED, Search
 
 from support.plans import refusal
 
@@ -28,7 +28,7 @@ class Machine:
         self.now, self.useless_keys, self.tried, self.cutoffs = 0, {}, [], []
 
     def first_run(self, limit):
-        return self.measure({}, limit, -math.inf)
+        return self.measure({}, limit, -math.inf), self
 
     def measure(self, change, limit, cutoff):
         self.tried.append(change)
@@ -129,7 +129,7 @@ def test_a_crash_a_hang_or_an_early_end_loses_and_the_search_goes_on():
 @pytest.mark.parametrize("budget", range(24, 60, 5))
 def test_a_short_budget_is_kept_and_claims_nothing_unconfirmed(budget):
     best = Machine(budget, {"c": 1.4}).search(budget).best
-    assert best.verdict == ("confirmed" if "c" in best.change else "your profile")
+    assert best.verdict == (CONFIRMED if "c" in best.change else "your profile")
 
 
 def test_a_small_budget_is_spent_on_the_first_candidates():
@@ -137,7 +137,7 @@ def test_a_small_budget_is_spent_on_the_first_candidates():
     machine.accepts_small_budget = True
     search = machine.search(16)
     assert search.best.change == {"b": True}
-    assert search.candidates[len(NAMES) - 1].verdict == "out of time"
+    assert search.candidates[len(NAMES) - 1].verdict == "out of time before a verdict"
 
 
 def test_a_budget_too_small_is_refused_early():

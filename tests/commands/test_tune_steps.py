@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import pty
 import re
 import signal
 
@@ -18,7 +17,6 @@ pytestmark = pytest.mark.two_cpus
 FEW_CANDIDATES = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_NUM_INTRAOP_THREADS": "2"}
 # `steps COUNT SECONDS` logs that many calls, and `$seconds` is half as long with one inter-op thread.
 STAND_IN = """
-    [ "$__TFCONF_STEP_TIMING" ] || exec sleep 600
     flock -n 9 || { touch overlapped; exit 9; }
     steps() {
         awk -v count=$1 -v gap=$2 'BEGIN {
@@ -28,6 +26,7 @@ STAND_IN = """
     }
     [ "$TF_NUM_INTEROP_THREADS" = 1 ] && seconds=0.05 || seconds=0.1
 """
+WRITES = "--allow", "writes"
 FOR_HOURS = "steps 2000 $seconds; sleep 600"
 
 
@@ -41,15 +40,14 @@ def few_candidates(sh):
 
 
 def test_a_job_that_runs_for_hours_is_tuned_and_nothing_is_written(sh):
-    result = sh.tfconf(*tune(FOR_HOURS, "--stop-early"))
+    result = sh.tfconf(*tune(FOR_HOURS, "--budget", "1m"))
     assert result.out.endswith("\nthreads:\n  inter_op: 1\n")
     assert result.out.splitlines()[1].split()[:3] == ["1", "threads.inter_op=1", "20"]
     assert "data.threads is not searched: the job made no dataset" in result.out
     assert "data.threads" not in result.err
-    assert "scratch folder" in result.err.splitlines()[0]
     assert re.search(r"The score is the rate of steps \d+ to \d+ of train, called from job.py:7", result.err)
     assert re.search(r"the budget fits \d+ more runs", result.err)
-    assert sorted(os.listdir(sh.folder)) == ["lock", "watch.py"]
+    assert sorted(os.listdir(sh.folder)) == ["watch.py"]
 
 
 def test_a_run_that_is_clearly_losing_is_ended(sh):
@@ -66,15 +64,32 @@ def test_a_job_that_resumes_until_it_has_no_steps_left_is_named_and_the_best_is_
         [ -e trained ] && {{ steps 5 0.1; exit; }}
         [ "$TF_XLA_FLAGS" ] && seconds=0.07; {FOR_HOURS}
     """
-    result = sh.tfconf(*tune(script, "--stop-early", "--output", "out.yaml"), code=1)
+    result = sh.tfconf(*tune(script, "--stop-early", *WRITES, "--output", "out.yaml"), code=1)
     assert "if it resumes from a checkpoint" in result.err
     assert (sh.folder / "out.yaml").read_text().endswith("extends: default\nthreads:\n  inter_op: 1\n")
+
+
+def test_a_job_that_may_write_and_has_nothing_left_to_train_is_not_ranked(sh):
+    script = "[ -e trained ] && { steps 0 1; exit; }; steps 500 0.001; touch trained"
+    result = sh.tfconf(*tune(script, *WRITES), code=1)
+    assert "ended after 0 of 500 steps" in result.err
+    assert "leave out --allow writes" in result.err
+    assert result.out == ""
+
+
+def test_a_short_job_is_timed_whole_and_each_run_trains(sh):
+    script = "[ -e trained ] && exit 3; steps 500 0.001; touch trained"
+    result = sh.tfconf(*tune(script, "deterministic"), env={"TFCONF_DATA_THREADS": "1"})
+    assert "The score is wall time" in result.err
+    assert "exit code" not in result.err
 
 
 def test_ctrl_c_prints_the_best_so_far(sh):
     os.mkfifo(sh.folder / "fifo")
     both = '[ "$TF_XLA_FLAGS" ] && [ "$TF_NUM_INTEROP_THREADS" = 1 ] && { echo $$ > fifo; exec sleep 600; };'
-    process = sh.start("tfconf", *tune(f'{both} [ "$TF_XLA_FLAGS" ] && seconds=0.07; {FOR_HOURS}', "--stop-early"))
+    process = sh.start(
+        "tfconf", *tune(f'{both} [ "$TF_XLA_FLAGS" ] && seconds=0.07; {FOR_HOURS}', "--stop-early", *WRITES)
+    )
     job = (sh.folder / "fifo").read_text().strip()
     process.send_signal(signal.SIGINT)
     assert sh.finish(process, 130).out.endswith("\nthreads:\n  inter_op: 1\n")
@@ -87,7 +102,7 @@ def test_ctrl_c_prints_the_best_so_far(sh):
         ("steps 0 1", "the job repeated no step before it ended"),
         ("steps 7 1", "the job called train only 7 times before it ended"),
         ("steps 20 0.1 other; " + FOR_HOURS, "2 processes of the job run steps"),
-        ("true", "the step counter did not start in the job before it ended"),
+        ("true", "no Python of the job imported TensorFlow on this host before it ended"),
     ],
 )
 def test_a_job_that_cannot_be_counted_is_told_to_use_a_pattern(sh, script, cause):
@@ -102,31 +117,17 @@ def test_a_job_that_fails_shows_its_output(sh):
     assert "exit code 3, so make it work first; its last output: out of memory" in errors
 
 
-def test_without_a_terminal_a_long_job_is_refused_and_the_flag_is_named(sh):
-    errors = sh.tfconf(*tune(FOR_HOURS, "--budget", "3s"), code=1, stdin="y\n").err
+def test_without_a_terminal_a_long_job_that_may_write_is_refused_and_the_flag_is_named(sh):
+    errors = sh.tfconf(*tune(FOR_HOURS, "--budget", "3s", *WRITES), code=1, stdin="y\n").err
     assert "a budget of 3s is too small" in errors
     assert "--stop-early" in errors
 
 
-def on_a_terminal(sh, arguments, typed, code):
-    """Run tfconf on a terminal with 80 columns, and return all that it showed."""
-    ours, theirs = pty.openpty()
-    streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
-    process = sh.start("tfconf", *arguments, env={"COLUMNS": "80", "NO_COLOR": "1", "TERM": "xterm"}, **streams)
-    os.close(theirs)
-    os.write(ours, typed.encode())
-    shown = b""
-    with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError):  # Reading fails once tfconf has ended.
-        while True:
-            shown += terminal.read(4096)
-    assert process.wait() == code, shown.decode()
-    return shown.decode()
-
-
 @pytest.mark.parametrize("answer", ["y\n", "\n"], ids=["yes", "no"])
-def test_on_a_terminal_a_long_job_is_ended_early_only_with_consent(sh, answer):
-    shown = on_a_terminal(sh, tune("touch counted; exit 3", "--budget", "30s"), answer, 1)
-    assert "scratch folder. End each run early? [y/N]" in " ".join(shown.split())
+def test_on_a_terminal_a_long_job_that_may_write_is_ended_early_only_with_consent(sh, answer):
+    script = "[ -e first ] && touch counted && exit 3; touch first; sleep 600"
+    shown = sh.on_terminal("tfconf", *tune(script, "--budget", "9s", *WRITES), typed=answer, code=1)
+    assert "checkpoints and logs. End each run early? [y/N]" in " ".join(shown.split())
     assert ("--stop-early, to time" in shown) == (answer == "\n")
     assert (sh.folder / "counted").exists() == (answer == "y\n")
 
@@ -134,11 +135,11 @@ def test_on_a_terminal_a_long_job_is_ended_early_only_with_consent(sh, answer):
 def test_the_output_fits_80_columns_and_has_no_colour(sh):
     sh.gpus("1024")
     script = f"""case $__TFCONF_HANDOFF in *mixed_bfloat16*) seconds=0.02;; *mixed_*) exit 3;; esac; {FOR_HOURS}"""
-    shown = on_a_terminal(sh, tune(script, "--stop-early", "--allow", "numerics"), "", 0)
+    shown = sh.on_terminal("tfconf", *tune(script, "--stop-early", "--allow", "numerics"))
     assert not re.search(r"\x1b\[[0-9;]*[349]\d(;[0-9;]*)?m", shown)
     lines = re.split(r"[\r\n]", re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", shown))
     assert max(map(len, lines)) <= 80
-    assert any(re.match(r"1 +runtime.precision=mixed_bfloat16 +50 .* 5.00 +confirmed", line) for line in lines), shown
+    assert any(re.match(r"1 +runtime.precision=mixed_bfloat16 +50 .* 5.00 +winner:", line) for line in lines), shown
 
 
 def calls(name, gaps):

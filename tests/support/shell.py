@@ -124,6 +124,20 @@ class Shell:
         assert "Traceback" not in result.err
         return result
 
+    def on_terminal(self, *command, typed="", code=0):
+        """Runs a command on a terminal with 80 columns, and returns all that it showed."""
+        ours, theirs = os.openpty()
+        streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
+        process = self.start(*command, env={"COLUMNS": "80", "NO_COLOR": "1", "TERM": "xterm"}, **streams)
+        os.close(theirs)
+        os.write(ours, typed.encode())
+        shown = b""
+        with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):  # Reading fails at the end.
+            while True:
+                shown += terminal.read(4096)
+        assert process.wait() == code, shown.decode()
+        return shown.decode()
+
     def python(self, source, **options):
         return self.run("python", self.script(source), **options)
 

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from typing import IO
@@ -24,14 +25,16 @@ _ALWAYS_COVERED = ("/", "/tmp", "/var/tmp", "/dev/shm", "/run")
 # These daemons only answer questions, about users and about the GPUs.
 _HARMLESS_SOCKETS = ("/run/nscd", "/run/systemd/userdb", "/var/lib/sss/pipes", "/run/nvidia-persistenced")
 _KERNELS_FOLDERS = r"/(proc|sys|dev(?!/shm))(/|$)"
+_NEARLY_NO_BYTES = 1 << 20
 
 _ALLOW_WRITES = "give --allow writes, which lets every run change your real files"
 _ALLOW_NETWORK = "give --allow network, which still keeps your files safe"
+_USE_A_LARGER_DISK = "set TMPDIR to a folder on a larger disk"
 _FIXES = {
     errno.EROFS: f"name that folder in the command or in a variable, so that the layer covers it, or {_ALLOW_WRITES}",
     errno.EOVERFLOW: f"the layer cannot take a file or folder of another user or group; {_ALLOW_WRITES}",
     errno.EXDEV: f"the layer cannot move that in one step; use shutil.move, or {_ALLOW_WRITES}",
-    errno.ENOSPC: "the layer may have filled its disk; set TMPDIR to a folder on a larger one",
+    errno.ENOSPC: _USE_A_LARGER_DISK,
 }
 
 
@@ -59,16 +62,24 @@ class Isolation:
         return f"a run is kept apart from your files and servers. If the job works by itself, {network}{_ALLOW_WRITES}"
 
 
-def obstacle(output: IO[bytes], has_failed_to_connect: bool) -> str | None:
-    """Say what the layer has refused a run, and how to allow that. The job's own words name a path."""
-    fixes = {os.strerror(number): fix for number, fix in _FIXES.items()}
-    if match := job_output.last_match(output, re.compile("|".join(map(re.escape, fixes)))):
-        start_of_line = match.string[: match.start()].rpartition("\n")[2][-300:]
-        line = start_of_line + match.string[match.start() :].partition("\n")[0][:300]
-        return f'a write failed in the run: "{line.strip()}"; {fixes[match[0]]}'
+def sign_of_hindrance(layer: Layer, has_failed_to_connect: bool) -> str | None:
+    """Say how a layer that is still there has got in the job's way, and how to prevent that."""
+    if shutil.disk_usage(layer.storage).free < _NEARLY_NO_BYTES:  # The job's own message may then be lost too.
+        return f"what the run wrote has filled {os.path.dirname(os.path.dirname(layer.storage))}; {_USE_A_LARGER_DISK}"
     if has_failed_to_connect:
         return f"the job tried to connect, but a run has no network beyond a loopback of its own; {_ALLOW_NETWORK}"
     return None
+
+
+def failed_write(output: IO[bytes]) -> str | None:
+    """Quote the line in which a job says that the layer has refused a write, and add the fix."""
+    fixes = {os.strerror(number): fix for number, fix in _FIXES.items()}
+    match = job_output.last_match(output, re.compile("|".join(map(re.escape, fixes))))
+    if not match:
+        return None
+    start_of_line = match.string[: match.start()].rpartition("\n")[2][-300:]
+    line = start_of_line + match.string[match.start() :].partition("\n")[0][:300]
+    return f'a write failed in the run: "{line.strip()}"; {fixes[match[0]]}'
 
 
 def _folders_of(context: Context) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import os
 import re
 import socket
@@ -93,7 +94,12 @@ def _set_attributes(point: str, flags: int, to_set: int = 0, to_clear: int = 0) 
     _call("syscall", word(_SYS_MOUNT_SETATTR), *arguments, name="mount_setattr")
 
 
+@functools.cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
 def _call(function: str, *arguments: object, name: str = "") -> None:
-    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments) != 0:
+    if getattr(_c_library(), function)(*arguments) != 0:
         number = ctypes.get_errno()
         raise OSError(number, f"{name or function}: {os.strerror(number)}")

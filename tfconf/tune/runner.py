@@ -17,7 +17,7 @@ from ..host.children import ending
 from ..plan.context import Context
 from . import job_output, scratch
 from .candidates import Change, assignments
-from .isolation import Isolation
+from .isolation import Isolation, sign_of_hindrance
 from .supervisor import Order, Receipt
 
 # Unlike `python -m`, this keeps modules in the working folder from shadowing ours.
@@ -45,8 +45,8 @@ class Finished(NamedTuple):
 
     code: int
     seconds: float
-    has_failed_to_connect: bool
     output: IO[bytes]
+    hindrance: str | None  # The layer was seen to get in the job's way, whatever the job has printed.
 
 
 def working_isolation(context: Context, own_network: bool, at_end: contextlib.ExitStack) -> Isolation:
@@ -67,7 +67,7 @@ def working_isolation(context: Context, own_network: bool, at_end: contextlib.Ex
         except OSError as error:
             cause = f"{place} cannot hold a layer ({error.strerror})"
         except NoLayer as refusal:
-            cause = f"this system refuses a user namespace with overlays ({refusal}), as Docker and Ubuntu 24.04 do"
+            cause = f"{refusal}, as Docker and Ubuntu 24.04 do by default"
     raise NoLayer(cause)
 
 
@@ -96,9 +96,10 @@ def _supervised(
     with tempfile.TemporaryFile() as output:  # A pipe would slow the job down to the pace of our reading.
         with isolation.new_layer() if isolation else contextlib.nullcontext() as layer:
             receipt = _call_supervisor(Order(command, limit, layer), variables, output, should_stop)
+            hindrance = layer and sign_of_hindrance(layer, receipt.has_failed_to_connect)
         if receipt.refusal:
-            raise NoLayer(receipt.refusal)
-        yield Finished(receipt.code, receipt.seconds, receipt.has_failed_to_connect, output)
+            raise NoLayer(f"the system refuses a user namespace with overlays ({receipt.refusal})")
+        yield Finished(receipt.code, receipt.seconds, output, hindrance)
 
 
 def _call_supervisor(

@@ -86,7 +86,7 @@ class Scorer:
         """Say what the layer has kept the job from doing."""
         if not self.job.isolation:
             return None
-        seen = isolation.obstacle(finished.output, finished.has_failed_to_connect)
+        seen = isolation.failed_write(finished.output) or finished.hindrance
         return seen or (self.job.isolation.possible_obstacles if may_guess else None)
 
     def _learn_from(self, finished: Finished, log: StepLog, run: Run) -> Run:
@@ -96,7 +96,7 @@ class Scorer:
             self.useless_keys = {key: reason for key, (feature, reason) in needs if feature not in log.features}
         if run.failure or not self.job.isolation:
             return run
-        return run._replace(obstacle=isolation.obstacle(finished.output, has_failed_to_connect=False))
+        return run._replace(obstacle=isolation.failed_write(finished.output))
 
 
 class WholeRuns(Scorer):
