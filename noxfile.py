@@ -14,8 +14,8 @@ _BESIDE = {
     "tensorflow==2.15.*": [],
     "tensorflow==2.16.*": ["tf-keras==2.16.*"],
     "tensorflow==2.19.*": ["tf-keras==2.19.*"],
-    _NEWEST: ["tf-keras==2.22.*"],
-    "tensorflow-cpu<2.23": [],
+    _NEWEST: ["tf-keras==2.22.*", "numpy<2.6"],
+    "tensorflow-cpu<2.23": ["numpy<2.6"],
 }
 
 

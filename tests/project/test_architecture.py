@@ -78,8 +78,10 @@ def test_no_import_runs_in_a_circle():
 
 def test_what_runs_in_other_interpreters_needs_only_the_standard_library():
     # The loader is imported only for variables that came after the hand-off, and its absence is then the error.
+    # `packaging` only helps to explain a failed import, and comes with TensorFlow.
+    optional = {"tfconf.profile.loader", "packaging.requirements"}
     roots = [module for module in FILES if LAYERS.index("host") <= layer_of(module) <= LAYERS.index("observers")]
-    direct = {name for module in roots for name in imports(module)} - {"tfconf.profile.loader"}
+    direct = {name for module in roots for name in imports(module)} - optional
     reached = {name for module in [*direct, "tfconf.entry.hook"] for name in reached_from(module, at_once=True)}
     outside = {name.partition(".")[0] for name in reached} - sys.stdlib_module_names
     assert outside == {"tfconf"}

@@ -93,7 +93,14 @@ def configure_and_import(
     session.current().configure(settings, notices, entry_point, on_late)
     # An armed hook acts before the import hooks of other libraries.
     hook.watcher().armed = not tensorflow_internals.is_imported()
-    importlib.import_module("tensorflow").config  # noqa: B018  (a lazily loaded module runs only when touched)
+    try:
+        importlib.import_module("tensorflow").config  # noqa: B018  (a lazily loaded module runs only when touched)
+    except Exception as error:
+        from ..host import import_failure
+
+        if cause := import_failure.explain_here(error):
+            raise TfconfError(cause) from error
+        raise
     with session.current().importing():  # The import may have bypassed the hook.
         pass
 

@@ -40,8 +40,16 @@ def _import_under_profile(watcher: Watcher, execute: Callable[[], None]) -> None
     running, logger = session.current(), logging.getLogger("tensorflow")
     scripts_level = logger.level
     _configure(watcher)
-    with running.importing():
-        frame_stack.call_with_room(execute)
+    try:
+        with running.importing():
+            frame_stack.call_with_room(execute)
+    except Exception as error:
+        from ..host import import_failure
+
+        # The script gets its own error all the same, since it may do without TensorFlow.
+        if running.entry_point.script_wins and (cause := import_failure.explain_here(error)):
+            print_problem(Problem(cause).as_warning())
+        raise
     if scripts_level and running.entry_point.script_wins:
         logger.setLevel(scripts_level)
 

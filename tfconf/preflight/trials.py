@@ -64,7 +64,9 @@ def check_cpu(context: Context) -> None:
 
 def failed_import(reply: child.Reply, machine: Machine) -> str:
     """Say why a child could not import TensorFlow, and how to fix that."""
-    fix = "pip install --force-reinstall tensorflow"
+    from ..host import import_failure
+
+    fix = import_failure.explain(reply.ending.errors, machine.python) or "pip install --force-reinstall tensorflow"
     if reply.ending.signal == signal.SIGILL and _lacks_avx(machine):
         fix = "PyPI's build needs AVX, which this CPU lacks, so install one that was built without it"
     cause = f": {reply.ending.last_error_line}" if reply.ending.last_error_line else ""
