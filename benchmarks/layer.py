@@ -22,7 +22,8 @@ _SMALL_FILES = 5000
 _READS_SMALL_FILES = """
 import sys, time, tensorflow as tf
 files = tf.data.Dataset.list_files(sys.argv[1] + "/*").repeat()
-batches = iter(files.map(tf.io.read_file, tf.data.AUTOTUNE).map(lambda text: tf.io.decode_raw(text, "float32")).batch(100))
+texts = files.map(tf.io.read_file, tf.data.AUTOTUNE)
+batches = iter(texts.map(lambda text: tf.io.decode_raw(text, "float32")).batch(100))
 step, weights = tf.function(lambda rows: tf.reduce_sum(tf.tanh(rows @ weights) ** 2)), tf.ones([512, 512])
 step(next(batches))
 began, steps = time.perf_counter(), 0
