@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfconf.entry import command
-from tfconf.tune import job_output, runner
+from tfconf.tune import runner
 from tfconf.tune.isolation import Isolation
 
 from pairs import compare, paired, row
@@ -38,8 +38,8 @@ def _run(job: Sequence[str], isolation: Isolation | None) -> tuple[float, float]
     """Return the seconds that a run takes, from making its layer to removing it, and the rate that it prints."""
     began = time.perf_counter()
     with runner.run(runner.Job("cpu", job, isolation), {}, 600, {}) as finished:
-        seconds, rate = time.perf_counter() - began, job_output.last_match(finished.output, re.compile(r"s/s: (\S+)"))
-        assert rate, job_output.last_lines(finished.output)
+        seconds, rate = time.perf_counter() - began, runner.last_match(finished.output, re.compile(r"s/s: (\S+)"))
+        assert rate, runner.last_lines(finished.output)
     return seconds, float(rate[1])
 
 

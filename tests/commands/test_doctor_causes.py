@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tfconf.doctor import thread_count
+from tfconf.doctor import findings
 from tfconf.host import thread_limits
 from tfconf.host.machine import DescribedMachine
 from tfconf.host.thread_limits import ThreadLimit
@@ -93,7 +93,7 @@ def test_a_variable_is_named_though_the_crash_does_not_mention_it(sh, name):
 def thread_problems(profile, limit):
     machine = DescribedMachine([[[cpu] for cpu in range(64)]])
     context = Context(loader.load(profile, None, {})[0], machine, Placement(), {"OMP_NUM_THREADS": "1"})
-    return list(thread_count.problems(context, make_plan(context), [limit]))
+    return list(findings.of_threads(context, make_plan(context), [limit]))
 
 
 @pytest.mark.parametrize(

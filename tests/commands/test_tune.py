@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from tfconf.tune import candidates, job_output
+from tfconf.tune import candidates, runner
 
 from support.plans import context, plan
 
@@ -135,12 +135,12 @@ def test_memory_stays_flat_however_much_the_job_prints(sh, flood):
 
 @pytest.mark.parametrize("pattern", [r"rate: (\S+)", r"^é (\d+)$", r"(?<=rate: )(\d+)\né", r"(\d+)"])
 def test_a_score_is_found_wherever_the_output_is_cut_into_pieces(monkeypatch, pattern):
-    monkeypatch.setattr(job_output, "_LONGEST_MATCH", 16)
+    monkeypatch.setattr(runner, "_LONGEST_MATCH", 16)
     text = "rate: 1\né 2\n" + "x" * 40 + "rate: 12345\né 678\nxé 90\n" + "y" * 40
     compiled = re.compile(pattern, re.MULTILINE)
     for size in range(1, len(text)):
-        monkeypatch.setattr(job_output, "_PIECE_BYTES", size)
-        assert job_output.last_match(io.BytesIO(text.encode()), compiled)[1] == compiled.findall(text)[-1]
+        monkeypatch.setattr(runner, "_PIECE_BYTES", size)
+        assert runner.last_match(io.BytesIO(text.encode()), compiled)[1] == compiled.findall(text)[-1]
 
 
 @pytest.mark.parametrize(

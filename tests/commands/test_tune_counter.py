@@ -6,10 +6,10 @@ import textwrap
 
 import pytest
 
-from tfconf.tune import step_window
+from tfconf.tune import timing
 from tfconf.tune.runner import Job
 from tfconf.tune.scoring import CountedSteps
-from tfconf.tune.step_log import StepLog
+from tfconf.tune.timing import StepLog
 
 from support.toolkits import other_python
 
@@ -133,7 +133,7 @@ def test_an_eager_job_has_no_step_and_its_data_setting_still_works(count):
         rows = tf.data.Dataset.range(20).map(lambda number: tf.numpy_function(read, [number], tf.int64), 8)
         tell(total=sum(map(int, rows)), threads=len(readers))
     """)
-    assert step_window.main_step(log.all_calls()) is None
+    assert timing.main_step(log.all_calls()) is None
     assert log.features == {"dataset"}
     assert result.seen == {"total": 210, "threads": 1}
 

@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from tfconf.tune import measurement
-from tfconf.tune.measurement import Run
+from tfconf.tune import search
+from tfconf.tune.scoring import Run
 from tfconf.tune.search import CONFIRMED, Search
 
 from support.plans import refusal
@@ -162,4 +162,4 @@ def test_no_budget_is_advised_from_a_run_that_did_not_finish():
 
 @pytest.mark.parametrize(("t", "degrees_of_freedom", "p"), [(2.132, 4, 0.05), (3.365, 5, 0.01), (4.144, 10, 0.001)])
 def test_the_t_test_agrees_with_the_tables(t, degrees_of_freedom, p):
-    assert measurement.p_value(t, 1, degrees_of_freedom) == pytest.approx(p, rel=0.1)
+    assert search.p_value(t, 1, degrees_of_freedom) == pytest.approx(p, rel=0.1)

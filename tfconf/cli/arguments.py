@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
-from typing import NoReturn, TextIO
+from typing import Any, NoReturn, TextIO
 
 from .. import __version__, _terminal
 from .._errors import say
@@ -13,9 +13,41 @@ from .._text import printable
 from ..profile.secrets import masked_arguments
 
 _WRONG_USAGE = 2
-_RUNS_A_JOB = ("apply", "tune", "capture")
 _FIRST_STEP = "Start with `tfconf list` or `tfconf doctor`. Each command has its own --help."
 _PROFILE_HELP = "a name or a path; by default TFCONF_PROFILE, else `default`"
+# Each command has its summary, and an example.
+_COMMANDS = {
+    "apply": (
+        "Run COMMAND under a profile; with none, apply it here and print the report.",
+        "tfconf apply gpu-dev --set memory.limit=4GiB -- python train.py",
+    ),
+    "validate": (
+        "Report every problem of every profile. Reads no hardware and no overrides.",
+        "tfconf validate profiles --host hosts/a100.yaml",
+    ),
+    "show": ("Print the merged profile, with each value's origin.", "tfconf show cpu --set runtime.seed=1"),
+    "env": ("Print a profile's variables as lines for a shell.", 'eval "$(tfconf env cpu)"'),
+    "host": ("Describe this machine, for --host.", "tfconf host > hosts/a100.yaml"),
+    "list": ("List the profiles on the search path.", "tfconf list"),
+    "schema": ("Print the JSON Schema of a profile.", "tfconf schema > profile.schema.json"),
+    "doctor": (
+        "Say why this machine will or will not run a profile.",
+        "tfconf doctor gpu-prod --python .venv/bin/python",
+    ),
+    "tune": ("Search for the fastest settings for COMMAND.", "tfconf tune --output fast.yaml -- python train.py"),
+    "capture": (
+        "Run COMMAND as it is, and print a profile of what it sets.",
+        "tfconf capture -- python train.py > profile.yaml",
+    ),
+    "status": ("Show who holds each GPU, and who waits for one.", "tfconf status"),
+}
+# argparse cannot show the COMMAND after --.
+_USAGES_WITH_A_JOB = {
+    "apply": "%(prog)s [PROFILE] [--set KEY=VALUE]... [--dry-run [--host FILE]] [--json] [-- COMMAND...]",
+    "tune": "%(prog)s [PROFILE] [--output FILE] [--stop-early | --maximize REGEX | --minimize REGEX]"
+    " [--budget DURATION] [--allow numerics|network|writes]... -- COMMAND...",
+    "capture": "%(prog)s -- COMMAND...",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -42,74 +74,40 @@ def _parser() -> tuple[_Parser, dict[str, _Parser]]:
     parser = _Parser(prog="tfconf", description=about, epilog=_FIRST_STEP, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"tfconf {__version__}")
     parser.set_defaults(json=False)
-    commands = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str, example: str, usage: str | None = None) -> argparse.ArgumentParser:
-        return commands.add_parser(
+    subparsers = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
+    for name, (summary, example) in _COMMANDS.items():
+        subparsers.add_parser(
             name,
             help=summary,
             description=summary,
-            usage=usage,
+            usage=_USAGES_WITH_A_JOB.get(name),
             epilog=f"example:\n  {example}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
+    _add_flags(subparsers.choices)
+    _add_flags_of_tune(subparsers.choices["tune"])
+    return parser, subparsers.choices
 
-    apply = command(
-        "apply",
-        "Run COMMAND under a profile; with none, apply it here and print the report.",
-        "tfconf apply gpu-dev --set memory.limit=4GiB -- python train.py",
-        "%(prog)s [PROFILE] [--set KEY=VALUE]... [--dry-run [--host FILE]] [--json] [-- COMMAND...]",
-    )
-    validate = command(
-        "validate",
-        "Report every problem of every profile. Reads no hardware and no overrides.",
-        "tfconf validate profiles --host hosts/a100.yaml",
-    )
-    show = command(
-        "show", "Print the merged profile, with each value's origin.", "tfconf show cpu --set runtime.seed=1"
-    )
-    env = command("env", "Print a profile's variables as lines for a shell.", 'eval "$(tfconf env cpu)"')
-    host = command("host", "Describe this machine, for --host.", "tfconf host > hosts/a100.yaml")
-    command("list", "List the profiles on the search path.", "tfconf list")
-    command("schema", "Print the JSON Schema of a profile.", "tfconf schema > profile.schema.json")
-    doctor = command(
-        "doctor",
-        "Say why this machine will or will not run a profile.",
-        "tfconf doctor gpu-prod --python .venv/bin/python",
-    )
-    tune = command(
-        "tune",
-        "Search for the fastest settings for COMMAND.",
-        "tfconf tune --output fast.yaml -- python train.py",
-        "%(prog)s [PROFILE] [--output FILE] [--stop-early | --maximize REGEX | --minimize REGEX] [--budget DURATION]"
-        " [--allow numerics|network|writes]... -- COMMAND...",
-    )
-    command(
-        "capture",
-        "Run COMMAND as it is, and print a profile of what it sets.",
-        "tfconf capture -- python train.py > profile.yaml",
-        "%(prog)s -- COMMAND...",
-    )
-    status = command("status", "Show who holds each GPU, and who waits for one.", "tfconf status")
 
-    for subparser in (apply, show, env, doctor, tune):
-        subparser.add_argument("profile", nargs="?", metavar="PROFILE", help=_PROFILE_HELP)
-    for subparser in (apply, show, env):
-        subparser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override one setting")
-    apply.add_argument("--dry-run", action="store_true", help="print the plan, and change nothing")
-    for subparser in (apply, env):
-        subparser.add_argument(
-            "--host", metavar="FILE", help="plan for the machine in this host file, not for this one"
-        )
-    validate.add_argument("files", nargs="+", metavar="FILE", help="a profile, or a folder of them")
-    validate.add_argument(
-        "--host", action="append", default=[], metavar="FILE", help="also check against this host file; repeatable"
-    )
-    doctor.add_argument("--python", metavar="PATH", help="examine this interpreter's TensorFlow")
-    for subparser in (apply, validate, show, env, host, doctor, status):
-        subparser.add_argument("--json", action="store_true", help="print JSON, and nothing else, on stdout")
+def _add_flags(commands: dict[str, _Parser]) -> None:
+    def add(names: str, flag: str, **options: Any) -> None:
+        for name in names.split():
+            commands[name].add_argument(flag, **options)
 
+    add("apply show env doctor tune", "profile", nargs="?", metavar="PROFILE", help=_PROFILE_HELP)
+    add("apply show env", "--set", action="append", default=[], metavar="KEY=VALUE", help="override one setting")
+    add("apply", "--dry-run", action="store_true", help="print the plan, and change nothing")
+    add("apply env", "--host", metavar="FILE", help="plan for the machine in this host file, not for this one")
+    add("validate", "files", nargs="+", metavar="FILE", help="a profile, or a folder of them")
+    repeatable_host = "also check against this host file; repeatable"
+    add("validate", "--host", action="append", default=[], metavar="FILE", help=repeatable_host)
+    add("doctor", "--python", metavar="PATH", help="examine this interpreter's TensorFlow")
+    only_json = "print JSON, and nothing else, on stdout"
+    add("apply validate show env host doctor status", "--json", action="store_true", help=only_json)
+
+
+def _add_flags_of_tune(tune: _Parser) -> None:
     tune.add_argument("--output", metavar="FILE", help="write the tuned profile here; by default it is only printed")
     score = tune.add_mutually_exclusive_group()
     score.add_argument(
@@ -125,7 +123,6 @@ def _parser() -> tuple[_Parser, dict[str, _Parser]]:
         choices=["numerics", "network", "writes"],
         help="also try lower precision; let a run use the network; or let it change the real files, too. Repeatable",
     )
-    return parser, commands.choices
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -134,13 +131,13 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     argv = list(argv)
     if not argv:
         parser.exit(_WRONG_USAGE, parser.format_help())
-    has_separator = "--" in argv and argv[0] in _RUNS_A_JOB
+    has_separator = "--" in argv and argv[0] in _USAGES_WITH_A_JOB
     cut = argv.index("--") if has_separator else len(argv)
     arguments, unknown = parser.parse_known_args(argv[:cut])
     arguments.command = argv[cut + 1 :]
     usage_error = commands[arguments.name].error
     if unknown:
-        hint = "; put -- before a command to run" if arguments.name in _RUNS_A_JOB else ""
+        hint = "; put -- before a command to run" if arguments.name in _USAGES_WITH_A_JOB else ""
         usage_error(f"unrecognized arguments: {' '.join(map(ascii, masked_arguments(unknown)))}{hint}")
     if not arguments.command and (has_separator or arguments.name in ("tune", "capture")):
         usage_error("give a command after --")

@@ -1,19 +1,36 @@
-"""`tfconf doctor` examines this machine for a profile, and prints the facts and problems."""
+"""`tfconf doctor` examines this machine for a profile, and prints the facts and problems.
+
+It shows only the variables that affect TensorFlow.
+"""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
+import re
 from collections.abc import Iterator
+from typing import Any
 
-from .._errors import TfconfError
+from .. import __version__
+from .._errors import Problem, TfconfError
 from .._text import Table, counted, quoted
-from ..doctor.examination import Data, examine
+from ..doctor import findings, library_survey
+from ..doctor.rehearsal import Rehearsal, failed_compilation, rehearse
 from ..entry import command
-from ..host import interpreter, programs
+from ..host import cpus, cuda_facts, installed, interpreter, mask, programs, thread_limits
 from ..host.launchers import Worker
+from ..plan import cpu_budget
+from ..plan.context import Context
+from ..plan.decision import CannotApply, Plan
+from ..preflight import trials
 from ..profile import loader
+from ..settings import presets
+from ..settings.planner import make_plan
 from . import output, profiles
+
+Data = dict[str, Any]
+_INSTRUCTION_SETS = r"avx2?|fma|avx512f|avx512_(vnni|bf16|fp16)|avx_vnni|amx_(bf16|int8)|asimd|sve2?|bf16"
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -23,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
         problems += loader.schema_problems(settings)
     except TfconfError as error:  # The machine is examined even if the profile is invalid.
         settings, problems = {}, error.problems
-    facts, found = examine(command.inheritance().context(settings, python=python))
+    facts, found = _examine(command.inheritance().context(settings, python=python))
     facts = {"profile": arguments.profile or os.environ.get("TFCONF_PROFILE") or "default", **facts}
     problems = sorted([*problems, *found], key=lambda problem: problem.severity)
     failed = any(problem.severity == "error" for problem in problems)
@@ -115,3 +132,122 @@ def _library_table(facts: Data) -> Table:
             where = f"{copy['path']} ({copy['found_in']})" + (f": {copy['fault']}" if copy["fault"] else "")
             rows.append((library["file"], copy["version"] or "?", "wins" if copy["wins"] else "not used", where))
     return Table(("LIBRARY", "VERSION", "COPY", "WHERE"), rows, notes=1)
+
+
+def _examine(context: Context) -> tuple[Data, list[Problem]]:
+    """Return the facts about the machine, as `--json` prints them, and the problems that the profile would meet."""
+    plan, problems = _try_profile(context)
+    rehearsal = rehearse(context, plan) if context.machine.tensorflow else Rehearsal()
+    libraries = []
+    with contextlib.suppress(CannotApply, TfconfError):  # Planning has already reported the same error.
+        libraries = list(library_survey.survey(context, plan, rehearsal))
+    problems += findings.of_installation(context, rehearsal)
+    problems += findings.of_gpus(context, libraries, rehearsal)
+    problems += findings.of_unknown_variables(context, rehearsal.mapped)
+    if rehearsal.version and (failure := failed_compilation(context, plan)):
+        problems.append(Problem(failure))
+    worker, budget = None, None
+    try:
+        worker, budget = context.worker, cpu_budget.budget(context.machine, context.placement, None)
+        problems += findings.of_threads(context, plan, thread_limits.read_all("/")) if plan else []
+    except TfconfError as error:
+        problems += [problem.as_warning() for problem in error.problems if problem not in problems]
+    facts = _software_facts(context, rehearsal) | _hardware_facts(context, worker, budget)
+    return facts | _library_facts(context, libraries), list(dict.fromkeys(problems))
+
+
+def _try_profile(context: Context) -> tuple[Plan | None, list[Problem]]:
+    """Return the plan, unless it cannot be made or fails a trial, and its problems."""
+    problems: list[Problem] = []
+    try:
+        plan = make_plan(context)
+        problems += plan.warnings
+        trials.run(context, plan, plan.decisions.keys() - {"cluster.connect"}, set())  # No server is contacted.
+    except TfconfError as error:
+        return None, [*problems, *error.problems]
+    return plan, problems
+
+
+def _software_facts(context: Context, rehearsal: Rehearsal) -> Data:
+    machine = context.machine
+    return {
+        "tfconf": __version__,
+        "python": {"version": machine.python.version, "executable": machine.python.executable},
+        "platform": f"{machine.platform} {machine.architecture}",
+        "hook_installed": findings.has_hook(machine),
+        "tensorflow": _tensorflow_facts(context, rehearsal),
+        "tensorflow_packages": [f"{one.name} {one.version}" for one in findings.tensorflow_packages(machine)],
+        "keras": findings.version_of("keras", machine),
+        "tf_keras": findings.version_of("tf_keras", machine),
+    }
+
+
+def _hardware_facts(context: Context, worker: Worker | None, budget: cpu_budget.Budget | None) -> Data:
+    machine = context.machine
+    return {
+        "cpu": {
+            "budget": budget.threads if budget else None,
+            "reason": budget.reason if budget else None,
+            "allowed": cpus.format_list(machine.cpus),
+            "instruction_sets": sorted(filter(re.compile(_INSTRUCTION_SETS).fullmatch, machine.instruction_sets)),
+        },
+        "driver": {
+            "version": machine.driver.version,
+            "cuda": machine.driver.newest_cuda,
+            "trouble": machine.driver.trouble or None,
+            "found": machine.driver.is_installed,
+        },
+        "cards": list(_card_facts(context)),
+        "mask": context.environ.get(mask.VARIABLE),
+        "launcher": worker._asdict() if worker else None,
+    }
+
+
+def _library_facts(context: Context, libraries: list[library_survey.Library]) -> Data:
+    libdevice = context.search.libdevice(presets.cuda_major(context))
+    return {
+        "libraries": [one._asdict() | {"copies": [copy._asdict() for copy in one.copies]} for one in libraries],
+        "searched": context.search.described(),
+        "libdevice": libdevice.path if libdevice else None,
+        "ptxas": context.search.ptxas(presets.cuda_major(context)),
+    }
+
+
+def _card_facts(context: Context) -> Iterator[Data]:
+    machine, build = context.machine, context.machine.tensorflow
+    cards = machine.driver.cards
+    if not cards:
+        return
+    allowed = [gpu.card for gpu in context.allowed_gpus or []]
+    for nvml_card, card in zip(cards, cuda_facts.completed(cards, machine.cuda_order), strict=True):
+        yield {
+            "index": card.number,
+            "card": card.name,
+            "uuid": card.uuid,
+            "memory": card.total_mib,
+            "used": card.used_mib,
+            "visible": nvml_card in allowed and not card.withheld,
+            "reserved": card.reserved_mib,
+            "usable": card.usable_mib,
+            "capability": installed.dotted(card.capability) if card.capability else None,
+            "mode": card.mode,
+            "display_only": card.display_only,
+            "has_kernels": build.has_kernels_for(card.capability) if build else None,
+            "trouble": card.trouble or None,
+        }
+
+
+def _tensorflow_facts(context: Context, rehearsal: Rehearsal) -> Data | None:
+    build = context.machine.tensorflow
+    if not build:
+        return None
+    return {
+        "version": rehearsal.version or build.version,
+        "folder": build.folder,
+        "cuda_build": build.cuda,
+        "cuda": installed.dotted(build.needs.get("cuda-runtime", ())[:2]) or None,
+        "cudnn": installed.dotted(build.needs.get("cudnn", ())[:2]) or None,
+        "kernels": list(build.kernels),
+        "imports": not rehearsal.failure,
+        "gpus": rehearsal.gpus,
+    }

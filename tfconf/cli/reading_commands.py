@@ -17,25 +17,7 @@ from . import output, profiles
 
 
 def run_validate(arguments: argparse.Namespace) -> int:
-    sources: list[str] = []
-    problems: list[Problem] = []
-    for file_or_folder in arguments.files:
-        try:
-            sources += loader.profiles_named(file_or_folder, os.environ)
-        except TfconfError as error:
-            problems += error.problems
-    hosts = None
-    if arguments.host:
-        from .planning_commands import HostCheck  # The planner is slow to import.
-
-        hosts = HostCheck(arguments.host)
-        problems += hosts.file_problems
-    for source in sources:
-        settings, found = loader.load_alone(source, os.environ)
-        problems += found
-        if hosts and settings:
-            problems += hosts.problems(source, settings)
-    problems = list(dict.fromkeys(problems))  # A parent's problem is reported once, however many files extend it.
+    count, problems = _validate(arguments.files, arguments.host)
     failed = any(problem.severity == "error" for problem in problems)
     if arguments.json:
         output.print_problems(problems, as_json=True)
@@ -44,8 +26,31 @@ def run_validate(arguments: argparse.Namespace) -> int:
             line = str(problem) if problem.severity == "error" else f"warning: {problem}"
             say(_terminal.fitted(line, sys.stderr, problem.severity))
         if not failed:
-            print(f"{counted(len(sources), 'profile')} valid")
+            print(f"{counted(count, 'profile')} valid")
     return 1 if failed else 0
+
+
+def _validate(files: list[str], host_files: list[str]) -> tuple[int, list[Problem]]:
+    """Return the number of profiles that these files and folders hold, and all their problems."""
+    sources: list[str] = []
+    problems: list[Problem] = []
+    for file_or_folder in files:
+        try:
+            sources += loader.profiles_named(file_or_folder, os.environ)
+        except TfconfError as error:
+            problems += error.problems
+    hosts = None
+    if host_files:
+        from .planning_commands import HostCheck  # The planner is slow to import.
+
+        hosts = HostCheck(host_files)
+        problems += hosts.file_problems
+    for source in sources:
+        settings, found = loader.load_alone(source, os.environ)
+        problems += found
+        if hosts and settings:
+            problems += hosts.problems(source, settings)
+    return len(sources), list(dict.fromkeys(problems))  # A parent's problem counts once, however many files extend it.
 
 
 def run_show(arguments: argparse.Namespace) -> int:

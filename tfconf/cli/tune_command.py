@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
 import re
 import signal
 import sys
@@ -15,13 +14,13 @@ from ..entry import command
 from ..plan.context import Context
 from ..profile import scalars
 from ..settings.planner import make_plan
-from ..tune import candidates, runner, scoring, scratch
+from ..tune import candidates, results, runner, scoring
 from ..tune.candidates import Change
-from ..tune.isolation import Isolation
-from ..tune.output_file import OutputFile
+from ..tune.isolation import Isolation, is_in_memory, remove_leftovers
+from ..tune.results import OutputFile
 from ..tune.runner import Job, NoLayer
 from ..tune.search import BudgetTooSmall, Search
-from . import profiles, tune_view
+from . import profiles
 
 _HARM = "The job will be started many times, and each run can overwrite its real checkpoints and logs."
 
@@ -43,27 +42,31 @@ def run(arguments: argparse.Namespace) -> int:
     )
     _treat_signals_as_ctrl_c()
 
-    def search_with(scorer: scoring.Scorer) -> int:
-        return _search_and_report(Search(changes, scorer, budget), file, notes)
-
     with contextlib.ExitStack() as at_end:
         job = Job(arguments.profile, arguments.command, _isolation(context, arguments.allow, at_end))
-        if pattern:
-            return search_with(scoring.WholeRuns(job, pattern, higher_is_better=arguments.maximize is not None))
-        if not job.isolation and not arguments.stop_early:  # Such a run may be ended early only with consent.
-            try:
-                return search_with(scoring.WholeRuns(job))
-            except BudgetTooSmall as refusal:
-                _require_consent_to_stop_early(refusal)
-        return search_with(
-            scoring.CountedSteps(job, budget, only_if_long=bool(job.isolation) and not arguments.stop_early)
-        )
+        try:
+            _search_and_report(Search(changes, _scorer(job, arguments, pattern, budget), budget), file, notes)
+        except BudgetTooSmall as refusal:
+            if pattern or job.isolation or arguments.stop_early:
+                raise
+            _require_consent_to_stop_early(refusal)
+            _search_and_report(Search(changes, scoring.CountedSteps(job, budget), budget), file, notes)
+    return 0
+
+
+def _scorer(job: Job, arguments: argparse.Namespace, pattern: re.Pattern[str] | None, budget: float) -> scoring.Scorer:
+    """Choose how runs are scored. One that changes the real files is not ended early unless the user says so."""
+    if pattern:
+        return scoring.WholeRuns(job, pattern, higher_is_better=arguments.maximize is not None)
+    if arguments.stop_early or job.isolation:
+        return scoring.CountedSteps(job, budget, only_if_long=not arguments.stop_early)
+    return scoring.WholeRuns(job)
 
 
 def _isolation(context: Context, allowed: list[str], at_end: contextlib.ExitStack) -> Isolation | None:
     """Return what keeps each run from changing anything, or None if the user lets runs change the real files."""
     if sys.platform == "linux":
-        scratch.remove_leftovers()
+        remove_leftovers()
     if "writes" in allowed:
         return None
     try:
@@ -73,8 +76,8 @@ def _isolation(context: Context, allowed: list[str], at_end: contextlib.ExitStac
         if _is_confirmed(f"{cause}. {_HARM}", "Let it write?"):
             return None
         raise TfconfError(f"{cause}; send the job's output to a scratch folder, and give --allow writes") from None
-    if scratch.is_in_memory(isolation.scratch_folder):
-        tune_view.tell("No disk here can hold what a run writes, so that takes RAM. TMPDIR can name a local disk.")
+    if is_in_memory(isolation.scratch_folder):
+        results.tell("No disk here can hold what a run writes, so that takes RAM. TMPDIR can name a local disk.")
     return isolation
 
 
@@ -89,8 +92,8 @@ def _is_confirmed(explanation: str, question: str) -> bool:
     """Return whether there is a terminal, and the user answers yes on it."""
     if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)):
         return False
-    tune_view.tell(explanation)
-    return tune_view.ask(question)
+    results.tell(explanation)
+    return results.ask(question)
 
 
 def _require_consent_to_stop_early(refusal: BudgetTooSmall) -> None:
@@ -99,10 +102,10 @@ def _require_consent_to_stop_early(refusal: BudgetTooSmall) -> None:
         raise TfconfError(f"{refusal}. Or give --stop-early, to time some steps of each run and then end it")
 
 
-def _search_and_report(search: Search, file: OutputFile | None, notes: list[str]) -> int:
+def _search_and_report(search: Search, file: OutputFile | None, notes: list[str]) -> None:
     """Run the search. If it is interrupted, or fails after it found a gain, still report the best so far."""
     interruption: BaseException | None = None
-    with tune_view.progress(search):
+    with results.progress(search):
         try:
             search.run()
         except KeyboardInterrupt as error:
@@ -111,25 +114,9 @@ def _search_and_report(search: Search, file: OutputFile | None, notes: list[str]
             if not search.best.change:
                 raise
             interruption = error
-
-    best, summary = search.best.change, tune_view.summary(search, was_interrupted=interruption is not None)
-    useless_keys = search.scorer.useless_keys.items()
-    notes = [*notes, *(f"{key} is not searched: {reason}" for key, reason in useless_keys)]
-    tune_view.print_ranking(search)
-    try:
-        if file and interruption and not best and os.path.exists(file.path):
-            summary.append(f"Left {file.path} as it was.")
-        elif file:
-            origin = f"Written by `tfconf tune`, scored by {search.scorer.description}."
-            file.write(best, [origin, "It holds for that job, on that machine.", *summary])
-            summary.append(f"Wrote {file.path}.")
-    finally:  # The result is printed even if it cannot be written.
-        tune_view.print_lines([*notes, *summary])
-    if best and not file:
-        tune_view.print_settings(best)
+    results.report(search, file, notes, was_interrupted=interruption is not None)
     if interruption:
         raise interruption
-    return 0
 
 
 def _parse_budget(text: str) -> float:

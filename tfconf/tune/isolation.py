@@ -1,15 +1,20 @@
-"""Decides what the layer of each run covers, and says how it has got in a job's way."""
+"""Decides what the layer of each run covers and where it is stored, and says how it has got in a job's way.
+
+The layers of one `tune` lie in a scratch folder. That is locked while in use, so a later `tune` knows what to remove.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import errno
+import glob
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from typing import IO
+
+import platformdirs
 
 from .._errors import TfconfError
 from ..handoff import seating
@@ -17,7 +22,6 @@ from ..host import lease_files, mounts
 from ..host.files import entries
 from ..locks import lock_files, marks
 from ..plan.context import Context
-from . import job_output, scratch
 from .layer import Layer
 
 # /run holds the sockets of the host's daemons, and an overlay hides them.
@@ -31,11 +35,16 @@ _ALLOW_WRITES = "give --allow writes, which lets every run change your real file
 _ALLOW_NETWORK = "give --allow network, which still keeps your files safe"
 _USE_A_LARGER_DISK = "set TMPDIR to a folder on a larger disk"
 _FIXES = {
-    errno.EROFS: f"name that folder in the command or in a variable, so that the layer covers it, or {_ALLOW_WRITES}",
-    errno.EOVERFLOW: f"the layer cannot take a file or folder of another user or group; {_ALLOW_WRITES}",
-    errno.EXDEV: f"the layer cannot move that in one step; use shutil.move, or {_ALLOW_WRITES}",
-    errno.ENOSPC: _USE_A_LARGER_DISK,
+    os.strerror(
+        errno.EROFS
+    ): f"name that folder in the command or in a variable, so that the layer covers it, or {_ALLOW_WRITES}",
+    os.strerror(errno.EOVERFLOW): f"the layer cannot take a file or folder of another user or group; {_ALLOW_WRITES}",
+    os.strerror(errno.EXDEV): f"the layer cannot move that in one step; use shutil.move, or {_ALLOW_WRITES}",
+    os.strerror(errno.ENOSPC): _USE_A_LARGER_DISK,
 }
+FAILED_WRITE = re.compile("|".join(map(re.escape, _FIXES)))
+
+_PREFIX = "tfconf-tune-"
 
 
 class Isolation:
@@ -53,7 +62,7 @@ class Isolation:
         try:
             yield Layer(storage, self._folders, self._originals, self.outbox, self._own_network)
         finally:
-            scratch.remove(storage)
+            _remove(storage)
 
     @property
     def possible_obstacles(self) -> str:
@@ -71,15 +80,11 @@ def sign_of_hindrance(layer: Layer, has_failed_to_connect: bool) -> str | None:
     return None
 
 
-def failed_write(output: IO[bytes]) -> str | None:
-    """Quote the line in which a job says that the layer has refused a write, and add the fix."""
-    fixes = {os.strerror(number): fix for number, fix in _FIXES.items()}
-    match = job_output.last_match(output, re.compile("|".join(map(re.escape, fixes))))
-    if not match:
-        return None
+def explain_failed_write(match: re.Match[str]) -> str:
+    """Quote the line in which a job's output matches `FAILED_WRITE`, and add the fix."""
     start_of_line = match.string[: match.start()].rpartition("\n")[2][-300:]
     line = start_of_line + match.string[match.start() :].partition("\n")[0][:300]
-    return f'a write failed in the run: "{line.strip()}"; {fixes[match[0]]}'
+    return f'a write failed in the run: "{line.strip()}"; {_FIXES[match[0]]}'
 
 
 def _folders_of(context: Context) -> list[str]:
@@ -119,3 +124,59 @@ def _prepared_lease_folder(context: Context) -> list[str]:
             with contextlib.suppress(OSError):
                 os.close(lock_files.open_plain(folder_fd, name))
     return [lease_files.folder_path(chosen)]
+
+
+def scratch_places() -> list[str]:
+    """Return the folders in which a scratch folder could be made, those on a disk first."""
+    usual = tempfile.gettempdir(), "/var/tmp", platformdirs.user_cache_dir(), "/dev/shm"
+    writable = (os.path.realpath(place) for place in usual if os.access(place, os.W_OK | os.X_OK))
+    return sorted(dict.fromkeys(writable), key=is_in_memory)
+
+
+def is_in_memory(path: str) -> bool:
+    return mounts.holding(path, mounts.table()).kind in ("tmpfs", "ramfs")
+
+
+@contextlib.contextmanager
+def scratch_folder_in(place: str) -> Iterator[str]:
+    """Yield a new folder, and remove it afterwards."""
+    folder = tempfile.mkdtemp(prefix=_PREFIX, dir=place)
+    try:
+        with _locked(folder) as is_locked:
+            if not is_locked:  # Another `tune` has just taken it for a leftover, or this place has no locks.
+                raise OSError(errno.ENOLCK, f"{folder} cannot be locked")
+            yield folder
+    finally:
+        _remove(folder)
+
+
+def remove_leftovers() -> None:
+    """Remove this user's scratch folders whose `tune` was killed."""
+    for place in scratch_places():
+        for folder in glob.glob(os.path.join(glob.escape(place), _PREFIX + "?" * 8)):
+            with _locked(folder) as is_ours:
+                if is_ours:
+                    _remove(folder)
+
+
+def _remove(folder: str) -> None:
+    """Remove a folder, though the job or the kernel has closed some of the folders in it."""
+    for parent, names, _ in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in names):
+            if not os.path.islink(path):
+                with contextlib.suppress(OSError):
+                    os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _locked(folder: str) -> Iterator[bool]:
+    """Try to lock a folder, and yield whether it is now locked, is still there, and belongs to this user."""
+    with contextlib.ExitStack() as at_end:
+        try:
+            fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            at_end.callback(os.close, fd)
+            is_ours = os.fstat(fd).st_uid == os.geteuid() and lock_files.flock(fd) and os.path.isdir(folder)
+        except OSError:
+            is_ours = False
+        yield is_ours

@@ -7,18 +7,28 @@ overlay also hides the sockets in it, so the job cannot have a daemon such as Do
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
 import os
+import re
 import shutil
+import socket
 import stat
+import struct
 import tempfile
+from pathlib import Path
 from typing import NamedTuple
 
 from ..host import mounts
 from ..host.files import entries
-from . import namespaces
 
 _SHARED_MEMORY = "/dev/shm"
 _MOST_BYTES_TO_COPY = 32 << 20
+
+_NEW_MOUNTS, _NEW_IPC, _NEW_USERS, _NEW_NETWORK = 0x20000, 0x8000000, 0x10000000, 0x40000000
+_MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
+_SYS_MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _MOUNT_ATTR_RDONLY = 442, -100, 0x8000, 1
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 
 class Layer(NamedTuple):
@@ -35,20 +45,20 @@ def enter(layer: Layer) -> None:
     """Put this process under the layer, or raise OSError. It must have no other thread."""
     working_folder = os.getcwd()
     folders = [folder for folder in layer.folders if os.path.isdir(f"{folder}/.")]  # This wakes an automounter.
-    namespaces.enter(own_network=layer.own_network)
+    _enter_namespaces(own_network=layer.own_network)
     uncovered = {path: _lasting_name(path) for path in (*layer.originals, layer.outbox) if os.path.isdir(path)}
 
     os.chdir(layer.storage)  # An overlay will cover its path, so all that is stored there has a relative name.
     covering = _Covering(folders)
     covering.cover_file_systems()
-    namespaces.mount("tmpfs", layer.storage)  # The job must not wander into its own layer.
+    _mount("tmpfs", layer.storage)  # The job must not wander into its own layer.
 
-    namespaces.make_everything_read_only()
+    _make_everything_read_only()
     for point in ["/proc", *covering.points]:
-        namespaces.make_writable(point)
+        _make_writable(point)
     for path, source in uncovered.items():
-        namespaces.bind(source, path)
-    namespaces.make_writable(layer.outbox)
+        _bind(source, path)
+    _make_writable(layer.outbox)
     os.chdir(working_folder)
 
 
@@ -67,7 +77,7 @@ class _Covering:
 
     def cover_file_systems(self) -> None:
         _mount_overlay(_new_folder(), _new_folder(), [])  # This raises if the storage is unfit for an overlay.
-        namespaces.mount("tmpfs", memory := _new_folder())
+        _mount("tmpfs", memory := _new_folder())
         holding = [mounts.holding(folder, self._mounts) for folder in self._folders]
         for point in sorted({mount.point for mount in holding if "ro" not in mount.options}, reverse=True):
             self._cover(point, memory if point == _SHARED_MEMORY else os.curdir)
@@ -109,7 +119,7 @@ def _mount_overlay(folder: str, store: str, ways_down: list[str]) -> None:
     try:
         # `volatile` keeps the end of a run from waiting for the disk.
         options = f"lowerdir=/proc/self/fd/{lower},upperdir={upper},workdir={work},userxattr,volatile"
-        namespaces.mount("overlay", folder, options)
+        _mount("overlay", folder, options)
     finally:
         os.close(lower)
 
@@ -125,7 +135,7 @@ def _mount_copy(folder: str, copy: str) -> None:
             os.symlink(os.readlink(entry.path), twin)
         elif entry.is_dir():
             os.mkdir(twin)
-            namespaces.bind(entry.path, twin)
+            _bind(entry.path, twin)
     room = _MOST_BYTES_TO_COPY
     for size, path in files:
         twin, room = os.path.join(copy, os.path.basename(path)), room - size
@@ -133,9 +143,9 @@ def _mount_copy(folder: str, copy: str) -> None:
             shutil.copy2(path, twin)
         else:
             os.mknod(twin)
-            namespaces.bind(path, twin)
+            _bind(path, twin)
     _copy_rights(folder, copy)
-    namespaces.bind(copy, folder)
+    _bind(copy, folder)
 
 
 def _copy_rights(original: str, copy: str) -> None:
@@ -149,3 +159,91 @@ def _copy_rights(original: str, copy: str) -> None:
         mode = mode & ~stat.S_IRWXU | access << 6
     os.chmod(copy, mode)
     os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def _enter_namespaces(*, own_network: bool) -> None:
+    """Move this process into new namespaces, with the ids that it has now. It must have no other thread."""
+    pid, (wait_end, signal_end) = os.getpid(), os.pipe()
+    if not (helper := os.fork()):  # Only a process that stays outside may map the ids of other users.
+        try:
+            os.close(signal_end)
+            os.read(wait_end, 1)
+            _map_ids(pid)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    try:
+        _call("unshare", _NEW_USERS | _NEW_MOUNTS | _NEW_IPC | (_NEW_NETWORK if own_network else 0))
+    finally:
+        os.close(signal_end)
+        os.close(wait_end)
+        _, status = os.waitpid(helper, 0)
+    if status:
+        raise PermissionError(0, "the user's id cannot be mapped")
+    # A file system that the host mounts later would otherwise appear here, and be writable.
+    _call("mount", None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_PRIVATE), None)
+    if own_network:
+        _bring_loopback_up()
+
+
+def _map_ids(pid: int) -> None:
+    """Map every id to itself, so that root still reads every file. Any other user may map only its own."""
+    for name, own_id in (("uid_map", os.geteuid()), ("gid_map", os.getegid())):
+        file = Path(f"/proc/{pid}/{name}")
+        ranges = map(str.split, Path(f"/proc/self/{name}").read_text().splitlines())
+        try:
+            file.write_text("".join(f"{first} {first} {count}\n" for first, _, count in ranges))
+        except PermissionError:
+            Path(f"/proc/{pid}/setgroups").write_text("deny")
+            file.write_text(f"{own_id} {own_id} 1")
+
+
+def _bring_loopback_up() -> None:
+    import fcntl
+
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sh22x", b"lo", _IFF_UP))
+
+
+def has_failed_to_connect() -> bool:
+    """Return whether a process in this network has found no route, or nobody listening on a port."""
+    counters: dict[str, str] = {}
+    with contextlib.suppress(OSError):
+        for names, values in re.findall(r"(.*)\n(.*)\n", Path("/proc/self/net/snmp").read_text()):
+            counters.update(zip(names.split(), values.split(), strict=False))
+    return any(counters.get(name, "0") != "0" for name in ("OutNoRoutes", "AttemptFails", "NoPorts"))
+
+
+def _mount(kind: str, point: str, options: str = "") -> None:
+    _call("mount", kind.encode(), os.fsencode(point), kind.encode(), ctypes.c_ulong(0), options.encode())
+
+
+def _bind(source: str, point: str) -> None:
+    """Show a file or folder in a second place, with all the mounts below it."""
+    _call("mount", os.fsencode(source), os.fsencode(point), None, ctypes.c_ulong(_MS_BIND | _MS_REC), None)
+
+
+def _make_everything_read_only() -> None:
+    _set_attributes("/", _AT_RECURSIVE, to_set=_MOUNT_ATTR_RDONLY)
+
+
+def _make_writable(point: str) -> None:
+    """Make one mount writable, but not those below it."""
+    _set_attributes(point, 0, to_clear=_MOUNT_ATTR_RDONLY)
+
+
+def _set_attributes(point: str, flags: int, to_set: int = 0, to_clear: int = 0) -> None:
+    attributes, word = struct.pack("4Q", to_set, to_clear, 0, 0), ctypes.c_long
+    arguments = word(_AT_FDCWD), os.fsencode(point), word(flags), attributes, word(len(attributes))
+    _call("syscall", word(_SYS_MOUNT_SETATTR), *arguments, name="mount_setattr")
+
+
+@functools.cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
+def _call(function: str, *arguments: object, name: str = "") -> None:
+    if getattr(_c_library(), function)(*arguments) != 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{name or function}: {os.strerror(number)}")

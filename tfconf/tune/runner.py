@@ -1,10 +1,15 @@
-"""Runs the user's command once, under `tfconf apply` and the supervisor."""
+"""Runs the user's command once, under `tfconf apply` and the supervisor, and reads what it printed.
+
+The output is read in pieces, so memory does not grow with its size.
+"""
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -15,9 +20,15 @@ from typing import IO, NamedTuple
 from .._errors import TfconfError
 from ..host.children import ending
 from ..plan.context import Context
-from . import job_output, scratch
 from .candidates import Change, assignments
-from .isolation import Isolation, sign_of_hindrance
+from .isolation import (
+    FAILED_WRITE,
+    Isolation,
+    explain_failed_write,
+    scratch_folder_in,
+    scratch_places,
+    sign_of_hindrance,
+)
 from .supervisor import Order, Receipt
 
 # Unlike `python -m`, this keeps modules in the working folder from shadowing ours.
@@ -26,6 +37,11 @@ _SUPERVISOR = "import sys; sys.path.append(sys.argv[1]); from tfconf.tune.superv
 _PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _POLL_SECONDS = 0.1
 _TRIAL_SECONDS = 60
+
+_PIECE_BYTES = 1 << 20
+# A match may be this long, including its lookahead and lookbehind. docs/tuning.md states this limit.
+_LONGEST_MATCH = 1 << 16
+_TAIL_BYTES = 1 << 16
 
 
 class NoLayer(TfconfError):
@@ -48,6 +64,11 @@ class Finished(NamedTuple):
     output: IO[bytes]
     hindrance: str | None  # The layer was seen to get in the job's way, whatever the job has printed.
 
+    def failed_write(self) -> str | None:
+        """Say which write the job has complained of, if it is one that a layer refuses."""
+        match = last_match(self.output, FAILED_WRITE)
+        return explain_failed_write(match) if match else None
+
 
 def working_isolation(context: Context, own_network: bool, at_end: contextlib.ExitStack) -> Isolation:
     """Try an empty run in each place that could hold the layers, and use the first where it works."""
@@ -56,10 +77,10 @@ def working_isolation(context: Context, own_network: bool, at_end: contextlib.Ex
     if context.placement.work_is_elsewhere:
         raise NoLayer(f"{context.command[0]} may start the job on other hosts")
     cause = "no temporary folder is writable"
-    for place in scratch.places():
+    for place in scratch_places():
         try:
             with contextlib.ExitStack() as unless_it_works:
-                folder = unless_it_works.enter_context(scratch.folder_in(place))
+                folder = unless_it_works.enter_context(scratch_folder_in(place))
                 isolation = Isolation(context, folder, own_network=own_network)
                 with _supervised([sys.executable, "-I", "-S", "-c", ""], isolation, _TRIAL_SECONDS, {}):
                     at_end.push(unless_it_works.pop_all())
@@ -123,7 +144,7 @@ def _call_supervisor(
         reply, _ = process.communicate()  # This closes the supervisor's stdin, which tells it to end the job.
     if process.returncode:
         cause = f"the process that watches the job {ending(process.returncode)}, so the job may still be running"
-        raise TfconfError(f"{cause}; end it, and try again. The last output: {job_output.last_lines(output)}")
+        raise TfconfError(f"{cause}; end it, and try again. The last output: {last_lines(output)}")
     return Receipt(*json.loads(reply))
 
 
@@ -133,3 +154,30 @@ def _wait(process: subprocess.Popen[bytes], should_stop: Callable[[], bool] | No
         return
     while process.poll() is None and not should_stop():
         time.sleep(_POLL_SECONDS)
+
+
+def last_lines(log: IO[bytes]) -> str:
+    """Return the last three lines of the output, joined into one short line."""
+    log.seek(max(log.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+    return " | ".join(log.read(_TAIL_BYTES).decode(errors="replace").strip().splitlines()[-3:])[-600:]
+
+
+def last_match(log: IO[bytes], pattern: re.Pattern[str]) -> re.Match[str] | None:
+    """Return the pattern's last match in the output, or None if it has none."""
+    log.seek(0)
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    found, text, start = None, "", 0
+    while True:
+        piece = log.read(_PIECE_BYTES)
+        text += decoder.decode(piece, final=not piece)
+        # A match that begins near the end of the text may be cut short, so it is left for the next piece.
+        safe_end = len(text) - _LONGEST_MATCH if piece else len(text) + 1
+        for match in pattern.finditer(text, start):
+            if match.start() >= safe_end:
+                break
+            found, start = match, match.end()
+        if not piece:
+            return found
+        start = max(start, safe_end)
+        dropped = max(start - _LONGEST_MATCH, 0)
+        text, start = text[dropped:], start - dropped

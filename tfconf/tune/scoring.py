@@ -8,17 +8,16 @@ import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from .._errors import Problem, TfconfError
 from .._text import counted, quoted
 from ..host.children import ending
 from ..observers import step_counter
-from . import isolation, job_output, runner, step_window
+from . import runner, timing
 from .candidates import Change
-from .measurement import Run
 from .runner import Finished, Job
-from .step_log import Calls, Function, StepLog
-from .step_window import FEWEST_STEPS, Window
+from .timing import FEWEST_STEPS, Calls, Function, StepLog, Window
 
 # A job is short if this many whole runs of it fit the budget.
 _RUNS_OF_A_SHORT_JOB = 40
@@ -30,6 +29,21 @@ _NEEDED_FEATURES = {
     "data.threads": (step_counter.DATASET, "the job made no dataset"),
     "runtime.xla": (step_counter.GRAPH, "the job ran no tf.function or Session"),
 }
+
+
+class Run(NamedTuple):
+    """One run's score, or the reason why it has none. `failure` continues the words "the command"."""
+
+    seconds: float
+    score: float = math.nan
+    failure: str | None = None
+    last_output: str = ""
+    timed_out: bool = False
+    score_missing: bool = False  # The job succeeded, but the pattern found no number.
+    too_few_steps: bool = False  # The job succeeded, but took fewer steps than its first run.
+    obstacle: str | None = None  # This says what the layer has kept, or may have kept, the job from doing.
+    cut_short: bool = False  # The run was clearly losing, so its score comes from only some of the steps.
+    least_error: float = 0  # The variation inside the run shows that its score is off by at least this fraction.
 
 
 class Scorer:
@@ -75,9 +89,7 @@ class Scorer:
         if finished.seconds >= limit:
             run = Run(finished.seconds, failure=f"did not finish in {limit:.3g}s", timed_out=True)
         elif finished.code:
-            run = Run(
-                finished.seconds, failure=ending(finished.code), last_output=job_output.last_lines(finished.output)
-            )
+            run = Run(finished.seconds, failure=ending(finished.code), last_output=runner.last_lines(finished.output))
         else:
             return None
         return run._replace(obstacle=self._obstacle(finished, may_guess=not run.timed_out))
@@ -86,7 +98,7 @@ class Scorer:
         """Say what the layer has kept the job from doing."""
         if not self.job.isolation:
             return None
-        seen = isolation.failed_write(finished.output) or finished.hindrance
+        seen = finished.failed_write() or finished.hindrance
         return seen or (self.job.isolation.possible_obstacles if may_guess else None)
 
     def _learn_from(self, finished: Finished, log: StepLog, run: Run) -> Run:
@@ -96,7 +108,7 @@ class Scorer:
             self.useless_keys = {key: reason for key, (feature, reason) in needs if feature not in log.features}
         if run.failure or not self.job.isolation:
             return run
-        return run._replace(obstacle=isolation.failed_write(finished.output))
+        return run._replace(obstacle=finished.failed_write())
 
 
 class WholeRuns(Scorer):
@@ -131,14 +143,14 @@ class WholeRuns(Scorer):
             return failed
         if not self._pattern:
             return Run(finished.seconds, finished.seconds)
-        if match := job_output.last_match(finished.output, self._pattern):
+        if match := runner.last_match(finished.output, self._pattern):
             with contextlib.suppress(ValueError, TypeError):
                 if math.isfinite(score := float(match[1])):
                     return Run(finished.seconds, score)
             failure = f"printed {quoted(match[1] or '')}, which is not a finite number"
         else:
             failure = f"printed nothing that matches {quoted(self._pattern.pattern)}"
-        last_output, obstacle = job_output.last_lines(finished.output), self._obstacle(finished, may_guess=False)
+        last_output, obstacle = runner.last_lines(finished.output), self._obstacle(finished, may_guess=False)
         return Run(finished.seconds, failure=failure, last_output=last_output, score_missing=True, obstacle=obstacle)
 
 
@@ -152,16 +164,16 @@ class _FirstRunWatch:
 
     @property
     def window_seconds(self) -> float:
-        return step_window.target_seconds(self._budget, self.start_up_seconds)
+        return timing.target_seconds(self._budget, self.start_up_seconds)
 
     def should_stop(self, log: StepLog) -> bool:
-        elapsed, step = time.monotonic() - self._began, step_window.main_step(log.all_calls())
+        elapsed, step = time.monotonic() - self._began, timing.main_step(log.all_calls())
         if not log.all_calls():
             self.start_up_seconds = elapsed
         if _training_processes(log) > 1:  # Such a job can only be timed whole, so it gets longer to finish.
             self.has_stopped = elapsed >= 3 * self._least_seconds
         elif step and elapsed >= self._least_seconds:
-            self.has_stopped = step_window.has_seen_enough(step, self.window_seconds)
+            self.has_stopped = timing.has_seen_enough(step, self.window_seconds)
         return self.has_stopped
 
 
@@ -199,16 +211,16 @@ class CountedSteps(Scorer):
 
     def _choose_window(self, finished: Finished, log: StepLog, watch: _FirstRunWatch) -> Run:
         """Choose the steps to time, and return the first run as if it had been ended after them."""
-        step = step_window.main_step(log.all_calls())
+        step = timing.main_step(log.all_calls())
         assert step
-        window = step_window.choose(step, watch.window_seconds)
+        window = timing.choose_window(step, watch.window_seconds)
         self._step, self._window = step.function, window
         self._first_functions = {calls.function for calls in log.all_calls()}
         steps = f"steps {window.warm_up_steps + 1} to {window.last_step}"
         self.description = f"the rate of {steps} of {step.function.name}, called from {step.place}"
         seconds_past_window = step.times[-1] - step.times[window.last_step - 1]
         seconds = max(finished.seconds - seconds_past_window, watch.start_up_seconds, 0.01)
-        return Run(seconds, step_window.typical_rate(window.block_rates(step.times))[0])
+        return Run(seconds, timing.typical_rate(window.block_rates(step.times))[0])
 
     def measure(self, change: Change, limit: float, cutoff: float) -> Run:
         was_stopped = False
@@ -216,7 +228,7 @@ class CountedSteps(Scorer):
         def is_decided(log: StepLog) -> bool:
             times = self._step_times(log, change)
             is_complete = len(times) >= self._window.last_step
-            return is_complete or step_window.is_losing(self._window.block_rates(times), cutoff)
+            return is_complete or timing.is_losing(self._window.block_rates(times), cutoff)
 
         def should_stop(log: StepLog) -> bool:
             nonlocal was_stopped
@@ -231,7 +243,7 @@ class CountedSteps(Scorer):
         times, last_step = self._step_times(log, change), self._window.last_step
         if not was_stopped and not is_decided(log):
             return Run(finished.seconds, failure=f"ended after {len(times)} of {last_step} steps", too_few_steps=True)
-        rate, error = step_window.typical_rate(self._window.block_rates(times))
+        rate, error = timing.typical_rate(self._window.block_rates(times))
         return Run(finished.seconds, rate, cut_short=len(times) < last_step, least_error=error)
 
     def _step_times(self, log: StepLog, change: Change) -> list[float]:
@@ -265,7 +277,7 @@ def _why_steps_cannot_be_timed(log: StepLog, exceeded_limit: float | None) -> st
     """Return the cause and the fix, if the first run showed no step. `exceeded_limit` is None unless it timed out."""
     if (processes := _training_processes(log)) > 1:  # One of them could gain at another's cost.
         return f"{processes} processes of the job run steps, and only one can be timed; {USE_A_PATTERN}"
-    step = step_window.main_step(log.all_calls())
+    step = timing.main_step(log.all_calls())
     if step and len(step.times) >= FEWEST_STEPS:
         return None
     when = f"in {exceeded_limit:.3g}s" if exceeded_limit else "before it ended"

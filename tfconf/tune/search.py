@@ -11,15 +11,13 @@ import contextlib
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._errors import TfconfError
-from . import measurement
 from .candidates import Change
-from .measurement import Noise, Run
-from .scoring import USE_A_PATTERN, Scorer, refusal
+from .scoring import USE_A_PATTERN, Run, Scorer, refusal
 
 FIRST_RUN = "first run"
 UNDECIDED = "out of time before a verdict"
@@ -62,7 +60,7 @@ class Candidate:
     @property
     def ratio(self) -> float:
         """How many times as good as the baseline this candidate is."""
-        return measurement.as_ratio(self.gain) * (self.reference.ratio if self.reference else 1)
+        return as_ratio(self.gain) * (self.reference.ratio if self.reference else 1)
 
 
 class _Comparison(NamedTuple):
@@ -174,13 +172,13 @@ class Search:
         """Return the rate below which a run of this candidate is clearly losing."""
         if candidate in (self.best, self.baseline):
             return -math.inf
-        return min(self.best.scores[-3:]) / measurement.as_ratio(max(0.2, 2 * self._noise.deviation))
+        return min(self.best.scores[-3:]) / as_ratio(max(0.2, 2 * self._noise.deviation))
 
     def _gain(self, score: float, reference: float) -> float:
-        return measurement.relative_difference(score, reference) * (1 if self.scorer.higher_is_better else -1)
+        return relative_difference(score, reference) * (1 if self.scorer.higher_is_better else -1)
 
     def _estimate_noise(self) -> Noise:
-        noise = measurement.pooled_noise(one.scores for one in (self.baseline, *self.candidates))
+        noise = pooled_noise(one.scores for one in (self.baseline, *self.candidates))
         # A few runs can agree by chance, but they cannot be steadier than the steps inside them.
         least_error = statistics.median(run.least_error for run in self._baseline_runs)
         return noise._replace(deviation=max(noise.deviation, least_error))
@@ -247,7 +245,7 @@ class Search:
         if is_decided:
             return
         significance = _SIGNIFICANCE / (1 + self._failed_comparisons)
-        screened_gain = measurement.relative_difference(self._promise(contender), 1)
+        screened_gain = relative_difference(self._promise(contender), 1)
         for result in self._compare(challenger, "confirming", _MOST_PAIRS):
             if result.pairs >= 2 and result.gain > _SMALLEST_GAIN and result.p_value < significance:
                 challenger.verdict, self.best = CONFIRMED, challenger
@@ -292,7 +290,7 @@ class Search:
             earlier = earlier.reference
 
     def _screened_far_below_best(self, candidate: Candidate) -> bool:
-        shortfall = measurement.relative_difference(self.best.ratio, candidate.ratio)
+        shortfall = relative_difference(self.best.ratio, candidate.ratio)
         return bool(candidate.gains) and shortfall > _SMALLEST_GAIN + 3 * self._screening_error(candidate)
 
     def _candidate_for(self, change: Change) -> Candidate:
@@ -321,8 +319,8 @@ class Search:
             # The challenger may be less steady than the other candidates.
             deviation = max(self._noise.deviation * math.sqrt(2), statistics.stdev(gains) if len(gains) > 2 else 0)
             error = deviation / math.sqrt(len(gains))
-            p_value = measurement.p_value(challenger.gain, error, self._noise.degrees_of_freedom)
-            yield _Comparison(len(gains), challenger.gain, error, p_value)
+            chance = p_value(challenger.gain, error, self._noise.degrees_of_freedom)
+            yield _Comparison(len(gains), challenger.gain, error, chance)
 
 
 def _subjects(change: Change) -> set[str]:
@@ -334,3 +332,42 @@ def _resumed_job_error(run: Run) -> TfconfError:
     cause = f"under your own profile the job {run.failure}, though its first run had them all"
     fix = "if it resumes from a checkpoint, leave out --allow writes, or make each run start afresh"
     return TfconfError(f"{cause}; {fix}. Otherwise {USE_A_PATTERN}")
+
+
+class Noise(NamedTuple):
+    """The relative standard deviation of one run's score, and the degrees of freedom of that estimate."""
+
+    deviation: float
+    degrees_of_freedom: int
+
+
+def relative_difference(score: float, reference: float) -> float:
+    """Return the difference divided by the mean size of the two. Unlike a ratio, it suits zero and negative scores."""
+    size = (abs(score) + abs(reference)) / 2
+    return (score - reference) / size if size else 0
+
+
+def as_ratio(difference: float) -> float:
+    """Return the ratio of two positive scores that have this relative difference."""
+    return (2 + difference) / max(2 - difference, 0.01)
+
+
+def pooled_noise(groups: Iterable[Sequence[float]]) -> Noise:
+    """Estimate the noise from groups of scores. The scores of a group come from runs with the same settings."""
+    squares, degrees_of_freedom = 0.0, 0
+    for scores in filter(None, groups):
+        mean = statistics.fmean(scores)
+        squares += sum(relative_difference(score, mean) ** 2 for score in scores)
+        degrees_of_freedom += len(scores) - 1
+    return Noise(math.sqrt(squares / max(degrees_of_freedom, 1)), degrees_of_freedom)
+
+
+def p_value(gain: float, error: float, degrees_of_freedom: int) -> float:
+    """Return the chance that noise alone gives such a gain, by a one-sided t-test with Wallace's approximation."""
+    if gain <= 0 or not degrees_of_freedom:
+        return 1
+    if not error:
+        return 0
+    correction = (8 * degrees_of_freedom + 1) / (8 * degrees_of_freedom + 3)
+    z = correction * math.sqrt(degrees_of_freedom * math.log1p((gain / error) ** 2 / degrees_of_freedom))
+    return statistics.NormalDist().cdf(-z)

@@ -21,7 +21,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import layer, namespaces
+from . import layer
 
 _GRACE_SECONDS = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -59,7 +59,7 @@ def _carry_out(order: Order) -> Receipt:
     code = _wait(job)
     seconds = time.monotonic() - began
     _end_descendants(job)
-    return Receipt(code, seconds, bool(order.layer and order.layer.own_network and namespaces.has_failed_to_connect()))
+    return Receipt(code, seconds, bool(order.layer and order.layer.own_network and layer.has_failed_to_connect()))
 
 
 def _adopt_descendants() -> None:

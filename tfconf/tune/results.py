@@ -1,4 +1,4 @@
-"""Prints the progress and the result of `tfconf tune`.
+"""Prints the progress and the result of `tfconf tune`, and writes the tuned profile.
 
 Text is wrapped to the width of a terminal, and never in a pipe. Markup is off, so a user's text cannot add styles.
 """
@@ -6,20 +6,27 @@ Text is wrapped to the width of a terminal, and never in a pipe. Markup is off, 
 from __future__ import annotations
 
 import contextlib
+import os
 import statistics
 import sys
+import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TimeElapsedColumn
 from rich.table import Table
 
+from .._errors import TfconfError
+from .._files import write_atomically
 from .._text import counted, printable
-from ..tune import output_file
-from ..tune.candidates import Change, assignments
-from ..tune.measurement import Run
-from ..tune.search import FIRST_RUN, UNDECIDED, Candidate, Search
+from ..profile import loader, search
+from ..profile.paths import absolute, escaped, is_profile_path, working_folder
+from ..profile.reader import ProfileReader
+from ..profile.writer import inline
+from .candidates import Change, assignments
+from .scoring import Run
+from .search import FIRST_RUN, UNDECIDED, Candidate, Search
 
 _BAR_WIDTH = 16
 _NARROWEST_WITH_BARS = 100
@@ -48,14 +55,22 @@ def ask(question: str) -> bool:
     return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
 
 
-def print_lines(lines: Iterable[str]) -> None:
-    _console(stderr=False).print("\n".join(map(printable, lines)))
-
-
-def print_settings(change: Change) -> None:
-    """Print a change as it is written in a profile."""
-    print_lines(["Add these settings to your profile, or give --output FILE next time:", ""])
-    print(*output_file.as_yaml(change), sep="\n")
+def report(search: Search, file: OutputFile | None, notes: list[str], *, was_interrupted: bool) -> None:
+    """Print the result of a search, and write it to the file if there is one."""
+    best, summary = search.best.change, _summary(search, was_interrupted=was_interrupted)
+    notes = [*notes, *(f"{key} is not searched: {reason}" for key, reason in search.scorer.useless_keys.items())]
+    _print_ranking(search)
+    try:
+        if file and was_interrupted and not best and os.path.exists(file.path):
+            summary.append(f"Left {file.path} as it was.")
+        elif file:
+            origin = f"Written by `tfconf tune`, scored by {search.scorer.description}."
+            file.write(best, [origin, "It holds for that job, on that machine.", *summary])
+            summary.append(f"Wrote {file.path}.")
+        elif best:
+            summary += ["Add these settings to your profile, or give --output FILE next time:", "", *_as_yaml(best)]
+    finally:  # The result is printed even if it cannot be written.
+        _console(stderr=False).print("\n".join(map(printable, [*notes, *summary])))
 
 
 @contextlib.contextmanager
@@ -97,7 +112,7 @@ def _verdict(candidate: Candidate, search: Search) -> str:
     return "winner: faster in fresh pairs of runs" if candidate.change else "winner: nothing beat your profile"
 
 
-def print_ranking(search: Search) -> None:
+def _print_ranking(search: Search) -> None:
     """Print a table of the candidates: the winner, then the others by their ratio, then those that have none."""
     console = _console(stderr=False)
     measured = [one for one in search.candidates if one.gains and not one.failed]
@@ -124,7 +139,7 @@ def print_ranking(search: Search) -> None:
     console.print()
 
 
-def summary(search: Search, *, was_interrupted: bool) -> list[str]:
+def _summary(search: Search, *, was_interrupted: bool) -> list[str]:
     """Return sentences that state the result, and what the user must know to use it."""
     best = search.best
     lines = ["The search was interrupted."] if was_interrupted else []
@@ -139,3 +154,55 @@ def summary(search: Search, *, was_interrupted: bool) -> list[str]:
     if "runtime.precision" in best.change:
         lines.append("Lower precision changes results, so check the model's accuracy.")
     return lines
+
+
+def _as_yaml(change: Change) -> list[str]:
+    """Return the lines of a profile that makes this change."""
+    lines = []
+    for section in sorted({key.partition(".")[0] for key in change}):
+        prefix = f"{section}."
+        lines.append(f"{section}:")
+        lines += [f"  {key.removeprefix(prefix)}: {inline(change[key])}" for key in change if key.startswith(prefix)]
+    return lines
+
+
+class OutputFile:
+    """The file that --output names. The constructor checks that it can be written, and changes nothing."""
+
+    def __init__(self, path: str, profile: str | None, environ: Mapping[str, str]) -> None:
+        absolute(path, working_folder())  # This refuses a relative path if the working folder has been deleted.
+        self.path, self._real_path = path, os.path.realpath(path)
+        files = ProfileReader(environ, [])
+        profile = profile or environ.get("TFCONF_PROFILE")
+        profile_path = loader.locate(profile, files) if profile else files.find("default", local=False)
+        profile = profile or "default"
+        files.read(profile_path)
+        if os.path.exists(path):
+            if any(os.path.samefile(path, one) for one in files.opened):
+                raise TfconfError(f"{path} is the profile to tune, or one that it extends; choose another --output")
+            if not os.path.isfile(path) or not os.access(path, os.W_OK):
+                raise TfconfError(f"cannot write {path}: it is not a writable file; choose another --output")
+        with self._reporting_write_errors():
+            tempfile.TemporaryFile(dir=os.path.dirname(self._real_path)).close()
+
+        # The new file names the user's profile, unless that name would find another file or none from its folder.
+        folder = os.path.dirname(os.path.abspath(path))
+        is_found_anywhere = not is_profile_path(profile) and os.path.dirname(profile_path) != search.local_folder()
+        if is_found_anywhere and not search.files_named(profile, folder):
+            self._extends = profile
+        else:
+            relative = escaped(os.path.relpath(profile_path, folder))
+            self._extends = relative if relative.startswith(os.pardir + os.sep) else os.path.join(os.curdir, relative)
+
+    def write(self, change: Change, comments: list[str]) -> None:
+        lines = [f"# {printable(comment)}" for comment in comments] + [f"extends: {inline(self._extends)}"]
+        lines += _as_yaml(change)
+        with self._reporting_write_errors():
+            write_atomically(self._real_path, "".join(f"{line}\n" for line in lines).encode())
+
+    @contextlib.contextmanager
+    def _reporting_write_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise TfconfError(f"cannot write {self.path}: {error.strerror}; choose another --output") from None
