@@ -55,16 +55,19 @@ def test_a_python_task_started_by_a_script_leases_on_its_own_host(sh, hosts):
 
 
 def test_a_launcher_that_drops_the_profile_is_named(sh, hosts):
-    sh.write("job.sh", "#!/bin/sh\nsrun -w beta \\\n  --export=NONE /bin/true")
+    sh.write("job.sh", "#!/bin/sh\nsrun -w beta /bin/sh -c 'echo [$__TFCONF_HANDOFF]'")
     script = """
         tfconf apply cpu -- srun --export=NONE -w beta /bin/sh -c 'echo "[$__TFCONF_HANDOFF]"'
-        tfconf apply cpu -- sh job.sh
+        SLURM_EXPORT_ENV=NONE tfconf apply cpu -- sh job.sh
         tfconf apply cpu -- srun --export=ALL,A=1 -w beta sh -c 'echo $CUDA_VISIBLE_DEVICES'
     """
     result = hosts.run(script, slurm=True)
-    assert result.out == "[]\n-1\n"
+    assert result.out == "[]\n[]\n-1\n"
     fix = "use `srun tfconf apply PROFILE -- ...`"
-    assert result.warnings == [f"srun will drop the profile, since its --export does not say ALL; {fix}"] * 2
+    assert result.warnings == [
+        f"srun will drop the profile, since its --export does not say ALL; {fix}",
+        f"an srun that COMMAND starts will drop the profile, since its SLURM_EXPORT_ENV does not say ALL; {fix}",
+    ]
 
 
 def test_slurms_count_bounds_auto_where_it_binds_no_cores(hosts, many_cores):

@@ -1,5 +1,6 @@
 import contextlib
 import http.server
+import signal
 import socket
 import socketserver
 import threading
@@ -112,12 +113,12 @@ def stalling_server():
         server.shutdown()
 
 
-def test_a_proxy_that_refuses_is_named(sh, refusing_proxy, stalling_server):
+def test_a_proxy_that_refuses_is_named(sh, loopback, refusing_proxy, stalling_server):
     env, asked = refusing_proxy
     profile = f"cluster: {{connect: '{stalling_server}', timeout: 2}}"
-    result = sh.under(profile, "import tensorflow", env=env, code=1)
+    result = sh.under(profile, "import tensorflow", env=env | loopback, code=-signal.SIGTERM)
     assert stalling_server in asked
-    assert "403 Forbidden, through the proxy in http_proxy=" in result.err
+    assert "may connect through the proxy in http_proxy" in result.err
     assert "add 127.0.0.1 to no_proxy" in result.err
     assert "hunter2" not in result.err
 

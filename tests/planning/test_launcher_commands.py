@@ -75,6 +75,7 @@ def test_no_profile_is_judged_or_sized_by_the_login_node(profile):
     [
         ("srun -p test --export NONE python x.py", {}, "its --export does not say ALL"),
         ("srun -n2 python x.py", {"SLURM_EXPORT_ENV": "NONE"}, "its SLURM_EXPORT_ENV does not say ALL"),
+        ("sh clean.sh", {"SLURM_EXPORT_ENV": "NONE"}, "an srun that COMMAND starts will drop the profile"),
         ("sbatch clean.sh", {}, "its #SBATCH --export does not say ALL"),
         ("qsub clean.sh", {}, "it is not given -V"),
         ("bsub -env none python x.py", {}, "its -env does not say all"),
@@ -146,14 +147,17 @@ WORKERS = {"cluster.workers": ["a.lab:1", "10.0.0.2:1"]}
     ("environ", "fix"),
     [
         (PROXY, "add a.lab, 10.0.0.2 to no_proxy, or unset http_proxy"),
-        (PROXY | {"no_proxy": "x, .LAB"}, "add 10.0.0.2 to no_proxy"),
-        (PROXY | {"no_proxy": "a.lab", "no_grpc_proxy": "10.0.0.0/8"}, "add a.lab to no_grpc_proxy"),
+        (PROXY | {"no_proxy": "x,.LAB"}, "add 10.0.0.2 to no_proxy"),
+        (PROXY | {"no_proxy": "a.lab", "no_grpc_proxy": "10.0.0.2"}, "add a.lab to no_grpc_proxy"),
+        # The versions of gRPC disagree on a range, a space and an empty entry.
+        *((PROXY | {"no_proxy": text}, "add a.lab, 10.0.0.2 to") for text in ("10.0.0.0/8", "x, a.lab", "x,,y")),
         (PROXY | {"grpc_proxy": "http://other", "NO_PROXY": "a.lab"}, "10.0.0.2 to no_proxy, or unset grpc_proxy"),
     ],
 )
 def test_workers_behind_a_proxy_are_warned(environ, fix):
     [warning] = plan(WORKERS, environ | worker(0, 2)).warnings
     assert fix in warning.message
+    assert "may connect through the proxy in" in warning.message
     assert "hunter2" not in warning.message
 
 

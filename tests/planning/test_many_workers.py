@@ -6,7 +6,7 @@ import sys
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfconf.host.binding import Share
+from tfconf.host.launchers import Share
 from tfconf.plan import each_worker, gpu_choice
 from tfconf.plan.cpu_budget import own_cpus
 from tfconf.settings.planner import make_plan

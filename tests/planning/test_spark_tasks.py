@@ -4,7 +4,7 @@ import pytest
 
 from tfconf._timeline import Phase
 from tfconf.handoff import seating
-from tfconf.host import spark
+from tfconf.host import pools
 from tfconf.settings.planner import make_plan
 
 from support.plans import context, refusal
@@ -14,7 +14,7 @@ from support.shell import uuid
 @pytest.fixture
 def plan_of(monkeypatch):
     def plan(gpus, settings=None, environ=None):
-        monkeypatch.setattr(spark, "task", lambda: spark.Task(3, gpus))
+        monkeypatch.setattr(pools, "spark_task", lambda: pools.SparkTask(3, gpus))
         before = context({"extends": "pool"} | (settings or {}), environ, gpus=4, cpus=64)
         return make_plan(before.replaced(placement=seating.assign(before, Phase.IMPORTED).placement))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tfconf import TfconfError
-from tfconf.host import binding, cgroups, installed, launchers, mask, schedulers
+from tfconf.host import cgroups, installed, launchers, mask, schedulers
 from tfconf.host import cpus as host_cpus
 from tfconf.host.interpreter import Interpreter
 from tfconf.host.libraries import Files
@@ -74,7 +74,7 @@ def placement(environ, described):
         return Placement(fault=str(error))
     root = described.files.root
     placed = Placement(worker, batch_job=schedulers.detect(environ, worker, described.cpus, root))
-    return placed._replace(cpu_share=binding.cpu_share(worker, environ, described.cpus, root)) if worker else placed
+    return placed._replace(cpu_share=launchers.cpu_share(worker, environ, described.cpus, root)) if worker else placed
 
 
 def context(profile, environ=None, seats=(), **options):

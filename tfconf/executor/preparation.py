@@ -10,7 +10,7 @@ from .._errors import Problem, TfconfError
 from .._timeline import Phase
 from ..handoff import fork_agent, message, overbooking, seating
 from ..handoff.inheritance import Inheritance
-from ..host import lease_files, nvml, spark
+from ..host import lease_files, nvml, pools
 from ..plan.context import Context
 from ..plan.decision import AddressExchange, LeaseRequest, Plan
 from ..plan.gpu_choice import KEY
@@ -76,7 +76,7 @@ class Preparation:
             self.warn_once([seating.as_problem(warning, plan.settings)], warn)
         if placement.assigned_gpus and KEY not in context.settings:  # Whatever the profile, a task keeps to its cards.
             context = context.with_settings(context.settings | {KEY: Setting("all", "Spark")})
-        has_share = seating.KEY in plan.settings or plan.wants_lease or spark.task()
+        has_share = seating.KEY in plan.settings or plan.wants_lease or pools.spark_task()
         return context.replaced(placement=placement) if has_share else context
 
     def use_cards(self, context: Context, plan: Plan, warn: Warn, places: list[int] | None = None) -> None:

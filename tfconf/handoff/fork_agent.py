@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 
 from .._errors import Problem
-from ..host import launch, launchers, names, open_mpi
+from ..host import launch, launchers, names
 from ..plan.context import Context
 from . import message
 
@@ -57,12 +57,12 @@ except OSError as error:
 
 def variables(context: Context, handoff: str) -> dict[str, str]:
     """Return the variables by which an mpirun under this process starts its ranks through tfconf."""
-    if not _may_start_mpirun(context) or open_mpi.why_no_agent(context.command, context.environ):
+    if not _may_start_mpirun(context) or launch.why_no_agent(context.command, context.environ):
         return {_HANDOFF: handoff} if _HANDOFF in context.inherited else {}  # An outer tfconf's copy must not go stale.
     # The ranks on a host for which a plan has been made inherit all that they need.
     planned_on = "" if context.placement.work_is_elsewhere else names.own()
     script = f"package = {_PACKAGE!a}\nplanned_on = {planned_on!a}{_SCRIPT}"
-    return {open_mpi.AGENT_VARIABLE: open_mpi.AGENT, open_mpi.SCRIPT_VARIABLE: script, _HANDOFF: handoff}
+    return {launch.AGENT_VARIABLE: launch.AGENT, launch.SCRIPT_VARIABLE: script, _HANDOFF: handoff}
 
 
 def _may_start_mpirun(context: Context) -> bool:
@@ -90,7 +90,7 @@ def warnings_of_rank(outer: message.Handoff | None, context: Context) -> Iterato
         variable, fix = "TFCONF_PROFILE", "pass -x TFCONF_PROFILE to mpirun"
     else:
         return
-    if open_mpi.keeps_to_this_host(variable, environ):
+    if launch.keeps_to_this_host(variable, environ):
         others = worker.size - worker.local_size
         cause = f"mpirun gives the profile only to the ranks on {names.own()}, and not to the {others} on other hosts"
         yield Problem(f"{cause}, so the job may hang; {fix}").as_warning()

@@ -12,7 +12,7 @@ from .._boot import on_path
 from .._boot.hook import CHECKED_MASK, NO_MASK
 from .._errors import Problem, TfconfError
 from .._text import whole_number
-from ..host import binding, dependencies, launch, launchers, mask, names, schedulers
+from ..host import dependencies, launch, launchers, mask, names, schedulers
 from ..host.interpreter import Interpreter
 from ..host.launchers import Worker
 from ..host.live import LiveMachine
@@ -131,7 +131,7 @@ class Inheritance:
             own_lease = value_of(settings, "gpus.lease") == "worker"
             placement = placement._replace(lease=None if own_lease else outer.lease, job=outer.job)
         if worker and not nested.within.own_cpus:
-            placement = placement._replace(cpu_share=binding.cpu_share(worker, environ, cpus, "/"))
+            placement = placement._replace(cpu_share=launchers.cpu_share(worker, environ, cpus, "/"))
         return Context(
             settings, LiveMachine(environ, cpus, command, self.modules, python), placement, inherited, command
         )

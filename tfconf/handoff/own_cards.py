@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from .._boot.hook import CHECKED_MASK
 from .._errors import TfconfError
 from .._text import counted, quoted
-from ..host import cpus, mask, spark
+from ..host import cpus, mask, pools
 from ..host.live import LiveMachine
 from ..host.machine import Machine
 from ..plan import gpu_choice
@@ -60,7 +60,7 @@ def _within(uuids: Sequence[str], text: str | None, machine: Machine, environ: M
 
 
 def _has_spark_gpus() -> bool:
-    task = spark.task()
+    task = pools.spark_task()
     return bool(task and task.gpus)
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from .._errors import Problem, TfconfError
 from .._text import counted
 from .._timeline import Phase
-from ..host import mask, pools, processes, spark
+from ..host import mask, pools, processes
 from ..host.pools import Pool, RayShare, ray_share
 from ..plan.context import Context
 from ..plan.placement import DIVIDING_KEYS, SHARES, Placement, Seat
@@ -49,7 +49,7 @@ def assign(context: Context, phase: Phase) -> Seating:
     if context.value("gpus.lease") == "worker" and not placement.job:
         placement = placement._replace(job=ancestor or (pool.group if pool else placement.entered_at))
 
-    if task := spark.task():
+    if task := pools.spark_task():
         within = placement.within._replace(threads=task.cpus)
         gpus = context.allowed_gpus or []
         assigned = placement.assigned_gpus or _uuids_at(task.gpus, gpus)
@@ -135,7 +135,7 @@ def _end_with_spark_task() -> None:
 
 
 def _as_spark_task(
-    placement: Placement, task: spark.Task, ancestor: str | None, context: Context, phase: Phase
+    placement: Placement, task: pools.SparkTask, ancestor: str | None, context: Context, phase: Phase
 ) -> Seating:
     """Use what Spark has assigned in place of a seat. Tasks need seats only for cards that Spark does not schedule."""
     count, within = context.value(KEY), placement.within

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from . import interpreter, names
+from . import names
 from .files import absolute, read
 
 MPIRUN = ("mpirun", "mpiexec", "orterun", "prterun")
@@ -25,6 +26,13 @@ _SWITCHES = (
 _TWO_VALUES = r"--?(g?mca|prtemca|pmixmca|g?env)"
 _HOST_LISTS, _HOST_FILES = r"-H|--?hosts?", r"-f|--?(default-hostfile|hostfile|machinefile)"
 _SCRIPT_BYTES = 1 << 16
+
+# Open MPI starts every rank, on every host, through the fork agent that this variable names.
+AGENT_VARIABLE = "OMPI_MCA_orte_fork_agent"
+SCRIPT_VARIABLE = "OMPI_TFCONF_AGENT"
+# mpirun splits the agent at its spaces, and passes it to other hosts on ssh's command line, inside double quotes.
+# So it holds nothing of the user's, and only runs a variable's text. A shell would change the rank's variables.
+AGENT = f"{sys.executable} -I -S -c exec(__import__('os').environ['{SCRIPT_VARIABLE}'])"
 
 
 class Launch(NamedTuple):
@@ -109,11 +117,6 @@ def _hosts_in_file(path: str) -> list[str]:
     return re.findall(r"^[ \t]*(?:\S+@)?([^\s#:]+)", read("/", absolute(path)), re.MULTILINE)
 
 
-def starts_only_native_code(launch: Launch, environ: Mapping[str, str]) -> bool:
-    """Return whether the workers plainly run no Python."""
-    return bool(launch.program) and interpreter.for_command(launch.program, environ).is_absent
-
-
 def text_of(command: Sequence[str], environ: Mapping[str, str]) -> str:
     """Return a command's words and the start of each script that it names, one after another on lines of their own."""
     paths = [shutil.which(command[0], path=environ.get("PATH", os.defpath)) or "", *command[1:9]]
@@ -121,22 +124,8 @@ def text_of(command: Sequence[str], environ: Mapping[str, str]) -> str:
     return "\n".join([*command, *(script for script in scripts if "\0" not in script)])
 
 
-def drops_variables(command: Sequence[str], environ: Mapping[str, str]) -> tuple[str, str] | None:
-    """Return a launcher in COMMAND, or in its script, that gives its workers a new environment, and the reason.
-
-    A script's lines are only searched. So this misses a command line that the script puts together as it runs.
-    """
-    text = text_of(command, environ)
-    lines = re.findall(r"^[^#\n]*?(?<![\w-])((?:srun|sbatch|bsub) [^\n;|&]*)", text.replace("\\\n", " "), re.MULTILINE)
-    in_scripts = [parse([word.strip("\"'") for word in line.split()]) for line in lines]
-    for launch in filter(None, [parse(command), *in_scripts]):
-        has_own_tfconf = "tfconf" in map(os.path.basename, launch.program)
-        if not has_own_tfconf and (cause := _why_dropped(launch, text, environ)):
-            return launch.name, cause
-    return None
-
-
-def _why_dropped(launch: Launch, script: str, environ: Mapping[str, str]) -> str | None:
+def why_variables_are_dropped(launch: Launch, script: str, environ: Mapping[str, str]) -> str | None:
+    """Return why the launcher gives its workers a new environment, if it does. `script` may hold its directives."""
     if launch.name in _SLURM:
         variable = "SLURM_EXPORT_ENV" if launch.name == "srun" else "SBATCH_EXPORT"
         directive = re.search(r"^#SBATCH.*\s--export[= ](\S+)", script, re.MULTILINE)
@@ -156,3 +145,66 @@ def _why_dropped(launch: Launch, script: str, environ: Mapping[str, str]) -> str
         is_local = (launch.last_value("--master") or "local").startswith("local")
         return None if is_local or "executorEnv.TFCONF_PROFILE" in script else "its executors run on a cluster"
     return "a remote shell starts with its own variables" if launch.name in _REMOTE_SHELLS else None
+
+
+def _installed_beside(program: str, name: str, environ: Mapping[str, str]) -> str | None:
+    """Return the path of another program in the same folder as this one, if there is one."""
+    found = shutil.which(program, path=environ.get("PATH", os.defpath))
+    return found and shutil.which(name, path=os.path.dirname(os.path.realpath(found)))
+
+
+def is_open_mpi(program: str, environ: Mapping[str, str]) -> bool:
+    """Return whether this mpirun is Open MPI's. The others pass their whole environment to every host."""
+    found = os.path.realpath(shutil.which(program, path=environ.get("PATH", os.defpath)) or program)
+    return "hydra" not in found and any(_installed_beside(program, name, environ) for name in ("ompi_info", "orted"))
+
+
+def why_no_agent(command: Sequence[str], environ: Mapping[str, str]) -> str | None:
+    """Return why tfconf cannot be the fork agent of an mpirun that is COMMAND, or that COMMAND starts."""
+    launcher = parse(command)
+    mpirun = command[0] if launcher and launcher.name in MPIRUN else "mpirun"
+    if sys.platform != "linux":
+        return "carrying it there needs Linux"
+    if re.search(r'[\s"$`\\!]', sys.executable):
+        return f"mpirun cannot pass on the path {sys.executable}"
+    if launcher and mpirun == command[0] and not _installed_beside(mpirun, "orted", environ):
+        return "tfconf can carry it there only under Open MPI 4"
+    in_files = (
+        re.search(r"^[^#\n]*\borte_fork_agent\b", text, re.MULTILINE)
+        for text in _mca_parameters(mpirun, launcher, environ)
+    )
+    if SCRIPT_VARIABLE not in environ.get(AGENT_VARIABLE, AGENT) or "orte_fork_agent" in command or any(in_files):
+        return "mpirun has a fork agent of your own"
+    return None
+
+
+def _mca_parameters(mpirun: str, launcher: Launch | None, environ: Mapping[str, str]) -> list[str]:
+    """Return the text of each file from which mpirun takes parameters. A variable would override them all."""
+    daemon = _installed_beside(mpirun, "orted", environ) or "/usr/bin/orted"
+    lists = [environ.get(f"OMPI_MCA_mca_base_{name}", "") for name in ("param_files", "param_file_prefix")]
+    lists += [value for values in launcher.values("--?(tune|am)") for value in values] if launcher else []
+    paths = [
+        os.path.join(environ.get("HOME", ""), ".openmpi/mca-params.conf"),
+        os.path.join(os.path.dirname(os.path.dirname(daemon)), "etc/openmpi-mca-params.conf"),
+        "/etc/openmpi/openmpi-mca-params.conf",
+        *(path for text in lists for path in re.split("[,:]", text) if path),
+    ]
+    return [read("/", absolute(path)) for path in paths]
+
+
+def keeps_to_this_host(variable: str, environ: Mapping[str, str]) -> bool:
+    """Return whether this rank has the variable from an mpirun on its own host, which gives it to no other host."""
+    from . import processes
+
+    if "SLURM_JOB_ID" in environ:  # mpirun then starts its daemons with srun, which passes on every variable.
+        return False
+    for ancestor in processes.ancestors():
+        words = read("/", f"/proc/{ancestor.pid}/cmdline").split("\0")
+        if (launcher := parse(words)) and launcher.name in MPIRUN:
+            has_it = f"\0{variable}=" in "\0" + read("/", f"/proc/{ancestor.pid}/environ")
+            named = re.split(r"[\s;=]", " ".join([*words, environ.get("OMPI_MCA_mca_base_env_list", "")]))
+            is_named = any(
+                word == variable or (word.endswith("*") and variable.startswith(word[:-1])) for word in named
+            )
+            return has_it and not is_named
+    return False

@@ -1,14 +1,17 @@
-"""This module detects the launcher that started this process, and which of its workers the process is."""
+"""Detects the launcher that started this process, which of its workers this is, and who shares its CPUs and GPUs."""
 
 from __future__ import annotations
 
+import itertools
+import math
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from .._errors import TfconfError
 from .._text import quoted, whole_number
-from . import slurm
+from . import cpus
+from .files import link
 
 
 class Launcher(NamedTuple):
@@ -39,6 +42,7 @@ OPEN_MPI, MVAPICH, MPICH, CRAY = MPI = "Open MPI", "MVAPICH2", "MPICH", "HPE Cra
 MPI_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK")  # An MPI library finds its job by one of these.
 # A launcher that is not known here may give a rank in a variable with such a name.
 _SIGN_OF_A_RANK = r"(?!SLURM_)\w*LOCAL_?(RANK(ID)?|ID)|PMIX?_RANK"
+_MOST_NODES = 1_000_000
 
 
 def _mpi(name: str, prefix: str) -> Launcher:
@@ -66,11 +70,17 @@ def detect(environ: Mapping[str, str]) -> Worker | None:
 
     Return None if there is no such launcher, and raise if its numbers make no sense.
     """
-    for launcher in LAUNCHERS:
-        if environ.get(launcher.local_rank) and environ.get(launcher.local_size):
-            is_alone = launcher.name == SLURM and slurm.is_interactive(environ)
-            return None if is_alone else _worker(launcher, environ)
-    return None
+    launcher = next((one for one in LAUNCHERS if environ.get(one.local_rank) and environ.get(one.local_size)), None)
+    if not launcher or (launcher.name == SLURM and _is_slurm_shell(environ)):
+        return None
+    try:
+        return _worker(launcher, environ)
+    except ValueError as why:
+        names = [*launcher[1:], "SLURM_NODEID"] if launcher.name == SLURM else launcher[1:]
+        found = ", ".join(f"{name}={quoted(environ[name])}" for name in dict.fromkeys(names) if name in environ)
+        raise TfconfError(
+            f"{launcher.name}'s variables make no sense: {why} ({found}); correct or unset them"
+        ) from None
 
 
 def unknown_rank(environ: Mapping[str, str]) -> str | None:
@@ -80,27 +90,20 @@ def unknown_rank(environ: Mapping[str, str]) -> str | None:
 
 
 def _worker(launcher: Launcher, environ: Mapping[str, str]) -> Worker:
-    names = [launcher.local_rank, launcher.local_size, launcher.rank, launcher.size]
-    if launcher.name == SLURM:
-        names.append("SLURM_NODEID")
-
-    def invalid(why: str) -> TfconfError:
-        found = ", ".join(f"{name}={quoted(environ[name])}" for name in dict.fromkeys(names) if name in environ)
-        return TfconfError(f"{launcher.name}'s variables make no sense: {why} ({found}); correct or unset them")
+    """Read a worker's numbers. Raise ValueError, with the reason, if they make no sense."""
 
     def number(name: str, default: int | None = None) -> int:
         if not environ.get(name) and default is not None:
             return default
         if match := re.fullmatch(r"(?:gw)?([0-9]{1,9})", environ.get(name, "").strip()):  # pytest-xdist writes gw0.
             return int(match[1])
-        raise invalid(f"{name} is not a whole number")
+        raise ValueError(f"{name} is not a whole number")
 
     local_rank = number(launcher.local_rank)
     if launcher.name == SLURM:
-        counts = slurm.task_counts(environ[launcher.local_size]) or []
-        node = number("SLURM_NODEID", 0)
+        counts, node = slurm_task_counts(environ[launcher.local_size]) or [], number("SLURM_NODEID", 0)
         if node >= len(counts):
-            raise invalid(f"there is no task count for node {node}")
+            raise ValueError(f"there is no task count for node {node}")
         local_size = counts[node]
     else:
         local_size = number(launcher.local_size)
@@ -109,7 +112,129 @@ def _worker(launcher: Launcher, environ: Mapping[str, str]) -> Worker:
     rank = number(launcher.rank, local_rank)
     size = number(launcher.size, max(local_size, rank + 1) if launcher.name == CRAY else local_size)
     if local_rank >= local_size:
-        raise invalid(f"local rank {local_rank} is not below the local size {local_size}")
+        raise ValueError(f"local rank {local_rank} is not below the local size {local_size}")
     if rank >= size or local_size > size:
-        raise invalid(f"rank {rank} and {local_size} local workers do not fit a world of {size}")
+        raise ValueError(f"rank {rank} and {local_size} local workers do not fit a world of {size}")
     return Worker(launcher.name, local_rank, local_size, rank, size)
+
+
+def _is_slurm_shell(environ: Mapping[str, str]) -> bool:
+    """Return whether this task is the shell of `srun --pty`. It runs alone, since the other tasks' shells exit."""
+    if not environ.get("SLURM_PTY_PORT") or environ.get("SLURM_PROCID", "0") != "0":
+        return False
+    # A step that is started from that shell inherits the variable, but its task reads from no terminal.
+    stdin = link(f"/proc/{environ.get('SLURM_TASK_PID')}/fd/0")
+    return not stdin or stdin.startswith("/dev/pts/")
+
+
+def slurm_task_counts(text: str) -> list[int] | None:
+    """Expand Slurm's task counts, so that "2(x3),1" gives 2, 2, 2, 1. Return None if they are invalid or too large."""
+    counts: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"([0-9]{1,6})(?:\(x([0-9]{1,6})\))?", part)
+        if not match:
+            return None
+        tasks, nodes = int(match[1]), int(match[2] or 1)
+        counts += [tasks] * nodes
+        if len(counts) > _MOST_NODES:
+            return None
+    return counts
+
+
+def slurm_host_names(text: str) -> list[str] | None:
+    """Expand a host list, so that "a[01-02,7],b" gives a01, a02, a7, b. Return None if it is invalid or too large."""
+    span = r"[0-9]{1,6}(?:-[0-9]{1,6})?"
+    group = rf"(?:[\w.-]|\[{span}(?:,{span})*\])+"
+    if not re.fullmatch(f"{group}(?:,{group})*", text):
+        return None
+    names = []
+    for pattern in re.findall(group, text):
+        pieces = re.split(r"[][]", pattern)  # Every second piece was inside brackets.
+        choices = [_numbers(piece) if place % 2 else [piece] for place, piece in enumerate(pieces)]
+        names += ["".join(parts) for parts in itertools.islice(itertools.product(*choices), _MOST_NODES + 1)]
+        if len(names) > _MOST_NODES:
+            return None
+    return names
+
+
+def _numbers(spans: str) -> list[str]:
+    """Expand ranges such as "01-03,7", keeping leading zeros."""
+    bounds = [span.split("-") for span in spans.split(",")]
+    return [str(number).zfill(len(ends[0])) for ends in bounds for number in range(int(ends[0]), int(ends[-1]) + 1)]
+
+
+class Share(NamedTuple):
+    """A share is this worker's `place`, from 0, `among` the workers that may use the same CPUs or GPUs."""
+
+    place: int
+    among: int
+
+
+def cpu_share(worker: Worker, environ: Mapping[str, str], mask: list[int], root: str) -> Share:
+    """Return this worker's place among the workers that the launcher bound to the same CPUs.
+
+    All local workers share one mask, unless the launcher shows that it bound them.
+    """
+    rank, size = worker.local_rank, worker.local_size
+    if worker.launcher == SLURM and environ.get("SLURM_CPU_BIND_TYPE", "none") not in ("none", ""):
+        listed = environ.get("SLURM_CPU_BIND_LIST", "").split(",")
+        if listed == [""]:
+            return Share(0, 1)
+        masks = [listed[task % len(listed)] for task in range(size)]  # Slurm repeats a list that is too short.
+        return Share(masks[:rank].count(masks[rank]), masks.count(masks[rank]))
+    masks_on_host = len(cpus.before_binding(root)) // len(mask)
+    if worker.launcher == MPICH and environ.get("I_MPI_PIN_INFO"):  # This is Intel MPI, which pins by default.
+        return _round_robin(worker, masks_on_host) if masks_on_host > 1 else Share(0, 1)
+    if masks_on_host < 2:
+        return Share(rank, size)
+    if worker.launcher == MPICH and environ.get("HYDRA_USER_PROVIDED_BINDING") == "1":
+        return _round_robin(worker, masks_on_host)
+    if worker.launcher == OPEN_MPI and environ.get("OMPI_MCA_orte_bound_at_launch") == "1":
+        cores = sum(len(node) for node in cpus.topology(root, mask))
+        return _by_open_mpi_4(worker, environ, cores, masks_on_host)
+    # Open MPI 5 and HPE Cray's launcher leave no variable to say that they bind. Their daemons keep the whole mask.
+    daemons = {OPEN_MPI: ("prterun", "prted"), CRAY: ("palsd",)}.get(worker.launcher)
+    if daemons and cpus.of_ancestor(root, daemons) not in (None, mask):
+        return _filled_in_order(worker, math.ceil(size / masks_on_host))
+    return Share(rank, size)
+
+
+def _by_open_mpi_4(worker: Worker, environ: Mapping[str, str], cores: int, masks_on_host: int) -> Share:
+    """Return the share that follows from Open MPI 4's mapping policy. `cores` counts the cores in this mask."""
+    policy = environ.get("OMPI_MCA_rmaps_base_mapping_policy", "core" if worker.size <= 2 else "socket").lower()
+    if "pe=" in policy:  # Each worker has its own cores.
+        return Share(0, 1)
+    if per_resource := re.match(r"ppr:([1-9][0-9]{0,5}):(?!node)", policy):
+        return _filled_in_order(worker, min(int(per_resource[1]), cores))
+    if policy.startswith(("core", "slot", "hwthread", "node", "ppr")):
+        return _filled_in_order(worker, cores)
+    return _round_robin(worker, masks_on_host)
+
+
+def _filled_in_order(worker: Worker, per_mask: int) -> Share:
+    """Return the share when each mask gets `per_mask` workers before the next mask gets any."""
+    earlier_masks, place = divmod(worker.local_rank, per_mask)
+    return Share(place, min(per_mask, worker.local_size - earlier_masks * per_mask))
+
+
+def _round_robin(worker: Worker, masks: int) -> Share:
+    """Return the share when the workers are dealt to the masks in turn."""
+    place, own_mask = divmod(worker.local_rank, masks)
+    ranks_on_own_mask = range(own_mask, worker.local_size, masks)
+    return Share(place, len(ranks_on_own_mask))
+
+
+def gpu_sharers(worker: Worker, environ: Mapping[str, str], visible: int) -> int | None:
+    """Return how many tasks Slurm bound to this worker's GPUs, or None if the worker sees all of the job's GPUs."""
+    if worker.launcher != SLURM:
+        return None
+    bind = re.search(r"gpu:(?:verbose,)?([a-z_]+)(?::([0-9]{1,6}))?", environ.get("SLURMD_TRES_BIND", ""))
+    policy, count = bind.groups() if bind else ("none", None)
+    if policy == "single":
+        return max(1, int(count or 1))
+    if policy == "per_task":
+        return 1
+    on_node = whole_number(environ.get("SLURM_GPUS_ON_NODE", ""))
+    if on_node and on_node > visible:
+        return max(1, math.ceil(worker.local_size * visible / on_node))
+    return 1 if policy != "none" and not on_node else None

@@ -1,9 +1,10 @@
-"""Compares the names of hosts, without looking any of them up."""
+"""Compares the names of hosts with this one and with `no_proxy`, without looking any of them up."""
 
 from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 
 
 def own() -> str:
@@ -21,3 +22,19 @@ def is_own(name: str) -> bool:
 def in_address(address: str) -> str:
     """Return the host of an address such as grpc://host:port or [::1]:port."""
     return address.removeprefix("grpc://").rpartition(":")[0].strip("[]")
+
+
+def proxy_advice(hosts: list[str], environ: Mapping[str, str]) -> str | None:
+    """Name a proxy variable that may keep TensorFlow from these hosts, with the fix. An empty list means unknown hosts.
+
+    The versions of gRPC disagree on ranges, spaces and empty entries, so only the end of a name counts as exempt.
+    """
+    variable = next((name for name in ("grpc_proxy", "https_proxy", "http_proxy") if name in environ), "")
+    listing = "no_grpc_proxy" if "no_grpc_proxy" in environ else "no_proxy"
+    exempt = tuple(filter(None, environ.get(listing, "").lower().split(",")))
+    others = [host for host in dict.fromkeys(hosts) if not host.lower().endswith(exempt)]
+    if not environ.get(variable, "").startswith("http://") or (exempt and not others):
+        return None
+    named = ", ".join(others[:4]) + (f" and {len(others) - 4} more" if len(others) > 4 else "")
+    fix = f"add {named or 'their hosts'} to {listing}, or unset {variable}"
+    return f"gRPC may connect through the proxy in {variable}, and hang if that refuses; {fix}"

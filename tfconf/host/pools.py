@@ -2,6 +2,7 @@
 
 A forked worker still has its parent's calls on its stack, and so the pool itself. A worker that starts as a new
 interpreter does not, so its parent calls `describe_worker` and sends the result along with the worker's start-up data.
+The workers of Ray and Spark are told their share, so for them this only asks the library.
 """
 
 from __future__ import annotations
@@ -305,3 +306,19 @@ def ray_share(environ: Mapping[str, str], modules: Mapping[str, Any] = sys.modul
     # least 1. No variable shows a share of a GPU.
     threads = environ.get("OMP_NUM_THREADS", "")
     return RayShare(float(threads) if re.fullmatch("[1-9][0-9]{0,5}", threads) else None, None)
+
+
+class SparkTask(NamedTuple):
+    cpus: int
+    gpus: tuple[str, ...]  # These are indices or UUIDs, as the cluster's discovery script gave them.
+
+
+def spark_task() -> SparkTask | None:
+    """Return the running task, or None in any process but a Python worker of Spark's. This never imports Spark."""
+    module = sys.modules.get("pyspark.taskcontext")
+    context = module.TaskContext.get() if module else None
+    if not context:
+        return None
+    gpus = (context.resources() or {}).get("gpu")
+    cpus = context.cpus() if hasattr(context, "cpus") else 1  # Spark before 3.3 does not tell, and its default is 1.
+    return SparkTask(cpus or 1, tuple(gpus.addresses) if gpus else ())

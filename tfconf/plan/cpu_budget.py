@@ -24,15 +24,21 @@ class Budget(NamedTuple):
 
 def budget(machine: Machine, placement: Placement, affinity: list[int] | str | None) -> Budget:
     """Return the worker's share of the tightest limit: its mask, a quota, a scheduler's count or an outer budget."""
-    worker, outer_threads = placement.checked_worker(), placement.within.threads
-    place, among = placement.cpu_share
-    seats, workers = () if placement.within.own_cpus else placement.seats, placement.local_workers()
-    mask = machine.cpus
-    if isinstance(affinity, list):
-        if outside := set(affinity) - set(mask):
-            cause = f"CPU {format_list(outside)} is outside the allowed mask {format_list(mask)}"
-            raise CannotApply(f"{cause}; choose from it, or use auto", key="threads.affinity")
-        mask = affinity
+    own = _share_of_mask(machine, placement, affinity)
+    for cpus, users, limit, variable in _limits(machine, placement):
+        if cpus / users < own.threads and not (variable and own.threads <= 1):
+            divided = f", among {users} local workers" if users > 1 else ""
+            own = Budget(int(cpus / users), own.cpus, limit + divided, variable)
+    return own if own.threads else own._replace(threads=1, reason=f"{own.reason}; never below 1")
+
+
+def _share_of_mask(machine: Machine, placement: Placement, affinity: list[int] | str | None) -> Budget:
+    worker, (place, among) = placement.checked_worker(), placement.cpu_share
+    seats = () if placement.within.own_cpus else placement.seats
+    mask = affinity if isinstance(affinity, list) else machine.cpus
+    if outside := set(mask) - set(machine.cpus):
+        cause = f"CPU {format_list(outside)} is outside the allowed mask {format_list(machine.cpus)}"
+        raise CannotApply(f"{cause}; choose from it, or use auto", key="threads.affinity")
     cpus, sharers = mask, among * math.prod(seat.among for seat in seats)
     if affinity == "auto":
         cpus, sharers = own_cpus(machine.topology, place, among), 1
@@ -41,25 +47,24 @@ def budget(machine: Machine, placement: Placement, affinity: list[int] | str | N
                 sharers *= seat.among
             else:
                 cpus = own_cpus(_restricted(machine.topology, cpus), seat.place, seat.among)
-    threads, reason = len(cpus) // sharers, f"{counted(len(mask), 'CPU')} in the affinity mask"
+    reason = f"{counted(len(mask), 'CPU')} in the affinity mask"
     if worker and worker.local_size > 1:
         name = worker.launcher
         reason += f", among {among} local {name} workers" if among > 1 else f", which {name} made this worker's own"
     reason += "".join(f", among {seat.among} {seat.pool} workers" for seat in seats)
-    divided = f", among {workers} local workers" if workers > 1 else ""
-    if machine.quota and machine.quota.cpus / workers < threads:
-        threads = int(machine.quota.cpus / workers)
-        reason = f"a cgroup quota of {machine.quota.cpus:g} CPUs ({machine.quota.file}){divided}"
-    if outer_threads and outer_threads // workers < threads:
-        threads, reason = outer_threads // workers, f"an outer budget of {outer_threads}{divided}"
-    variable = None
+    return Budget(len(cpus) // sharers, cpus, reason)
+
+
+def _limits(machine: Machine, placement: Placement) -> Iterator[tuple[float, int, str, str | None]]:
+    """Yield each limit beside the mask: its CPUs, the workers that divide it, its name, and a scheduler's variable."""
+    worker, workers = placement.worker, placement.local_workers()
+    if quota := machine.quota:
+        yield quota.cpus, workers, f"a cgroup quota of {quota.cpus:g} CPUs ({quota.file})", None
+    if outer_threads := placement.within.threads:
+        yield outer_threads, workers, f"an outer budget of {outer_threads}", None
     for grant in placement.batch_job.grants:
         users = workers // worker.local_size if worker and grant.is_one_workers else workers
-        if grant.cpus // users < threads and threads > 1:
-            threads, variable = grant.cpus // users, grant.variable
-            reason = f"the batch job's {counted(grant.cpus, 'CPU')} ({variable})"
-            reason += f", among {users} local workers" if users > 1 else ""
-    return Budget(max(1, threads), cpus, reason + ("; never below 1" if threads < 1 else ""), variable)
+        yield grant.cpus, users, f"the batch job's {counted(grant.cpus, 'CPU')} ({grant.variable})", grant.variable
 
 
 def scheduler_warnings(machine: Machine, placement: Placement, own: Budget) -> Iterator[str]:

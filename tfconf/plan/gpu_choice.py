@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from .._text import counted, quoted
-from ..host import binding, cuda_facts, mask
-from ..host.binding import Share
+from ..host import cuda_facts, launchers, mask
+from ..host.launchers import Share
 from ..host.machine import Machine
 from ..host.mask import Gpu
 from ..host.nvml import Card
@@ -116,7 +116,7 @@ class Chooser(NamedTuple):
         if self.placement.within.own_gpus:
             return 1
         visible = len(allowed(self.machine, self.environ) or [])
-        return binding.gpu_sharers(worker, self.environ, visible) if worker else None
+        return launchers.gpu_sharers(worker, self.environ, visible) if worker else None
 
     @property
     def _scope(self) -> str:

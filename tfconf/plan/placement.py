@@ -6,8 +6,7 @@ import math
 from typing import NamedTuple
 
 from .._errors import TfconfError
-from ..host.binding import Share
-from ..host.launchers import Worker
+from ..host.launchers import Share, Worker
 from ..host.schedulers import BatchJob
 
 # A key that starts with one of these depends on the placement, where its value is one of the SHARES.

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
+
 from .._errors import Problem
-from ..host import launch, open_mpi
+from ..host import interpreter, launch
 from .context import Context
 from .decision import Decision, IfLate, LeaseRequest, Plan, Status, Step
 
@@ -30,18 +32,30 @@ def _of_python(plan: Plan, context: Context) -> str | None:
 def _of_launcher(plan: Plan, context: Context) -> str | None:
     command, environ = context.command, context.environ
     launcher = launch.parse(command)
-    is_a_workers_program = context.placement.worker and not launcher
-    if not is_a_workers_program and (dropping := launch.drops_variables(command, environ)):
-        return f"{dropping[0]} will drop the profile, since {dropping[1]}; {_fix_for(dropping[0])}"
-    if not launcher or not context.placement.work_is_elsewhere:
+    if not launcher:
+        return _of_script(context)
+    fix, has_own_tfconf = _fix_for(launcher.name), "tfconf" in map(os.path.basename, launcher.program)
+    cause = launch.why_variables_are_dropped(launcher, launch.text_of(command, environ), environ)
+    if cause and not has_own_tfconf:
+        return f"{launcher.name} will drop the profile, since {cause}; {fix}"
+    if not context.placement.work_is_elsewhere:
         return None
-    if launcher.name in launch.MPIRUN and open_mpi.is_launcher(command[0], environ):
-        obstacle = open_mpi.why_no_agent(command, environ)
-        return obstacle and f"the profile will not reach other hosts, since {obstacle}; {_fix_for(launcher.name)}"
+    if launcher.name in launch.MPIRUN and launch.is_open_mpi(command[0], environ):
+        obstacle = launch.why_no_agent(command, environ)
+        return obstacle and f"the profile will not reach other hosts, since {obstacle}; {fix}"
     lost = [key for key, decision in plan.decisions.items() if _is_lost(decision, through_exec=False)]
-    if lost and launch.starts_only_native_code(launcher, context.inherited):
-        return f"{launcher.program[0]} is not Python, so it will lack {', '.join(lost)}; {_fix_for(launcher.name)}"
+    if lost and launcher.program and interpreter.for_command(launcher.program, context.inherited).is_absent:
+        return f"{launcher.program[0]} is not Python, so it will lack {', '.join(lost)}; {fix}"
     return None
+
+
+def _of_script(context: Context) -> str | None:
+    """Warn if COMMAND may be a job's script, and a variable makes every srun in it drop the profile."""
+    python = context.machine.python
+    if context.placement.worker or python.certain or python.is_absent:
+        return None
+    cause = launch.why_variables_are_dropped(launch.Launch("srun", [], []), "", context.environ)
+    return cause and f"an srun that COMMAND starts will drop the profile, since {cause}; {_fix_for('srun')}"
 
 
 def _fix_for(launcher: str) -> str:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..host.proxies import Proxy
-
 
 class Library(NamedTuple):
     """A native library to load."""
@@ -40,7 +38,6 @@ class FolderIsWritable(NamedTuple):
 class ServerAnswers(NamedTuple):
     server: str
     seconds: float
-    proxy: Proxy | None = None
 
 
 class AddressIsLocal(NamedTuple):

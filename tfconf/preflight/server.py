@@ -4,14 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import time
-from typing import TYPE_CHECKING
 
 from ..host import names
-from ..host.proxies import Proxy
 from ..process import time_limit
-
-if TYPE_CHECKING:
-    import socket
 
 # This is HTTP/2's preface and an empty SETTINGS frame. A gRPC server answers with its own SETTINGS frame.
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
@@ -32,14 +27,16 @@ def is_local(host: str) -> bool:
     return False
 
 
-def wait_for(server: str, seconds: float, proxy: Proxy | None = None) -> str | None:
+def wait_for(server: str, seconds: float) -> str | None:
     """Wait for the server. Return None once it answers, or the reason if it has not answered in `seconds`."""
+    import socket
+
+    address = names.in_address(server), int(server.rpartition(":")[2])
     began = time.monotonic()
     deadline = began + seconds
     while True:
         try:
-            timeout = max(0.25, deadline - time.monotonic())
-            with _connect(server, proxy, timeout) as connection:
+            with socket.create_connection(address, max(0.25, deadline - time.monotonic())) as connection:
                 connection.sendall(_GREETING)
                 connection.settimeout(max(0.25, deadline - time.monotonic()))
                 with connection.makefile("rb") as reply:
@@ -55,29 +52,3 @@ def wait_for(server: str, seconds: float, proxy: Proxy | None = None) -> str | N
         if time.monotonic() + 0.2 >= deadline:
             return reason
         time.sleep(0.2)
-
-
-def _connect(server: str, proxy: Proxy | None, timeout: float) -> socket.socket:
-    """Connect by the way that gRPC will take."""
-    import socket
-
-    host, port = names.in_address(server), int(server.rpartition(":")[2])
-    if not proxy:
-        return socket.create_connection((host, port), timeout)
-    import base64
-    import http.client
-    import urllib.parse
-
-    try:
-        url = urllib.parse.urlsplit(proxy.url)
-        tunnel = http.client.HTTPConnection(url.hostname or "", url.port or 443, timeout)  # That is gRPC's default.
-    except (ValueError, http.client.InvalidURL):  # The message could quote a part of the password.
-        raise ValueError("the proxy's address is malformed") from None
-    user = urllib.parse.unquote_to_bytes(url.netloc.rpartition("@")[0])
-    tunnel.set_tunnel(host, port, {"Proxy-Authorization": f"Basic {base64.b64encode(user).decode()}"} if user else {})
-    try:
-        tunnel.connect()
-    except http.client.HTTPException:
-        raise ValueError("the proxy does not speak HTTP") from None
-    connection: socket.socket = tunnel.sock
-    return connection

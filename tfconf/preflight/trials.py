@@ -129,12 +129,9 @@ def _try(trial: Trial, context: Context, plan: Plan) -> bool:
                     f"rank {rank} runs on {names.own()}, but its address in the list is {address}, so the others may "
                     "never reach it; list the workers in the order of their ranks, or use mpi or slurm"
                 )
-        case ServerAnswers(address, seconds, proxy):
-            if silence := server.wait_for(address, seconds, proxy):
+        case ServerAnswers(address, seconds):
+            if silence := server.wait_for(address, seconds):
                 fix = "start the server, check the address, or raise cluster.timeout"
-                if proxy:
-                    silence += f", through {proxy}"
-                    fix = f"add {names.in_address(address)} to {proxy.exceptions_variable}, or {fix}"
                 raise CannotApply(f"no TensorFlow server at {address} within {seconds:g}s: {silence}; {fix}")
             return False
     return True

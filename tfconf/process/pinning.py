@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ..host import slurm, spark
+from ..host import launchers, pools
 from ..plan.context import Context
 from .tensorflow_internals import CONTEXT_CLASS, Config
 from .wrapping import find, wrap
@@ -36,7 +36,7 @@ def _is_placed(context: Context) -> bool:
 
 def _host_indices(context: Context, own_count: int) -> tuple[str, ...]:
     """Return the indices beyond this worker's own GPUs by which a script may mean its card."""
-    worker, task = context.placement.worker, spark.task()
+    worker, task = context.placement.worker, pools.spark_task()
     indices = [str(worker.local_rank)] if worker and _is_placed(context) else []
     indices += task.gpus[:1] if task else ()
     return tuple(index for index in indices if index.isdecimal() and 0 < own_count <= int(index))
@@ -66,7 +66,7 @@ def accept_in_tensorflow(current: Callable[[], Context]) -> None:
     def count_nodes_gpus(original: Any) -> Any:
         if not _is_placed(current()):
             return original()
-        most_tasks = max(slurm.task_counts(os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")) or [1])
+        most_tasks = max(launchers.slurm_task_counts(os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")) or [1])
         return max(1, own_count()) * most_tasks  # The resolver divides this again, and fails if nothing is left.
 
     def make_resolver(original: Any, resolver: Any, *args: Any, **kwargs: Any) -> None:
@@ -78,7 +78,7 @@ def accept_in_tensorflow(current: Callable[[], Context]) -> None:
         return {"GPU": min(counts["GPU"], own_count())} if _is_placed(current()) else counts
 
     context = current()
-    if (context.placement.worker and _is_placed(context)) or spark.task():
+    if (context.placement.worker and _is_placed(context)) or pools.spark_task():
         wrap(find(*CONTEXT_CLASS), "list_physical_devices", list_devices)
         wrap(find(*CONTEXT_CLASS), "get_visible_devices", list_devices)
         wrap(find(_RESOLVERS), "get_num_gpus", count_nodes_gpus)

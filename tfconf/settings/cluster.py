@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from .._errors import Problem, TfconfError
 from .._text import counted, quoted, whole_number
 from .._timeline import Phase
-from ..host import launchers, names, proxies, slurm
+from ..host import launchers, names
 from ..plan import tf_config
 from ..plan.context import Context
 from ..plan.decision import (
@@ -46,12 +46,9 @@ def connect(value: str, context: Context) -> Decision:
         lifetime=Lifetime.PERMANENT,
         starts_runtime=True,
     )
-    # Before exec the server is not tried, since COMMAND itself may start it.
-    proxy = proxies.find(context.environ)
-    proxy = proxy if proxy and proxy.serves(names.in_address(value)) else None
-    trials = (
-        [] if context.command else [ServerAnswers(value, context.value("cluster.timeout", _CONNECT_SECONDS), proxy)]
-    )
+    # Before exec the server is not tried, since COMMAND itself may start it. Behind a proxy, only gRPC knows the way.
+    is_tried = not context.command and not names.proxy_advice([names.in_address(value)], context.environ)
+    trials = [ServerAnswers(value, context.value("cluster.timeout", _CONNECT_SECONDS))] if is_tried else []
     steps = [*_steps_to_wait_for_each_op(context), step]
     return Decision(value, "", steps, trials, reader=lambda state: _read_server(state, value))
 
@@ -71,8 +68,7 @@ def connect_to_server(state: TensorFlowState, server: str) -> None:
     cluster = tf.train.ClusterSpec({"worker": [server.removeprefix("grpc://")]})
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(cluster, server)
     seconds = state.job.context.value("cluster.timeout", _CONNECT_SECONDS)
-    fix = "restart the server, or raise cluster.timeout"
-    problem = Problem(f"{server} answered, but could not be joined within {seconds:g}s; {fix}", "cluster.connect")
+    problem = _timeout_problem(server, seconds, state.job.context)
     tf.config.list_physical_devices()  # Starting CUDA, or waiting for a lease, is no part of the connection.
     try:
         with time_limit.enforced(time_limit.remaining(server, seconds), problem):
@@ -89,6 +85,15 @@ def connect_to_server(state: TensorFlowState, server: str) -> None:
 
     # Each thread has its own default device. A profiler is the only code that every new thread calls.
     threading.setprofile(enter_remote_device)
+
+
+def _timeout_problem(server: str, seconds: float, context: Context) -> Problem:
+    text = (
+        f"{server} answered, but could not be joined within {seconds:g}s; restart the server, or raise cluster.timeout"
+    )
+    if advice := names.proxy_advice([names.in_address(server)], context.environ):
+        text = f"no TensorFlow server at {server} within {seconds:g}s; start the server, or check the proxy: {advice}"
+    return Problem(text, "cluster.connect")
 
 
 def _read_server(state: TensorFlowState, server: str) -> Reading:
@@ -113,7 +118,6 @@ def workers(value: list[str] | str, context: Context) -> Decision:
         kept = skipped(f"the inherited {tf_config.VARIABLE} is sound, and is kept")
         tasks = tf_config.addresses(inherited)
         return kept._replace(warnings=_proxy_warnings(tasks, context) if tasks else [])
-    worker = context.worker
     listed = value if isinstance(value, list) else []
     # The ranks exchange addresses as they import TensorFlow, so that does not wait for a seat.
     may_wait = bool(context.command) if value == "mpi" else len(listed) != 1 or context.placement.work_is_elsewhere
@@ -123,6 +127,11 @@ def workers(value: list[str] | str, context: Context) -> Decision:
     if value == "mpi" and not context.placement.peers:
         return _exchange_through_mpi(context)
     addresses = _addresses_from_slurm(context) if value == "slurm" else listed or list(context.placement.peers)
+    return _write_tf_config(addresses, context, is_users_list=len(listed) > 1)
+
+
+def _write_tf_config(addresses: list[str], context: Context, *, is_users_list: bool) -> Decision:
+    worker = context.worker
     rank, size = (worker.rank, worker.size) if worker else (0, 1)
     if size != len(addresses):
         started = f"{worker.launcher} started {size}" if worker else "no launcher gave this process a rank"
@@ -134,7 +143,7 @@ def workers(value: list[str] | str, context: Context) -> Decision:
         addresses,
         f"this is worker {rank} of {size}",
         [set_variable(tf_config.VARIABLE, text)],
-        [AddressIsLocal(listed[rank], rank)] if len(listed) > 1 else [],
+        [AddressIsLocal(addresses[rank], rank)] if is_users_list else [],
         warnings=_proxy_warnings(addresses, context),
     )
 
@@ -153,16 +162,10 @@ def _exchange_through_mpi(context: Context) -> Decision:
 
 
 def _proxy_warnings(addresses: Sequence[str], context: Context) -> list[str]:
-    """Warn if the workers would reach each other through a proxy. `addresses` is empty while they are not known."""
-    proxy, worker = proxies.find(context.environ), context.placement.worker
-    if not proxy or (worker and worker.local_rank):  # One warning for each host is enough.
-        return []
-    hosts = [host for host in dict.fromkeys(map(names.in_address, addresses)) if proxy.serves(host)]
-    if not hosts and (addresses or proxy.exceptions):
-        return []
-    named = ", ".join(hosts[:4]) + (f" and {len(hosts) - 4} more" if len(hosts) > 4 else "")
-    fix = f"add {named or 'their hosts'} to {proxy.exceptions_variable}, or unset {proxy.variable}"
-    return [f"the workers will connect to each other through {proxy}, and hang if it refuses; {fix}"]
+    """Warn if the workers may reach each other through a proxy. `addresses` is empty while they are not known."""
+    worker = context.placement.worker
+    advice = names.proxy_advice([names.in_address(address) for address in addresses], context.environ)
+    return [advice] if advice and not (worker and worker.local_rank) else []  # One warning for each host is enough.
 
 
 def _addresses_from_slurm(context: Context) -> list[str]:
@@ -172,7 +175,7 @@ def _addresses_from_slurm(context: Context) -> list[str]:
         cause = "this process is not a task of a Slurm step; start it with srun, or list the addresses"
         raise CannotApply(cause, *_proxy_warnings([], context))
     nodes, tasks = environ.get("SLURM_STEP_NODELIST", ""), environ.get("SLURM_STEP_TASKS_PER_NODE", "")
-    hosts, counts = slurm.host_names(nodes) or [], slurm.task_counts(tasks) or []
+    hosts, counts = launchers.slurm_host_names(nodes) or [], launchers.slurm_task_counts(tasks) or []
     if len(hosts) != len(counts) or sum(counts) != worker.size:
         found = f"SLURM_STEP_NODELIST={quoted(nodes)} and SLURM_STEP_TASKS_PER_NODE={quoted(tasks)}"
         raise CannotApply(f"{found} do not describe {counted(worker.size, 'task')}; list the addresses instead")
