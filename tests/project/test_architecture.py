@@ -94,9 +94,8 @@ def test_what_runs_in_other_interpreters_needs_only_the_standard_library():
             r"tensorflow\.python",
             {
                 "process.tensorflow_internals",
-                "process.data_internals",
+                "process.graph_internals",
                 "process.pinning",
-                "process.saved_graphs",
                 "process.step_internals",
                 "_boot.hook",
             },
@@ -119,7 +118,7 @@ def test_no_other_module_reads_a_private_attribute():
     found = {module.removeprefix("tfconf.") for module, file in FILES.items() if private(file)}
     assert found <= {
         "process.tensorflow_internals",
-        "process.data_internals",
+        "process.graph_internals",
         "host.pools",
         "_boot.pools",
         "_boot.seeds",

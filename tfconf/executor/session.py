@@ -19,12 +19,11 @@ from .._timeline import Phase
 from ..handoff import own_cards, seating
 from ..handoff.inheritance import Inheritance
 from ..host import cpus, mask
-from ..plan import script
 from ..plan.context import Context
 from ..plan.decision import Outcome, Plan, Status, as_warnings
-from ..plan.reconcile import Difference, changed_keys, reconcile
+from ..plan.reconcile import Difference, changed_by_calls, changed_keys, changed_variables, follow_variables, reconcile
 from ..preflight import trials
-from ..process import callers, keras_internals, pinning, saved_graphs, tensorflow_internals
+from ..process import callers, graph_internals, keras_internals, pinning, tensorflow_internals
 from ..process.state import EntryPoint, StartKind, TensorFlowState
 from ..process.tensorflow_internals import LISTING, RUNTIME, Config
 from ..profile.setting import Settings
@@ -182,7 +181,7 @@ class Session:
             tensorflow_internals.around_first(RUNTIME, functools.partial(self._starting, StartKind.EAGER))
         kinds = StartKind.DEVICE_LIST, StartKind.SESSION, StartKind.SERVER
         tensorflow_internals.around_other_starts(*(functools.partial(self._starting, kind) for kind in kinds))
-        saved_graphs.keep_clean()
+        graph_internals.keep_saved_graphs_clean()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=after_fork)
 
@@ -224,7 +223,7 @@ class Session:
         """
         start, context, plan = self._current
         overridden: dict[str, Outcome] = {}
-        scripts_variables = script.changed_variables(self._state.environment.as_we_left_it, os.environ, coming)
+        scripts_variables = changed_variables(self._state.environment.as_we_left_it, os.environ, coming)
         if scripts_variables:
             settings, overridden = self._follow_scripts_variables(plan.settings, coming)
             start = self.inheritance()
@@ -272,7 +271,7 @@ class Session:
             self._early_mask.set_aside(before.get(mask.VARIABLE))
             no_override.append(mask.VARIABLE)
         before = _environ.overlaid(before, {name: os.environ.get(name) for name in no_override})
-        return script.follow_variables(settings, before, os.environ, coming, callers.watch_variables().places)
+        return follow_variables(settings, before, os.environ, coming, callers.watch_variables().places)
 
     def _difference_to(self, plan: Plan) -> Difference:
         old = self.applied.plan if self.applied else None
@@ -306,7 +305,7 @@ class Session:
         by_variable = {key: one for key, one in self._not_in_effect.items() if one.status is Status.OVERRIDDEN}
         in_force = plan.decisions.keys() - self._not_in_effect.keys() - dict(self._steps.waiting).keys()
         read_back = observation.read_back(plan, in_force, self._state)
-        by_call = script.changed_by_calls(plan, read_back, self._state.calls.places)
+        by_call = changed_by_calls(plan, read_back, self._state.calls.places)
         self._preparation.warn_once(as_warnings(by_variable | by_call), self.entry_point.warn)
 
     def _note_failure(self, key: str, reason: str) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from .._text import counted
 from ..plan.context import Context
 from ..plan.decision import CannotApply, Decision, NotDescribed, Step, skipped
-from ..process import data_internals
+from ..process import graph_internals
 from ..process.change import Change
 from ..process.state import TensorFlowState
 from . import Key, call, percentage_of
@@ -39,31 +39,35 @@ def threads(value: int | str, context: Context) -> Decision:
 
 
 def ram(value: int | str, context: Context) -> Decision:
-    machine, reason = context.machine, ""
+    machine = context.machine
     total = min(filter(None, (machine.ram_mib, machine.ram_limit_mib)), default=0)
     whole = f"the {total} MiB of {'this host' if total == machine.ram_mib else 'the cgroup'}"
     if isinstance(value, int):
-        mib = value
-    elif not total and machine.files is None:
-        raise NotDescribed("its RAM")
-    elif not total and value == "auto":
-        return skipped("this host's memory is not known")
-    elif not total:
+        too_much = f"{value} MiB is more than {whole}; ask for less, or give a percentage"
+        return _ram_budget(value, "", context, [too_much] if 0 < total < value else [])
+    if not total:
+        if machine.files is None:
+            raise NotDescribed("its RAM")
+        if value == "auto":
+            return skipped("this host's memory is not known")
         raise CannotApply(f"{value} needs this host's memory, which is not known; write a size such as 4GiB")
-    elif value == "auto":
-        mib, reason = _share_of_ram(total, whole, context)
-        if total == machine.ram_mib and context.placement.local_workers() == 1:
-            # TensorFlow's own budget follows the free memory, so any fixed one could come to exceed it.
-            return Decision(mib, f"{reason}; left to TensorFlow, which takes half of what is free for each pipeline")
-    else:
-        mib, reason = percentage_of(total, value), f"of {whole}"
-    mib = max(1, mib)
+    if value != "auto":
+        return _ram_budget(percentage_of(total, value), f"of {whole}", context, [])
+    mib, reason = _share_of_ram(total, whole, context)
+    if total == machine.ram_mib and context.placement.local_workers() == 1:
+        # TensorFlow's own budget follows the free memory, so any fixed one could come to exceed it.
+        return Decision(mib, f"{reason}; left to TensorFlow, which takes half of what is free for each pipeline")
+    return _ram_budget(max(1, mib), reason, context, [])
+
+
+def _ram_budget(mib: int, reason: str, context: Context, warnings: list[str]) -> Decision:
+    """Return the decision that gives each pipeline this much memory."""
     action = call(set_default_options, {("autotune", "ram_budget"): mib << 20})
-    warnings = [f"{mib} MiB is more than {whole}; ask for less, or give a percentage"] if 0 < total < mib else []
     if context.tensorflow_is_before((2, 15)):
         caveat = "TensorFlow before 2.15 lets prefetch(AUTOTUNE) grow past this budget"
         reason = "; ".join(filter(None, [reason, caveat]))
-        warnings += [] if value == "auto" else [f"{caveat}; give prefetch a number, or upgrade TensorFlow"]
+        if context.value("data.ram") != "auto":
+            warnings = [*warnings, f"{caveat}; give prefetch a number, or upgrade TensorFlow"]
     return Decision(mib, reason, [Step(f"give each tf.data pipeline {mib} MiB of RAM", action)], warnings=warnings)
 
 
@@ -83,12 +87,12 @@ def _share_of_ram(total: int, whole: str, context: Context) -> tuple[int, str]:
 
 def set_default_options(state: TensorFlowState, options: Options) -> Change:
     _defaults.update(options)
-    data_internals.add_default_options(_missing_from)
+    graph_internals.add_default_options(_missing_from)
 
     def undo() -> None:
         for option in options:
             del _defaults[option]
-        data_internals.add_default_options(_missing_from)
+        graph_internals.add_default_options(_missing_from)
 
     return Change(undo)
 

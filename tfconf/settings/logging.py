@@ -36,16 +36,47 @@ def level(value: str, context: Context) -> Decision:
 
 
 def set_python_level(state: TensorFlowState, name: str) -> Change:
-    from ..process import python_loggers
+    """Give this level to TensorFlow's logger, and to the lines that it and Keras send to absl's."""
+    import logging  # It is slow to import, and planning does not need it.
 
-    return python_loggers.set_level(state.tf.get_logger(), name)
+    logger, number = state.tf.get_logger(), getattr(logging, name.upper())
+    return change.combined(_set_level_in_absl(number), change.set_value(lambda: logger.level, logger.setLevel, number))
+
+
+def _set_level_in_absl(number: int) -> Change:
+    """Apply a level to TensorFlow's and Keras's lines in absl's logger, which the program may use as well."""
+    import logging
+
+    absl = logging.getLogger("absl")
+    # The logger gets this level where it would hide lines that are wanted. No program chooses such a number.
+    lowered = number - 1
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        files = [getattr(sys.modules.get(name), "__file__", None) for name in ("tensorflow", "keras", "tf_keras")]
+        if any(file and record.pathname.startswith(os.path.dirname(file) + os.sep) for file in files):
+            return record.levelno >= number
+        return absl.level != lowered or record.levelno >= logging.root.level
+
+    def undo() -> None:
+        absl.removeFilter(is_shown)
+        if absl.level == lowered:
+            absl.setLevel(logging.NOTSET)
+
+    absl.addFilter(is_shown)
+    if absl.level == logging.NOTSET and number < logging.root.level:
+        absl.setLevel(lowered)
+    return Change(undo)
 
 
 def _levels(state: TensorFlowState) -> tuple[str, str]:
     """Return the level in C++ and in Python. The first comes from the variable, since that logger cannot be asked."""
-    from ..process import python_loggers
+    import logging
 
-    return state.environment.parsed(_CPP_LEVEL) or "info", python_loggers.level()
+    # tf.get_logger() would give the logger a handler, and so print each line twice after the script's basicConfig().
+    logger = logging.root.manager.loggerDict.get("tensorflow")
+    number = (logger if isinstance(logger, logging.Logger) else logging.root).getEffectiveLevel()
+    in_python = logging.getLevelName(number).lower().replace("critical", "fatal")
+    return state.environment.parsed(_CPP_LEVEL) or "info", in_python
 
 
 def read_level(state: TensorFlowState) -> Reading:
