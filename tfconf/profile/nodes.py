@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from .._text import quoted
-from .paths import absolute, escaped, working_folder
-from .windows_spelling import BACKSLASH_FIX
+from .paths import BACKSLASH_FIX, absolute, escaped, working_folder
 
 # These limits are far above what real profiles need. docs/limits.md states them.
 _MAX_NESTING = 20

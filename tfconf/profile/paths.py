@@ -1,15 +1,18 @@
-"""This module expands the paths in a profile and makes them absolute."""
+"""This module expands the paths in a profile and makes them absolute.
+
+It also notices text that is typed as on Windows, and will not mean what its author intended.
+"""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from .. import _start
 from .._errors import TfconfError
 from .._text import expanded_secrets, quoted
-from . import secrets, windows_spelling
+from . import secrets
 from .scalars import Refused
 
 _NAME = "[A-Za-z_][A-Za-z0-9_]*"
@@ -23,6 +26,11 @@ _DOLLAR = re.compile(
     )""",
     re.VERBOSE,
 )
+
+BACKSLASH_FIX = "in double quotes a backslash starts an escape, so write the path in single quotes or with / instead"
+_WINDOWS_VARIABLE = r"%([A-Za-z_]\w{2,})%"  # A shorter name is more likely part of a date's format or of a URL.
+_MADE_BY_AN_ESCAPE = "[\a\b\t\n\v\f\r\x1b\x85\xa0\u2028\u2029]"
+_STARTS_AS_PATH = rf"[A-Za-z]:(?:[\\/]|{_MADE_BY_AN_ESCAPE})|{_WINDOWS_VARIABLE}(?:[\\/;]|{_MADE_BY_AN_ESCAPE}|$)"
 
 
 class Paths:
@@ -38,12 +46,12 @@ class Paths:
         self._warnings: list[str] = []
 
     def absolute(self, text: str) -> str:
-        self._warnings += windows_spelling.path_warnings(text)
+        self._warnings += _path_warnings(text)
         return _joined(self._folder, self._expanded(text))
 
     def as_typed(self, text: str) -> str:
         """Return text that is not expanded, though its author may have meant it as a path."""
-        self._warnings += windows_spelling.text_warnings(text)
+        self._warnings += _text_warnings(text)
         return text
 
     def take_warnings(self) -> list[str]:
@@ -122,3 +130,28 @@ def looks_like_path(text: str) -> bool:
 def is_profile_path(text: str) -> bool:
     """Return whether `text` gives a profile by path, and not by name."""
     return looks_like_path(text) or text.lower().endswith((".yaml", ".yml", ".json"))
+
+
+def _path_warnings(path: str) -> Iterator[str]:
+    """Yield the warnings about a path, as it was typed."""
+    for name in re.findall(_WINDOWS_VARIABLE, path):
+        yield f'"%{name}%" stays as typed in a path; write ${{{name}}} to expand it'
+    if re.search(_MADE_BY_AN_ESCAPE, path):
+        yield _about_escapes(path)
+    elif os.name != "nt" and re.match(r"[A-Za-z]:[\\/]", path):
+        yield f"{quoted(path)} names a drive only on Windows, and here it is a relative path; use ~ or ${{NAME}}"
+    elif os.name != "nt" and "\\" in path:
+        yield f"a backslash separates folders only on Windows, and here it is part of a name in {quoted(path)}; write /"
+
+
+def _text_warnings(text: str) -> Iterator[str]:
+    """Yield the warnings about a variable's text. It may be anything, so only what starts as a path does is judged."""
+    if re.match(_STARTS_AS_PATH, text):
+        for name in re.findall(_WINDOWS_VARIABLE, text):
+            yield f"\"%{name}%\" stays as typed; to expand it, give the value as {{path: '${{{name}}}/...'}}"
+        if re.search(_MADE_BY_AN_ESCAPE, text):
+            yield _about_escapes(text)
+
+
+def _about_escapes(path: str) -> str:
+    return f"{quoted(path)} holds a tab or another invisible character; {BACKSLASH_FIX}"

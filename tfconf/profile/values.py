@@ -12,9 +12,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .._text import closest, quoted, shown, suggestion
-from . import scalars, schema, windows_spelling
+from . import scalars, schema
 from .nodes import Fault, Invalid, Node, invalid
-from .paths import Paths, is_profile_path, looks_like_path
+from .paths import BACKSLASH_FIX, Paths, is_profile_path, looks_like_path
 from .scalars import Mismatch, Refused
 from .schema import Schema
 
@@ -146,7 +146,7 @@ def _text(node: Node) -> str:
     if not isinstance(node.value, str):
         raise Mismatch
     if re.search("[\0\ud800-\udc7f\udd00-\udfff]", node.value):  # The other surrogates encode a path's raw bytes.
-        fix = windows_spelling.BACKSLASH_FIX if re.match("[A-Za-z]:", node.value) else "remove it"
+        fix = BACKSLASH_FIX if re.match("[A-Za-z]:", node.value) else "remove it"
         raise Refused(f"holds a NUL or half a character, which no variable or path can carry; {fix}")
     return node.value
 
