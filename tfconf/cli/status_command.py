@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from .._errors import Problem
 from .._text import Table
 from ..host import dependencies, nvml, processes
-from ..locks import holders, waiting
+from ..locks import holders, leases
 from . import output
 
 _UNKNOWN = "?"
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     pids_by_uuid = {card.uuid: card.pids for card in cards if card.uuid}
     found = holders.find(pids_by_uuid, folder)
     occupants = {card: found.get(card.uuid) or holders.Occupants([], [], str(card.fault)) for card in cards}
-    queue = waiting.pids_in_order(list(pids_by_uuid), folder)
+    queue = leases.waiting_pids(list(pids_by_uuid), folder)
 
     output.print_problems(Problem(text).as_warning() for text in _warnings(driver, found))
     if arguments.json:

@@ -1,8 +1,12 @@
-"""Leases on idle GPUs. A lease is a lock on one card, which the system releases when its last holder exits."""
+"""Leases on idle GPUs, and the queue for them.
+
+A lease is a lock on one card, which the system releases when its last holder exits.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -10,8 +14,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .._errors import Problem, TfconfError, print_problem
 from .._text import counted, printable
-from ..host import lease_files
-from . import lock_files, marks, waiting
+from ..host import lease_files, processes
+from . import lock_files, marks
 from .card_lock import CardLock
 
 if TYPE_CHECKING:
@@ -22,6 +26,10 @@ _TURN_SECONDS = 3
 LEASED = "is leased by another job"
 
 _held: dict[str, CardLock] = {}
+
+# A ticket is valid in the period in which it is posted and in the next. So a job that has stalled drops out of the
+# queue, even if it runs in another container, where its state cannot be seen.
+_PERIOD_SECONDS = 10
 
 
 class _Request(NamedTuple):
@@ -57,7 +65,7 @@ def take(
     request = _Request(count, job or new_job(), per_worker)
     deadline, told = time.monotonic() + wait, False
     with lock_files.opened(folder, "leases") as folder_fd, contextlib.ExitStack() as at_end:
-        place = waiting.Place(folder_fd)
+        place = _Place(folder_fd)
         at_end.callback(place.leave)
         while True:
             cards = read_cards()
@@ -239,3 +247,66 @@ def _hold(uuid: str, lock: CardLock) -> None:
     old, _held[uuid] = _held.get(uuid), lock
     if old and old.fd != lock.fd:  # Equal numbers mean that the program has already closed the old descriptor.
         old.close()
+
+
+class _Place:
+    """One job's place in the queue. It posts its ticket number for each card that it could use, and the lowest wins."""
+
+    def __init__(self, folder_fd: int) -> None:
+        self._folder_fd = folder_fd
+        self._board: int | None = None
+        self._ticket = 0
+        self._posted: set[str] = set()
+
+    def renew(self, uuids: list[str]) -> set[str]:
+        """Join the queue or stay in it. Return those of the cards that an earlier job is waiting for."""
+        period = _period()
+        try:
+            if self._board is None:
+                self._board = marks.board(self._folder_fd)
+            waiters = {uuid: marks.find(self._board, _mark_name(uuid, period)) for uuid in uuids}
+            self._ticket = self._ticket or 1 + max(map(marks.highest, waiters.values()), default=0)
+            self._post({_mark_name(uuid, when) for uuid in uuids for when in (period, period + 1)})
+        except OSError:  # The queue's order is lost, but each card's own lock still keeps jobs apart.
+            return set()
+        return {uuid for uuid in uuids if any(map(self._is_ahead, waiters[uuid]))}
+
+    def leave(self) -> None:
+        with contextlib.suppress(OSError):
+            self._post(set())
+
+    def _is_ahead(self, waiter: marks.Mark) -> bool:
+        return waiter.number < self._ticket and not processes.is_stopped(waiter.pid)
+
+    def _post(self, names: set[str]) -> None:
+        """Post this job's ticket under these names, and withdraw it from all others."""
+        if self._board is None:
+            return
+        old, self._posted = self._posted, names
+        for name in old - names:
+            marks.erase(self._board, name)
+        for name in names - old:
+            marks.put(self._board, name, self._ticket)
+
+
+def waiting_pids(uuids: list[str], folder: str | None) -> list[int | None]:
+    """Return the jobs that wait for any of these cards, the earliest first. None is a job in another container.
+
+    This only looks. A process that has marks of its own must not call it, since closing their file would drop them.
+    """
+    waiters: set[marks.Mark] = set()
+    with contextlib.suppress(OSError), lease_files.opened(lease_files.file_path(folder, marks.BOARD)) as board:
+        period = _period()
+        for uuid, when in itertools.product(uuids, (period, period + 1)):  # The next period may begin meanwhile.
+            waiters.update([] if board is None else marks.find(board, _mark_name(uuid, when)))
+    return [
+        waiter.pid if waiter.pid > 0 else None for waiter in sorted(waiters) if not processes.is_stopped(waiter.pid)
+    ]
+
+
+def _period() -> int:
+    return int(time.monotonic() // _PERIOD_SECONDS)
+
+
+def _mark_name(uuid: str, period: int) -> str:
+    return f"waiting for {uuid} in {period}"
