@@ -13,7 +13,7 @@ import pytest
 
 from tfconf.cli import status_command
 from tfconf.host import processes
-from tfconf.locks import card_lock, holders
+from tfconf.locks import holders
 
 from support.shell import uuid
 
@@ -245,8 +245,8 @@ def test_a_process_that_has_reused_the_takers_pid_is_told_from_the_taker(sh):
     sh.gpus("1024")
     taker = processes.find(hold(sh).pid)
     with open(sh.folder / "leases" / uuid(0)) as file:
-        assert card_lock.may_be_taker(taker, file.fileno())
-        assert not card_lock.may_be_taker(taker._replace(started=str(int(taker.started) + 1)), file.fileno())
+        assert holders.may_be_taker(taker, file.fileno())
+        assert not holders.may_be_taker(taker._replace(started=str(int(taker.started) + 1)), file.fileno())
 
 
 @pytest.mark.root

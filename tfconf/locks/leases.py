@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from .._errors import Problem, TfconfError, print_problem
 from .._text import counted, printable
 from ..host import lease_files, processes
-from . import lock_files, marks
-from .card_lock import CardLock
+from . import holders, lock_files, marks
+from .holders import CardLock
 
 if TYPE_CHECKING:
     from ..host.nvml import Card
@@ -130,8 +130,6 @@ def _turn(folder_fd: int) -> contextlib.AbstractContextManager[None]:
 
 def _shortage(count: int, cards: list[Card], states: dict[str, str], folder: str | None) -> str:
     """Say what a job asks for, and who has each card. This reads every process, so call it outside the job's turn."""
-    from . import holders
-
     found = holders.find({card.uuid: card.pids for card in cards if card.uuid in states}, folder)
     facts = []
     for card in cards:
