@@ -58,9 +58,9 @@ def key_to_book(context: Context) -> str | None:
 
 def _book_card(card: Card, mib: int, context: Context) -> str | None:
     """Book the limit, and describe the excess if the card is now overbooked."""
-    from ..locks import bookings
+    from ..locks import seats
 
-    others = bookings.book(card.uuid, mib, seating.lease_folder(context))
+    others = seats.book(card.uuid, mib, seating.lease_folder(context))
     booked, total = mib + sum(other.mib for other in others), card.total_mib or card.cuda_total_mib
     if not mib or not total or booked <= total:
         return None
