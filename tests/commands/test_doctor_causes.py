@@ -11,8 +11,8 @@ from tfconf.host.machine import DescribedMachine
 from tfconf.host.thread_limits import ThreadLimit
 from tfconf.plan.context import Context
 from tfconf.plan.placement import Placement
+from tfconf.plan.planner import make_plan
 from tfconf.profile import loader
-from tfconf.settings.planner import make_plan
 
 from support.build import is_before
 from support.shell import compile_c

@@ -10,8 +10,8 @@ from tfconf.host.cgroups import Quota
 from tfconf.host.nvml import Card
 from tfconf.plan.context import Context
 from tfconf.plan.placement import Placement, Seat
+from tfconf.plan.planner import make_plan
 from tfconf.profile import host_file, loader
-from tfconf.settings.planner import make_plan
 
 from support.plans import machine
 from support.shell import ROOT, uuid

@@ -6,7 +6,7 @@ from tfconf import TfconfError
 from tfconf.host import mask
 from tfconf.host.nvml import Card
 from tfconf.plan.decision import Status
-from tfconf.settings.planner import make_plan
+from tfconf.plan.planner import make_plan
 
 from support.plans import cards, context, plan, refusal
 from support.shell import uuid, worker

@@ -10,8 +10,8 @@ from tfconf.handoff.inheritance import Inheritance
 from tfconf.host import launch, names
 from tfconf.plan import reach
 from tfconf.plan.decision import Status
+from tfconf.plan.planner import make_plan
 from tfconf.profile import loader
-from tfconf.settings.planner import make_plan
 
 from support.plans import plan, refusal, save
 from support.shell import ROOT, worker

@@ -6,7 +6,7 @@ import pytest
 
 from tfconf.doctor import findings
 from tfconf.doctor.rehearsal import Rehearsal
-from tfconf.plan import catalogue
+from tfconf.plan import presets
 from tfconf.plan.decision import Status
 
 from support.plans import context, plan, refusal, save
@@ -87,7 +87,7 @@ def test_cuda_on_windows(tmp_path):
 
 
 def test_no_preset_names_a_library_twice():
-    every = [entry.name for entries in catalogue.PRESETS.values() for entry in entries]
+    every = [entry.name for entries in presets.PRESETS.values() for entry in entries]
     assert len(every) == len(set(every))
 
 

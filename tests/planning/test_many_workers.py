@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfconf.host.launchers import Share
-from tfconf.plan import each_worker, gpu_choice
+from tfconf.plan import gpu_choice, planner
 from tfconf.plan.cpu_budget import own_cpus
-from tfconf.settings.planner import make_plan
 
 from support.plans import context
 
@@ -34,13 +33,13 @@ def lines_run(function, *arguments):
 
 
 def share_of(worker):
-    return each_worker.share_of(0, worker, make_plan(worker))
+    return planner.share_of(0, worker)
 
 
 def test_the_work_for_one_worker_does_not_grow_with_their_number():
     def work(count):
         profile = {"extends": "pool", "workers.count": count, "memory.limit": "1GiB"}
-        last = each_worker.seated(context(profile, gpus=8, topology=TWO_NODES, ram_mib=1 << 20))[-1]
+        last = context(profile, gpus=8, topology=TWO_NODES, ram_mib=1 << 20).seated()[-1]
         share_of(last.replaced())  # The first call fills caches.
         return lines_run(share_of, last)
 

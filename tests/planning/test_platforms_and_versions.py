@@ -8,8 +8,8 @@ from tfconf.doctor import findings
 from tfconf.doctor.rehearsal import Rehearsal
 from tfconf.host import installed
 from tfconf.host.interpreter import Interpreter
-from tfconf.plan import each_worker
-from tfconf.settings.planner import make_plan
+from tfconf.plan import planner
+from tfconf.plan.planner import make_plan
 
 from support.plans import context, plan, refusal, save
 
@@ -131,7 +131,7 @@ def test_a_pool_on_windows_divides_threads_and_memory_and_says_what_is_missing()
     assert "on Windows no cores or cards of its own" in planned.decisions["workers.count"].reason
     assert not any("seat" in step.text for _, step in planned.steps())
     assert [warning.key for warning in planned.warnings] == ["threads.affinity", "workers.count"]
-    shares = [each_worker.share_of(rank, one, make_plan(one)) for rank, one in enumerate(each_worker.seated(windows))]
+    shares = [planner.share_of(rank, one) for rank, one in enumerate(windows.seated())]
     assert [(share.threads, len(share.cpus), share.gpus) for share in shares] == [(4, 8, [0, 1])] * 2
     assert all(mib < 12288 / 2 for share in shares for mib in share.memory)
 

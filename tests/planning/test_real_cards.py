@@ -6,7 +6,7 @@ from tfconf.host import installed
 from tfconf.host.cuda_order import Device
 from tfconf.host.nvml import Card
 from tfconf.plan.decision import Status
-from tfconf.settings.planner import make_plan
+from tfconf.plan.planner import make_plan
 
 from support.plans import card, cards, context, plan, refusal, save
 from support.shell import uuid, worker

@@ -9,7 +9,7 @@ from tfconf.host.nvml import Card
 from tfconf.host.pools import RayShare
 from tfconf.plan.decision import Status
 from tfconf.plan.placement import Seat
-from tfconf.settings.planner import make_plan
+from tfconf.plan.planner import make_plan
 
 from support.plans import context, plan, save
 from support.shell import uuid, worker

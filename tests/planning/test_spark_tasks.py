@@ -5,7 +5,7 @@ import pytest
 from tfconf._timeline import Phase
 from tfconf.handoff import seating
 from tfconf.host import pools
-from tfconf.settings.planner import make_plan
+from tfconf.plan.planner import make_plan
 
 from support.plans import context, refusal
 from support.shell import uuid

@@ -14,8 +14,8 @@ from tfconf.host.machine import DescribedMachine
 from tfconf.host.nvml import Card, Driver
 from tfconf.plan.context import Context
 from tfconf.plan.placement import Placement
+from tfconf.plan.planner import make_plan
 from tfconf.profile import loader
-from tfconf.settings.planner import make_plan
 
 from .shell import uuid
 

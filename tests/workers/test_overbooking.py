@@ -24,7 +24,7 @@ WORKER = """
     from tfconf.executor.preparation import Preparation
     from tfconf.handoff import seating
     from tfconf.handoff.inheritance import Inheritance
-    from tfconf.settings.planner import make_plan
+    from tfconf.plan.planner import make_plan
 
     def job():
         start = Inheritance(dict(os.environ), sorted(os.sched_getaffinity(0)))

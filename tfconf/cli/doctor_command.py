@@ -20,13 +20,12 @@ from ..doctor.rehearsal import Rehearsal, failed_compilation, rehearse
 from ..entry import command
 from ..host import cpus, cuda_facts, installed, interpreter, mask, programs, thread_limits
 from ..host.launchers import Worker
-from ..plan import cpu_budget
+from ..plan import cpu_budget, presets
 from ..plan.context import Context
 from ..plan.decision import CannotApply, Plan
+from ..plan.planner import make_plan
 from ..preflight import trials
 from ..profile import loader
-from ..settings import presets
-from ..settings.planner import make_plan
 from . import output, profiles
 
 Data = dict[str, Any]

@@ -14,15 +14,15 @@ from .._errors import Problem, TfconfError
 from ..entry.command import inheritance
 from ..host import description
 from ..host.machine import DescribedMachine
-from ..plan import card_warnings, each_worker, reach
+from ..plan import planner, reach
 from ..plan.context import Context
 from ..plan.gpu_choice import KEY
 from ..plan.placement import Placement
+from ..plan.planner import make_plan
 from ..preflight import trials
 from ..profile import host_file, host_spelling
 from ..profile.setting import Settings
 from ..report import exports, snapshot, table
-from ..settings.planner import make_plan
 from . import output, profiles
 
 # These stand in for a command that is not known. It may be a launcher's worker, so what needs a rank stays undecided.
@@ -33,9 +33,9 @@ _ANY_PYTHON_JOB = ["python"]
 def print_dry_run(settings: Settings, warnings: list[Problem], arguments: argparse.Namespace) -> None:
     context = _context(settings, arguments.host, arguments.command)
     plan = make_plan(context)
-    worker_contexts = each_worker.seated(context)
+    worker_contexts = context.seated()
     trials.check_files(plan)
-    workers = [each_worker.share_of(rank, worker, make_plan(worker)) for rank, worker in enumerate(worker_contexts)]
+    workers = [planner.share_of(rank, worker) for rank, worker in enumerate(worker_contexts)]
     output.print_problems([*warnings, *plan.warnings, *reach.unreached_by_command(plan, context)])
     steps = snapshot.planned_steps(plan)
     if arguments.json:
@@ -92,7 +92,7 @@ class HostCheck:
         for path, machine in self._machines.items():
             context = Context(settings, machine, Placement(), {}, _ANY_PYTHON_JOB)
             # Only its card can make one worker fail and not another, so one worker for each card is enough.
-            worker_contexts = each_worker.seated(context, at_most=max(1, len(machine.driver.cards or [])))
+            worker_contexts = context.seated(at_most=max(1, len(machine.driver.cards or [])))
             problems = [problem for one in [context, *worker_contexts] for problem in _planning_problems(one)]
             for problem in problems:
                 # An error in a built-in or a shared base must name the profile that it stops.
@@ -106,7 +106,7 @@ def _planning_problems(context: Context) -> list[Problem]:
         warnings = make_plan(context).warnings
     except TfconfError as error:
         return error.problems
-    kernel_warnings = card_warnings.of_kernels(context.cards or [], context.machine)
+    kernel_warnings = planner.kernel_warnings(context.cards or [], context.machine)
     return [*warnings, *(Problem(text).as_warning() for text in kernel_warnings)]
 
 

@@ -12,8 +12,8 @@ from .._errors import TfconfError
 from .._text import quoted
 from ..entry import command
 from ..plan.context import Context
+from ..plan.planner import make_plan
 from ..profile import scalars
-from ..settings.planner import make_plan
 from ..tune import candidates, results, runner, scoring
 from ..tune.candidates import Change
 from ..tune.isolation import Isolation, is_in_memory, remove_leftovers

@@ -19,12 +19,11 @@ from ..host import installed, mask, programs
 from ..host.files import read
 from ..host.machine import Machine
 from ..host.thread_limits import ThreadLimit
-from ..plan import card_warnings, catalogue, each_worker
+from ..plan import planner, presets
 from ..plan.context import Context
 from ..plan.decision import Plan
+from ..plan.planner import make_plan
 from ..profile import variables
-from ..settings import presets
-from ..settings.planner import make_plan
 from . import library_survey
 from .rehearsal import Rehearsal
 
@@ -147,7 +146,7 @@ def of_gpus(context: Context, found: list[library_survey.Library], rehearsal: Re
         yield Problem(f"{hidden}; to use one, unset the variable").as_warning()
     elif context.allowed_gpus and build.cuda is False:
         cause = f"this host has {counted(len(context.allowed_gpus), 'GPU')}, but this TensorFlow is a CPU-only build"
-        problem = Problem(f"{cause}; {catalogue.gpu_build(machine)}")
+        problem = Problem(f"{cause}; {presets.gpu_build(machine)}")
         wants_gpus = context.settings.keys() & {"gpus.visible", "memory.limit", "memory.split"}
         yield problem if wants_gpus else problem.as_warning()
     elif context.allowed_gpus:
@@ -156,7 +155,7 @@ def of_gpus(context: Context, found: list[library_survey.Library], rehearsal: Re
 
 def _of_visible_cards(context: Context, found: list[library_survey.Library], rehearsal: Rehearsal) -> Iterator[Problem]:
     cards = [gpu.card for gpu in context.allowed_gpus or []]
-    for text in [*card_warnings.of_faults(cards), *card_warnings.of_kernels(cards, context.machine)]:
+    for text in [*planner.fault_warnings(cards), *planner.kernel_warnings(cards, context.machine)]:
         yield Problem(text).as_warning()
     causes = [*library_survey.problems(found, context), *_of_old_driver(context)]
     yield from causes
@@ -231,7 +230,7 @@ def of_threads(context: Context, plan: Plan, limits: Iterable[ThreadLimit]) -> I
 def _threads_of_job(context: Context, plan: Plan) -> tuple[int, int, str]:
     """Return how many threads the job has at its first op, how many with a pipeline, and the words for its pools."""
     workers = context.placement.local_workers()
-    if seated := each_worker.seated(context, at_most=1):
+    if seated := context.seated(at_most=1):
         with contextlib.suppress(TfconfError):  # A worker's own refusal is not about threads.
             context, plan = seated[0], make_plan(seated[0])
             workers = context.placement.local_workers()

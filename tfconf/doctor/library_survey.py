@@ -12,11 +12,10 @@ from .._errors import Problem
 from ..host import elf, installed, libraries
 from ..host.installed import Version, dotted
 from ..host.libraries import Place
-from ..plan import catalogue
+from ..plan import presets
 from ..plan.context import Context
 from ..plan.decision import Plan
 from ..preflight import child, trials
-from ..settings import presets
 from ..settings.preload import own_libraries
 from .rehearsal import Rehearsal
 
@@ -50,7 +49,7 @@ def survey(context: Context, plan: Plan | None, rehearsal: Rehearsal) -> Iterato
     """Yield the libraries of CUDA, of the profile's presets, and of its other keys."""
     requested, build = context.value("preload.presets", []), context.machine.tensorflow
     has_cuda = bool(build and build.cuda is not False and context.machine.platform != "darwin")
-    for preset in catalogue.PRESETS:
+    for preset in presets.PRESETS:
         is_loaded = preset in requested and not presets.why_skipped(preset, context)
         if is_loaded or (preset == "cuda" and has_cuda):
             for lookup in presets.look_up(preset, own_libraries(context), context):
@@ -125,7 +124,7 @@ def problems(found: list[Library], context: Context) -> Iterator[Problem]:
     """Yield the library problems that keep TensorFlow from the GPUs. The plan reports what a preset cannot find."""
     needed = [library for library in found if library.needed_by == "cuda" and library.required]
     has_preset = "cuda" in context.value("preload.presets", [])
-    install = catalogue.how_to_install("cuda", context.machine.tensorflow)
+    install = presets.how_to_install("cuda", context.machine.tensorflow)
     usable = {library.file: [copy for copy in library.copies if not copy.fault] for library in needed}
     not_loaded = [library.file for library in needed if not library.winner]
     absent = [file for file in not_loaded if not usable[file]]

@@ -19,8 +19,8 @@ from ..host import cpus, files, names, programs
 from ..plan import reach
 from ..plan.context import Context
 from ..plan.decision import IfLate, Plan
+from ..plan.planner import make_plan
 from ..profile.setting import Settings
-from ..settings.planner import make_plan
 
 
 def inheritance() -> Inheritance:

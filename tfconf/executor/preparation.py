@@ -15,9 +15,9 @@ from ..plan.context import Context
 from ..plan.decision import AddressExchange, LeaseRequest, Plan
 from ..plan.gpu_choice import KEY
 from ..plan.placement import Lease
+from ..plan.planner import make_plan
 from ..preflight import trials
 from ..profile.setting import Setting
-from ..settings.planner import make_plan
 
 Warn = Callable[[Problem], None]
 

@@ -21,6 +21,7 @@ from ..handoff.inheritance import Inheritance
 from ..host import cpus, mask
 from ..plan.context import Context
 from ..plan.decision import Outcome, Plan, Status, as_warnings
+from ..plan.planner import make_plan
 from ..plan.reconcile import Difference, changed_by_calls, changed_keys, changed_variables, follow_variables, reconcile
 from ..preflight import trials
 from ..process import callers, graph_internals, keras_internals, pinning, tensorflow_internals
@@ -29,7 +30,6 @@ from ..process.tensorflow_internals import LISTING, RUNTIME, Config
 from ..profile.setting import Settings
 from ..report.snapshot import Snapshot
 from ..settings import find_key
-from ..settings.planner import make_plan
 from . import observation
 from .preparation import Preparation
 from .step_queue import StepQueue

@@ -15,7 +15,7 @@ from ..host.nvml import Card
 from ..profile.setting import Settings, value_of
 from . import cpu_budget, gpu_choice
 from .decision import NotDescribed, OnAnotherHost
-from .placement import Placement
+from .placement import Placement, Seat
 
 
 def environ_with(settings: Settings, inherited: Mapping[str, str]) -> dict[str, str]:
@@ -62,6 +62,14 @@ class Context:
         """Return a copy of this context in which asking about the hardware raises `OnAnotherHost`."""
         machine = cast(Machine, _WorkersHost(self.machine))
         return Context(self.settings, machine, self.placement, self.inherited, self.command)
+
+    def seated(self, at_most: int | None = None) -> list[Context]:
+        """Return a context for each of `workers.count` workers. There are none for `auto`, for 1, or in a worker."""
+        count, placement = self.value("workers.count", 1), self.placement
+        if count in (1, "auto") or placement.seats or placement.work_is_elsewhere:
+            return []
+        seats = (Seat("sibling", "", count, place if self.has_locks else None) for place in range(count)[:at_most])
+        return [self.replaced(placement=placement._replace(seats=(seat,), is_assigned=True)) for seat in seats]
 
     def value(self, key: str, default: Any = None) -> Any:
         return value_of(self.settings, key, default)

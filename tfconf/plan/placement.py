@@ -23,6 +23,16 @@ class Allotment(NamedTuple):
     own_gpus: bool = False  # The inherited GPU mask is already this worker's alone.
 
 
+class WorkerShare(NamedTuple):
+    """What one of `workers.count` workers would get, as a dry run shows it."""
+
+    local_rank: int
+    cpus: list[int]
+    threads: int  # This is the size of the intra-op pool.
+    gpus: list[int] | None  # These are card numbers, or None until the cards are leased or listed.
+    memory: list[int | None] | None  # Each card has its limit in MiB, or None for no limit.
+
+
 class Lease(NamedTuple):
     """Leased cards, and the launcher whose worker took them. The workers of any other launcher share them."""
 

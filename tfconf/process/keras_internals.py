@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._boot.seeds import PYTHON, seeds
-from .change import Change
+from .change import Change, combined
 from .wrapping import find, wrap
 
 KERAS_3_STATE = "keras.src.backend.common.global_state"
@@ -119,8 +119,7 @@ def set_seed(seed: int) -> Change:
     """Seed each imported Keras, and TensorFlow with it. Python's and NumPy's generators are left as they are."""
     keras_2_states = [getattr(_private(package, "backend"), "_SEED_GENERATOR", None) for package in imported()]
     per_thread_states = [getattr(sys.modules.get(KERAS_3_STATE), "GLOBAL_STATE_TRACKER", None), *keras_2_states]
-    states = [vars(state) for state in per_thread_states if state is not None]
-    before = [dict(state) for state in states]
+    before = [(vars(state), dict(vars(state))) for state in per_thread_states if state is not None]
     seeds.is_muted = True
     try:
         for keras in imported().values():
@@ -129,15 +128,10 @@ def set_seed(seed: int) -> Change:
         seeds.is_muted = False
     for state in filter(None, keras_2_states):
         state.generator = _UntilPythonIsSeeded(state.generator)
-    changed = [
-        (state, name, earlier.get(name))
-        for state, earlier in zip(states, before, strict=True)
-        for name, value in state.items()
-        if earlier.get(name) is not value
-    ]
+    return combined(*(_change_since(earlier, now) for now, earlier in before))
 
-    def undo() -> None:
-        for state, name, earlier in changed:
-            state[name] = earlier
 
-    return Change(undo)
+def _change_since(earlier: dict[str, Any], now: dict[str, Any]) -> Change:
+    """Return the change that restores each entry which differs by now. An entry that is new becomes None."""
+    replaced = {name: earlier.get(name) for name, value in now.items() if earlier.get(name) is not value}
+    return Change(lambda: now.update(replaced))

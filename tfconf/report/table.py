@@ -8,7 +8,7 @@ from typing import Any
 from .._text import Table
 from ..host.cpus import format_list
 from ..plan.decision import Outcome, Plan
-from ..plan.each_worker import WorkerShare
+from ..plan.placement import WorkerShare
 from .snapshot import PlannedStep, Snapshot, displayed, of_dry_run, without_secrets
 
 

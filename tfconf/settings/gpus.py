@@ -10,7 +10,7 @@ from .._text import counted
 from .._timeline import Phase
 from ..host import mask
 from ..host.nvml import Card
-from ..plan import catalogue
+from ..plan import presets
 from ..plan.context import Context
 from ..plan.decision import CannotApply, Decision, LeaseRequest, Reading, Status, Step, set_variable, skipped
 from ..plan.gpu_choice import HIDE_ALL
@@ -39,9 +39,14 @@ def visible(value: list[int | str] | str, context: Context) -> Decision:
         return skipped(context.why_no_gpu or choice.reason, *steps)
     if choice.cards is None:
         return Decision(value, choice.reason, steps, can_be_checked=False)
-    uuids = [card.uuid for card in choice.cards]
-    warnings = list(_exclusive_but_shared(choice.cards, context)) if value != "all" else []
-    if len(uuids) > 1 and any(card.is_mig for card in choice.cards):
+    return _visible_cards(value, choice.cards, steps, context)
+
+
+def _visible_cards(value: list[int | str] | str, cards: list[Card], steps: list[Step], context: Context) -> Decision:
+    """Return the decision for cards that are known, with their warnings and the way to read them back."""
+    choice, uuids = context.gpus, [card.uuid for card in cards]
+    warnings = list(_exclusive_but_shared(cards, context)) if value != "all" else []
+    if len(uuids) > 1 and any(card.is_mig for card in cards):
         doubt = f"CUDA may show this process only one of these {len(uuids)} GPUs, since MIG divides them"
         warnings.append(f"{doubt}; choose one")
         return Decision(uuids, f"{choice.reason}; {doubt}", steps, warnings=warnings, can_be_checked=False)
@@ -169,7 +174,7 @@ def required(value: bool, context: Context) -> Decision:
         raise CannotApply(f"no usable GPU: {context.why_no_gpu}; {fix}")
     build = context.machine.tensorflow
     if build and build.cuda is False and context.machine.python.certain:
-        raise CannotApply(f"no usable GPU: this TensorFlow is a CPU-only build; {catalogue.gpu_build(context.machine)}")
+        raise CannotApply(f"no usable GPU: this TensorFlow is a CPU-only build; {presets.gpu_build(context.machine)}")
     return Decision(True, reader=lambda state: seen(bool(_cards_in_use(state))))
 
 

@@ -137,19 +137,22 @@ def _logical_gpus(
     result = one_if_all_equal([sizes if is_split else sizes[0] for sizes in per_card])
     text = f"{'split each GPU into' if is_split else 'limit each GPU to'} {shown(result)} MiB"
     steps = [Step(text, call(set_limits, per_card), Phase.LISTED, Phase.DEVICES_MADE)]
-    booked = [sum(sizes) for sizes in per_card]
+    return _with_warnings(Decision(result, "", steps, gpu_mib=list(map(sum, per_card))), value, context)
+
+
+def _with_warnings(decision: Decision, value: Any, context: Context) -> Decision:
+    """Return a limit or a split with what stands in its way: an allocator that ignores it, or too little memory."""
     # The loader refuses this pair of settings, but a script or a parent process can set the variable later.
     allocator = context.value("memory.gpu_allocator") or context.inherited.get(ALLOCATOR)
     if allocator in ("cuda_malloc_async", "cuda_malloc"):
         reason = f"{ALLOCATOR}={allocator} enforces no limit, and wins over {shown(value)}"
         warnings = [f"{reason}; unset it to keep the limit"]
-        return Decision(None, reason, steps, status=Status.OVERRIDDEN, warnings=warnings, gpu_mib=booked)
-    shortfalls = list(filter(None, map(_shortfall, booked, context.cards)))
-    unchecked = [
-        f"the free memory of card {card.number} is not known" for card in context.cards if card.used_mib is None
-    ]
+        return decision._replace(value=None, reason=reason, status=Status.OVERRIDDEN, warnings=warnings)
+    cards = context.cards or []
+    shortfalls = list(filter(None, map(_shortfall, decision.gpu_mib or [], cards)))
+    unchecked = [f"the free memory of card {card.number} is not known" for card in cards if card.used_mib is None]
     warnings = [f"{shortfall}; ask for less, or use another card" for shortfall in shortfalls]
-    return Decision(result, "; ".join([*shortfalls, *unchecked]), steps, warnings=warnings, gpu_mib=booked)
+    return decision._replace(reason="; ".join([*shortfalls, *unchecked]), warnings=warnings)
 
 
 def _shortfall(mib: int, card: Card) -> str | None:

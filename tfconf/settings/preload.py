@@ -1,4 +1,4 @@
-"""The section `preload`: native libraries, an allocator and custom ops. `presets.py` finds each preset's files."""
+"""The section `preload`: native libraries, an allocator and custom ops. `plan/presets.py` finds a preset's files."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 from .._errors import TfconfError
 from .._timeline import Phase
 from ..host.libraries import Place, file_patterns, is_loaded
-from ..plan import catalogue, lists
+from ..plan import lists
+from ..plan import presets as preset_files
 from ..plan.context import Context
 from ..plan.decision import CannotApply, Decision, Lifetime, Reading, Status, Step, add_to_variable, skipped
 from ..plan.trials import LibrariesLoad, Library, OpsLoad, ProcessStarts
 from ..process.state import TensorFlowState
 from . import Key, Reader, call, echo, seen
-from . import presets as preset_files
 
 # Each allocator has the names of its libraries, the lighter one first, and the name of Debian's package.
 ALLOCATORS = {
@@ -67,7 +67,7 @@ def own_libraries(context: Context) -> list[Place]:
 def presets(value: list[str], context: Context) -> Decision:
     steps: list[Step] = []
     reasons, warnings, faults, required_files = [], [], [], {}
-    for name in (name for name in catalogue.PRESETS if name in value):
+    for name in (name for name in preset_files.PRESETS if name in value):
         if why := preset_files.why_skipped(name, context):
             reasons.append(f"{name} skipped: {why}")
             if name == "tensorrt" and not context.why_no_gpu:
@@ -75,7 +75,7 @@ def presets(value: list[str], context: Context) -> Decision:
             continue
         lookups = list(preset_files.look_up(name, own_libraries(context), context))
         if missing := [lookup.file for lookup in lookups if lookup.entry.required and not lookup.copies]:
-            fix = f"{catalogue.how_to_install(name, context.machine.tensorflow)}, or add the folder to preload.paths"
+            fix = f"{preset_files.how_to_install(name, context.machine.tensorflow)}, or add the folder to preload.paths"
             faults.append(f"{name} needs {', '.join(missing)}, not found in {context.search.described()}; {fix}")
             continue
         found = [lookup for lookup in lookups if lookup.copies]

@@ -8,12 +8,15 @@ from typing import Any
 from .._errors import Problem, TfconfError
 from .._text import counted
 from ..host import launchers
-from ..plan import card_warnings, cpu_budget, lists, tf_config
-from ..plan.context import Context
-from ..plan.decision import AddToVariable, CannotApply, Decision, NotDescribed, OnAnotherHost, Plan, SetVariable, Status
-from ..plan.placement import DIVIDING_KEYS, SHARES
+from ..host.installed import dotted
+from ..host.machine import Machine
+from ..host.nvml import Card
 from ..profile.secrets import masked
-from . import SECTIONS, env, find_key, keys_of
+from ..settings import SECTIONS, env, find_key, keys_of
+from . import cpu_budget, lists, tf_config
+from .context import Context
+from .decision import AddToVariable, CannotApply, Decision, NotDescribed, OnAnotherHost, Plan, SetVariable, Status
+from .placement import DIVIDING_KEYS, SHARES, WorkerShare
 
 
 def make_plan(context: Context) -> Plan:
@@ -38,6 +41,19 @@ def make_plan(context: Context) -> Plan:
         raise TfconfError(*dict.fromkeys(errors))
     plan.warnings.extend(Problem(text).as_warning() for text in _general_warnings(context))
     return plan
+
+
+def share_of(local_rank: int, context: Context) -> WorkerShare:
+    """Return what the worker with this context would get, without starting it."""
+    plan, cards = make_plan(context), context.cards
+    cpus, intra_op = plan.affinity or context.machine.cpus, plan.decisions.get("threads.intra_op")
+    return WorkerShare(
+        local_rank,
+        cpus,
+        intra_op.value if intra_op else len(cpus),
+        None if cards is None else [card.number for card in cards],
+        None if cards is None else [*plan.gpu_mib] if plan.gpu_mib else [None] * len(cards),
+    )
 
 
 def _place_in_plan(name: str) -> tuple[int, ...]:
@@ -91,12 +107,12 @@ def _general_warnings(context: Context) -> Iterator[str]:
     if context.listed == [] and context.gpus.cards:
         found = counted(len(context.gpus.cards), "GPU")
         yield f"the driver shows {found}, but TensorFlow registered none; `tfconf doctor` says why"
-    yield from card_warnings.for_job(context)
+    yield from _card_warnings(context)
     if not context.placement.work_is_elsewhere and not context.placement.fault:
-        yield from _of_unknown_shares(context)
+        yield from _launcher_warnings(context)
 
 
-def _of_unknown_shares(context: Context) -> Iterator[str]:
+def _launcher_warnings(context: Context) -> Iterator[str]:
     """Yield the warnings about launchers and schedulers, if the profile has a setting that depends on them."""
     placement, worker = context.placement, context.worker
     dividing = [key for key in context.settings if key.startswith(DIVIDING_KEYS) and context.value(key) in SHARES]
@@ -109,3 +125,41 @@ def _of_unknown_shares(context: Context) -> Iterator[str]:
             f"{variable} shows a launcher that tfconf does not know, so under {dividing[0]} each worker takes the "
             "whole host; set LOCAL_RANK and LOCAL_WORLD_SIZE from that launcher's variables"
         )
+
+
+def _card_warnings(context: Context) -> Iterator[str]:
+    """Yield the warnings about a job's cards, if they are known anyway. Before exec, they are left to COMMAND."""
+    knows_cards = context.listed is not None or any(key.startswith(("gpus.", "memory.")) for key in context.settings)
+    if knows_cards and not context.command:
+        cards = context.cards or []
+        yield from fault_warnings([card for card in cards if not card.withheld])
+        yield from kernel_warnings(cards, context.machine)
+        yield from _display_card_warnings(context.listed or [], context)
+
+
+def _display_card_warnings(listed: list[Card], context: Context) -> Iterator[str]:
+    """Warn of a display card that TensorFlow opens by mistake, as it does if CUDA lists it before a larger card."""
+    for card in listed:
+        if (
+            card.display_only
+            and "gpus.visible" not in context.settings
+            and len(listed) < len(context.allowed_gpus or [])
+        ):
+            yield f"TensorFlow takes card {card.number}, a display card, for a larger one; set gpus.visible to all"
+
+
+def fault_warnings(cards: list[Card]) -> Iterator[str]:
+    for card in cards:
+        if card.fault:
+            yield f"{card.fault}; see what nvidia-smi says of it, or set gpus.visible to all, which passes over it"
+
+
+def kernel_warnings(cards: list[Card], machine: Machine) -> Iterator[str]:
+    """Warn of cards for which this build has no kernels. The built-in profiles hide TensorFlow's own warning."""
+    for capability in dict.fromkeys(card.capability for card in cards):
+        if capability and (build := machine.tensorflow) and build.has_kernels_for(capability) is False:
+            yield (
+                f"this TensorFlow has no kernels for compute capability {dotted(capability)}, only for "
+                f"{', '.join(build.kernels)}, so GPU ops fail or first compile for many minutes; "
+                "use a build made for that card, such as NVIDIA's TensorFlow container"
+            )
