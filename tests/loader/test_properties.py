@@ -168,6 +168,10 @@ def keywords(body):
 @pytest.mark.parametrize("name", ["profile", "host"])
 def test_the_schema_uses_no_keyword_that_the_reader_would_pass_over(name):
     notes = {"$schema", "title", "description", "default", "examples"}
-    shapes = {"type", "enum", "const", "anyOf", "items", "properties", "additionalProperties", "propertyNames"}
+    shapes = {"type", "enum", "anyOf", "items", "properties", "additionalProperties", "propertyNames"}
     unknown = keywords(schema.root(name)) - notes - shapes - {"required", *schema.CONSTRAINTS}
     assert [word for word in unknown if not word.startswith("x-")] == []
+
+
+def test_the_reader_keeps_no_constraint_that_no_schema_uses():
+    assert schema.CONSTRAINTS.keys() <= keywords(schema.root("profile")) | keywords(schema.root("host"))

@@ -12,7 +12,6 @@ import operator
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 from .._text import shown
@@ -80,11 +79,6 @@ def types_of(schema: Schema) -> list[str]:
     return [named] if isinstance(named, str) else list(named)
 
 
-def choices(schema: Schema) -> list[Any]:
-    """Return the values that `const` or `enum` allows."""
-    return [schema["const"]] if "const" in schema else list(schema.get("enum", []))
-
-
 def options(schema: Schema) -> list[Schema]:
     """Return `schema` and all its `anyOf` alternatives, however deeply nested."""
     return [schema, *(inner for option in schema.get("anyOf", []) for inner in options(option))]
@@ -113,7 +107,7 @@ def expectation(schema: Schema) -> str:
         if named[-1] in [option.get("items") for option in named]:  # A single item is short for a list of one.
             named.pop()
         return ", or ".join(map(expectation, named))
-    if words := [shown(choice) for choice in choices(schema) if choice is not None]:
+    if words := [shown(choice) for choice in schema.get("enum", []) if choice is not None]:
         return f"{', '.join(words[:-1])} or {words[-1]}" if len(words) > 1 else words[0]
     return ", or ".join(_describe_type(name, schema) for name in types_of(schema) if name != "null") or "any value"
 
@@ -134,37 +128,22 @@ class _Constraint(NamedTuple):
     wording: str
 
 
-def _is_multiple(number: float, step: float) -> bool:
-    quotient = Decimal(str(number)) / Decimal(str(step))
-    return quotient == int(quotient)
-
-
 def _not_shorter(value: Any, length: int) -> bool:
     return len(value) >= length
-
-
-def _not_longer(value: Any, length: int) -> bool:
-    return len(value) <= length
 
 
 CONSTRAINTS = {
     "minimum": _Constraint((int, float), operator.ge, "{} or more"),
     "exclusiveMinimum": _Constraint((int, float), operator.gt, "above {}"),
     "maximum": _Constraint((int, float), operator.le, "at most {}"),
-    "exclusiveMaximum": _Constraint((int, float), operator.lt, "below {}"),
-    "multipleOf": _Constraint((int, float), _is_multiple, "a multiple of {}"),
     "pattern": _Constraint((str,), lambda text, pattern: re.search(pattern, text), "matching {}"),
     "minLength": _Constraint((str,), _not_shorter, "of {} or more characters"),
-    "maxLength": _Constraint((str,), _not_longer, "of at most {} characters"),
     "minItems": _Constraint((list,), _not_shorter, "needs {} or more items; add one, or write null to unset the key"),
-    "maxItems": _Constraint((list,), _not_longer, "takes at most {} items; remove some"),
     "uniqueItems": _Constraint(
         (list,),
         lambda items, wanted: not wanted or len(set(map(repr, items))) == len(items),
         "has an item twice; name each one once",
     ),
-    "minProperties": _Constraint((dict,), _not_shorter, "needs {} or more entries; add one"),
-    "maxProperties": _Constraint((dict,), _not_longer, "takes at most {} entries; remove some"),
 }
 
 

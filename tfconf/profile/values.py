@@ -52,7 +52,7 @@ def _mismatch_message(node: Node, body: Schema) -> str:
     if not isinstance(node.value, str):
         found = "a list" if isinstance(node.value, list) else "a mapping"
         return f"{expected}, not {found}"
-    words = [word for option in schema.options(body) for word in schema.choices(option) if isinstance(word, str)]
+    words = [word for option in schema.options(body) for word in option.get("enum", []) if isinstance(word, str)]
     if word := closest(node.value, words):
         return f'{expected}, not {quoted(node.value)}; did you mean "{word}"?'
     hint = "; write a list as [a, b]" if "," in node.value and "array" in schema.kinds_in(body) else ""
@@ -66,8 +66,8 @@ def _read(node: Node, body: Schema, paths: Paths) -> Any:
         return _SCALAR_KINDS[kind](_text(node).strip())
     if kind in _OTHER_KINDS:
         return _OTHER_KINDS[kind](node, body, paths)
-    if choices := schema.choices(body):
-        return _choice(node, choices)
+    if "enum" in body:
+        return _choice(node, body["enum"])
     if "anyOf" in body:
         for option in body["anyOf"]:
             with contextlib.suppress(Mismatch):
@@ -79,7 +79,7 @@ def _read(node: Node, body: Schema, paths: Paths) -> Any:
         except Mismatch:
             continue
         if wording := next(schema.broken_constraints(value, body), None):
-            raise Refused(wording) if isinstance(value, list | dict) else Mismatch
+            raise Refused(wording) if isinstance(value, list) else Mismatch
         return value
     raise Mismatch
 
