@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -11,7 +13,8 @@ from tfconf.profile import loader, schema
 from tfconf.profile.loaded import Profile
 from tfconf.profile.setting import Setting
 
-from support.plans import read, values
+from support.plans import read, save, values
+from support.shell import ROOT
 
 pytestmark = pytest.mark.usefixtures("here")
 KEYS = schema.by_key()
@@ -19,6 +22,7 @@ PUBLISHED = jsonschema.Draft202012Validator(json.loads(schema.text()))
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=12)
 PIECES = [*"[]{}:,-&*!|>'\"#?%\t\n\\ ", ": ", "\n  ", "<<", "---", "a", "1", "1e999", "extends", "env", "~"]
 PIECES += [part for key in KEYS for part in key.split(".")]
+BUILT_INS = [path.read_text() for path in sorted(ROOT.glob("tfconf/profile/builtin/*.yaml"))]
 # The schema accepts these values, but the reader refuses them for their meaning.
 BEYOND_THE_SCHEMA = ("runs backwards", "twice", "is not a port", "is not set", "base 60", "name each one once")
 BEYOND_THE_SCHEMA += ("not a usable size", "over 30 years")
@@ -63,11 +67,31 @@ def outcome(function, *arguments, **options):
         return TfconfError
 
 
+@st.composite
+def damaged_built_ins(draw):
+    text = draw(st.sampled_from(BUILT_INS))
+    start = draw(st.integers(0, len(text)))
+    return text[:start] + draw(st.sampled_from(PIECES)) + text[start + draw(st.integers(0, 8)) :]
+
+
 @settings(max_examples=400)
-@given(st.binary(max_size=60) | st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
-def test_any_bytes_give_settings_or_our_error(content):
-    result = outcome(read, content)
-    assert result is TfconfError or isinstance(result, dict)
+@given(st.binary(max_size=60) | st.lists(st.sampled_from(PIECES), max_size=14).map("".join) | damaged_built_ins())
+def test_any_bytes_give_valid_settings_or_an_error_that_points_into_the_file(content):
+    save(".", {"p.yaml": content})
+    try:
+        loaded = loader.load("p.yaml", None, {})[0]
+    except TfconfError as error:
+        line_count = len(re.split(rb"[\n\r\x85]", Path("p.yaml").read_bytes()))
+        errors = [problem for problem in error.problems if problem.severity == "error"]
+        assert errors
+        for problem in errors:
+            assert problem.file == "p.yaml"
+            assert 1 <= problem.line <= line_count
+            assert problem.column >= 1
+        return
+    written = repr(Profile(loaded))
+    PUBLISHED.validate(yaml.safe_load(written))
+    assert read(written) == {key: setting.value for key, setting in loaded.items()}
 
 
 @settings(max_examples=200)
