@@ -151,10 +151,19 @@ def ancestors() -> Iterator[Process]:
         pid = process.parent
 
 
+def variables_at_exec(pid: int | str = "self", *, only_intact: bool = False) -> dict[str, str]:
+    """Return the variables with which a process started, or none if they cannot be read.
+
+    A new process title may lie over some of them. The rest are then returned, unless `only_intact` is set.
+    """
+    assignments = read("/", f"/proc/{pid}/environ").removesuffix("\0").split("\0")
+    if only_intact and not all("=" in assignment for assignment in assignments):
+        return {}
+    return dict(assignment.split("=", 1) for assignment in assignments if "=" in assignment)
+
+
 def parent_started_with_any(names: Collection[str]) -> bool:
-    """Return whether the parent process had any of these variables when it started."""
-    entries = read("/", f"/proc/{os.getppid()}/environ").split("\0")
-    return any(entry.partition("=")[0] in names for entry in entries)
+    return any(name in names for name in variables_at_exec(os.getppid()))
 
 
 def outermost_with_variables(names: Collection[str]) -> int:
@@ -162,9 +171,9 @@ def outermost_with_variables(names: Collection[str]) -> int:
 
     A terminal's own shell does not count, since the jobs that a user starts from it are not siblings.
     """
-    wanted, found = {f"{name}={os.environ[name]}" for name in names if name in os.environ}, os.getpid()
+    wanted, found = {(name, os.environ[name]) for name in names if name in os.environ}, os.getpid()
     for ancestor in ancestors() if wanted else ():
-        if ancestor.leads_terminal or not wanted <= set(read("/", f"/proc/{ancestor.pid}/environ").split("\0")):
+        if ancestor.leads_terminal or not wanted <= variables_at_exec(ancestor.pid).items():
             break
         found = ancestor.pid
     return found
