@@ -8,7 +8,7 @@ from typing import Any
 
 from .._errors import Problem, TfconfError
 from .._text import suggestion
-from . import layer, nodes, reader, schema, values
+from . import nodes, reader, schema, values
 from .host_spelling import FORMAT_VERSION, as_written
 from .nodes import Fault, Invalid, Node
 from .paths import Paths
@@ -59,9 +59,9 @@ def _without_nulls(node: Node, levels: int = 3) -> Node:
 
 
 def _read_host(root: Node, faults: list[Fault]) -> dict[str, Any]:
-    entries = layer.entries_of(root, "a host file is a mapping, such as `cpus: 96`; `tfconf host` prints one")
+    entries = reader.entries_of(root, "a host file is a mapping, such as `cpus: 96`; `tfconf host` prints one")
     if "version" in entries:
-        layer.refuse_newer_format(entries["version"][1], FORMAT_VERSION)
+        reader.refuse_newer_format(entries["version"][1], FORMAT_VERSION)
     if "cpus" not in entries:
         faults.append(Fault(root, '"cpus" is missing; add it, or save a host file with `tfconf host`'))
     fields = schema.root("host")["properties"]

@@ -17,10 +17,9 @@ from .. import _start
 from .._errors import Problem, TfconfError
 from .._text import closest, quoted, shown
 from . import schema, search, tf_variables, variables, writer
-from .layer import Layer
 from .loaded import Profile, ProfileSource
 from .paths import Paths, absolute, is_profile_path, start_folder, working_folder
-from .reader import ProfileReader
+from .reader import Layer, ProfileReader
 from .setting import OWN_VARIABLES, Settings, merge, value_of, without_unset
 
 if TYPE_CHECKING:
