@@ -12,7 +12,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from tfconf import _start
+from tfconf import _boot
 from tfconf.host import cpus, interpreter
 from tfconf.host.libraries import Files
 
@@ -145,7 +145,7 @@ def forks(module_sh):
 def here(tmp_path, monkeypatch):
     """This process, as if it had started in an empty folder, for a user with no profiles."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_start, "FOLDER", str(tmp_path))
+    monkeypatch.setattr(_boot, "START_FOLDER", str(tmp_path))
     monkeypatch.setenv("USERPROFILE" if sys.platform == "win32" else "HOME", str(tmp_path / "home"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "user"))
     monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path / "system"))

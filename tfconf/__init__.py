@@ -5,7 +5,7 @@ The names in `__all__` and `tfconf.compat.initialize_tensorflow` are public. Eve
 
 from __future__ import annotations
 
-from . import _start  # noqa: F401  (must run before the program goes on)
+from . import _boot  # noqa: F401  (must run before the program goes on)
 
 # Every Python under a profile imports this file as it starts, so it imports next to nothing, and not even `typing`.
 TYPE_CHECKING = False

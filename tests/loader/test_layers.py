@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tfconf import _start
+from tfconf import _boot
 from tfconf.profile import loader
 from tfconf.profile.loaded import Profile
 
@@ -211,7 +211,7 @@ def deleted_folder(here, monkeypatch):
     (here / "gone").mkdir()
     monkeypatch.chdir("gone")
     (here / "gone").rmdir()
-    monkeypatch.setattr(_start, "FOLDER", os.devnull)
+    monkeypatch.setattr(_boot, "START_FOLDER", os.devnull)
 
 
 def test_a_deleted_working_folder_does_not_matter_where_nothing_is_relative_to_it(here, deleted_folder):

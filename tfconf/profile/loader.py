@@ -13,7 +13,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from .. import _start
+from .. import _boot
 from .._errors import Problem, TfconfError
 from .._text import closest, quoted, shown
 from . import schema, search, tf_variables, variables, writer
@@ -83,7 +83,7 @@ def load_alone(source: str, environ: Mapping[str, str]) -> tuple[Settings | None
     except TfconfError as error:
         return None, _sorted_by_position(problems + error.problems)
     problems += schema_problems(settings)
-    portable_folders = [os.path.realpath(_start.FOLDER), os.path.realpath(search.BUILT_IN_FOLDER)]
+    portable_folders = [os.path.realpath(_boot.START_FOLDER), os.path.realpath(search.BUILT_IN_FOLDER)]
     for parent in files.opened[1:]:
         if not any(search.is_within(os.path.realpath(parent), folder) for folder in portable_folders):
             message = f"{parent} lies outside this folder, so others may lack it or have another; move it here"

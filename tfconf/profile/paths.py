@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from .. import _start
+from .. import _boot
 from .._errors import TfconfError
 from .._text import expanded_secrets, quoted
 from . import secrets
@@ -93,7 +93,7 @@ def working_folder() -> str | None:
 
 def start_folder() -> str | None:
     """Return the folder in which tfconf started, or None if it had been deleted."""
-    return None if os.devnull == _start.FOLDER else _start.FOLDER
+    return None if os.devnull == _boot.START_FOLDER else _boot.START_FOLDER
 
 
 def absolute(path: str | os.PathLike[str], folder: str | None) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 
-from .. import _start
+from .. import _boot
 from .paths import absolute, start_folder
 from .setting import BUILT_IN
 
@@ -14,7 +14,7 @@ SUFFIXES = (".yaml", ".yml")
 
 
 def local_folder() -> str:
-    return os.path.join(_start.FOLDER, "profiles")
+    return os.path.join(_boot.START_FOLDER, "profiles")
 
 
 def config_folders() -> list[str]:
@@ -78,4 +78,4 @@ def label(path: str) -> str:
     """Return the name by which origins and messages refer to a file."""
     if os.path.dirname(path) == BUILT_IN_FOLDER:
         return BUILT_IN + os.path.basename(path)
-    return os.path.relpath(path, _start.FOLDER) if is_within(path, _start.FOLDER) else path
+    return os.path.relpath(path, _boot.START_FOLDER) if is_within(path, _boot.START_FOLDER) else path
