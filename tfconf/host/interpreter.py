@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from . import children, programs
+from . import programs
 from .files import absolute, read
 
 # This imports only a built-in module, for which no file in the working folder can stand in.
@@ -52,7 +52,7 @@ def query(executable: str, environ: Mapping[str, str]) -> Interpreter | None:
     import ast
 
     # Since Python 3.13, -c itself imports a module, and would take it from the working folder.
-    answer = children.run([executable, "-c", _DESCRIBE_YOURSELF], {**environ, "PYTHONSAFEPATH": "1"}, 30)
+    answer = programs.run_child([executable, "-c", _DESCRIBE_YOURSELF], {**environ, "PYTHONSAFEPATH": "1"}, 30)
     with contextlib.suppress(ValueError, TypeError, IndexError, SyntaxError):
         version, prefix, path = ast.literal_eval(answer.output.splitlines()[-1])
         return Interpreter(executable, prefix, list(filter(None, path)), version=version)

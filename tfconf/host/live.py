@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 
-from . import cgroups, children, cpus, cuda_order, installed, interpreter, lease_files, libraries, mask, nvml
+from . import cgroups, cpus, cuda_order, installed, interpreter, lease_files, libraries, mask, nvml, programs
 from .cuda_order import Device
 
 
@@ -119,4 +119,4 @@ def _without_new_code(environ: Mapping[str, str]) -> dict[str, str]:
 def _ask_cuda(environ: Mapping[str, str]) -> list[Device]:
     """List CUDA's devices in a child process, since starting CUDA here would make a later fork unsafe."""
     command = [interpreter.own_executable(), "-I", "-S", cuda_order.__file__]
-    return cuda_order.parse(children.run(command, environ, 60).output)
+    return cuda_order.parse(programs.run_child(command, environ, 60).output)

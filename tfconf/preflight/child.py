@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..host import children
+from ..host import programs
 from ..plan.trials import Library
 from . import child_program
 
@@ -28,7 +28,7 @@ class Request(NamedTuple):
 class Reply(NamedTuple):
     """A reply is how the child ended, and what it had reported by then."""
 
-    ending: children.Answer
+    ending: programs.Answer
     finished: bool = False
     trying: str | None = None  # The child was loading this file when it ended.
     error: str | None = None  # This says why that file did not load, unless loading it killed the child.
@@ -44,7 +44,9 @@ class Reply(NamedTuple):
 def ask(python: str, request: Request, environ: Mapping[str, str]) -> Reply:
     """Run the request in a child of the interpreter `python`, and return its reply."""
     flags, seconds = ([], _SECONDS_WITH_TENSORFLOW) if request.tensorflow else (["-I", "-S"], _SECONDS)
-    ending = children.run([python, *flags, child_program.__file__, json.dumps(request._asdict())], environ, seconds)
+    ending = programs.run_child(
+        [python, *flags, child_program.__file__, json.dumps(request._asdict())], environ, seconds
+    )
     fields: dict[str, Any] = {}
     for line in ending.output.splitlines():
         if line.startswith(child_program.MARK):

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, NamedTuple
 
 from .._errors import TfconfError
-from ..host.children import ending
+from ..host.programs import ending
 from ..plan.context import Context
 from .candidates import Change, assignments
 from .isolation import (

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from .._errors import Problem, TfconfError
 from .._text import counted, quoted
-from ..host.children import ending
+from ..host.programs import ending
 from ..observers import step_counter
 from . import runner, timing
 from .candidates import Change
