@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._text import whole_number
-from . import mounts
-from .files import read
+from .files import mount_table, read
 
 
 class Quota(NamedTuple):
@@ -51,7 +50,7 @@ def folders_of(root: str, controller: str) -> Iterator[str]:
                 own["cgroup2"] = match[2]
             elif controller in match[1].split(","):
                 own["cgroup"] = match[2]
-    for mount in mounts.table(root):
+    for mount in mount_table(root):
         if mount.kind not in own or (mount.kind == "cgroup" and controller not in mount.options):
             continue
         below = posixpath.relpath(own[mount.kind], mount.top).split("/")

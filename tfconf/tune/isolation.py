@@ -18,8 +18,8 @@ import platformdirs
 
 from .._errors import TfconfError
 from ..handoff import seating
-from ..host import lease_files, mounts
-from ..host.files import entries
+from ..host import lease_files
+from ..host.files import entries, is_within, mount_holding, mount_table
 from ..locks import lock_files, marks
 from ..plan.context import Context
 from .layer import Layer
@@ -91,9 +91,7 @@ def _folders_of(context: Context) -> list[str]:
     """Return the real folders that a job may well write in: the usual ones, and all that it is told of."""
     here, home = os.getcwd(), os.path.expanduser("~")
     links = [path for folder in (here, home) for name in entries(folder) if os.path.islink(path := f"{folder}/{name}")]
-    below = [
-        mount.point for mount in mounts.table() for top in {here, home} - {"/"} if mounts.is_within(mount.point, top)
-    ]
+    below = [mount.point for mount in mount_table() for top in {here, home} - {"/"} if is_within(mount.point, top)]
     in_command = [part for word in context.command for part in _possible_paths(word)]
     values = [*context.environ.values(), context.value("logging.record", ""), context.value("runtime.xla_cache", "")]
     paths = {*_ALWAYS_COVERED, here, home, *links, *below, *in_command, *filter(os.path.isabs, values)}
@@ -134,7 +132,7 @@ def scratch_places() -> list[str]:
 
 
 def is_in_memory(path: str) -> bool:
-    return mounts.holding(path, mounts.table()).kind in ("tmpfs", "ramfs")
+    return mount_holding(path, mount_table()).kind in ("tmpfs", "ramfs")
 
 
 @contextlib.contextmanager

@@ -19,8 +19,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from ..host import mounts
-from ..host.files import entries
+from ..host.files import entries, is_within, mount_holding, mount_table
 
 _SHARED_MEMORY = "/dev/shm"
 _MOST_BYTES_TO_COPY = 32 << 20
@@ -72,22 +71,22 @@ class _Covering:
 
     def __init__(self, folders: list[str]) -> None:
         self.points: list[str] = []
-        self._folders, self._mounts = folders, mounts.table()
+        self._folders, self._mounts = folders, mount_table()
         self._mount_points = {mount.point for mount in self._mounts}
 
     def cover_file_systems(self) -> None:
         _mount_overlay(_new_folder(), _new_folder(), [])  # This raises if the storage is unfit for an overlay.
         _mount("tmpfs", memory := _new_folder())
-        holding = [mounts.holding(folder, self._mounts) for folder in self._folders]
+        holding = [mount_holding(folder, self._mounts) for folder in self._folders]
         for point in sorted({mount.point for mount in holding if "ro" not in mount.options}, reverse=True):
             self._cover(point, memory if point == _SHARED_MEMORY else os.curdir)
 
     def _cover(self, folder: str, storage: str) -> None:
         """Cover a folder whole. The kernel forbids that if there are mounts below it, so then cover its parts."""
-        inside = [path for path in self._folders if path != folder and mounts.is_within(path, folder)]
+        inside = [path for path in self._folders if path != folder and is_within(path, folder)]
         ways_down = [os.path.relpath(path, folder) for path in inside]
         with contextlib.suppress(OSError):  # What cannot be covered stays read-only.
-            if not any(point != folder and mounts.is_within(point, folder) for point in self._mount_points):
+            if not any(point != folder and is_within(point, folder) for point in self._mount_points):
                 _mount_overlay(folder, _new_folder(storage), ways_down)
                 self.points.append(folder)
                 return
