@@ -73,7 +73,7 @@ def _exchange(worker: Worker) -> list[str]:
 def _ancestor_has_mpi() -> bool:
     """Return whether another process of this rank, from which this one descends, has loaded mpi4py's library."""
     for ancestor in processes.ancestors():
-        variables = {entry.partition("=")[0] for entry in read("/", f"/proc/{ancestor.pid}/environ").split("\0")}
+        variables = processes.variables_at_exec(ancestor.pid).keys()
         if variables.isdisjoint(launchers.MPI_RANK_VARIABLES):
             break
         if "/mpi4py/MPI." in read("/", f"/proc/{ancestor.pid}/maps"):

@@ -201,7 +201,7 @@ def keeps_to_this_host(variable: str, environ: Mapping[str, str]) -> bool:
     for ancestor in processes.ancestors():
         words = read("/", f"/proc/{ancestor.pid}/cmdline").split("\0")
         if (launcher := parse(words)) and launcher.name in MPIRUN:
-            has_it = f"\0{variable}=" in "\0" + read("/", f"/proc/{ancestor.pid}/environ")
+            has_it = variable in processes.variables_at_exec(ancestor.pid)
             named = re.split(r"[\s;=]", " ".join([*words, environ.get("OMPI_MCA_mca_base_env_list", "")]))
             is_named = any(
                 word == variable or (word.endswith("*") and variable.startswith(word[:-1])) for word in named
