@@ -1,4 +1,4 @@
-"""This module reads small files such as the kernel's, tolerating missing ones, and finds the mount that holds a path."""
+"""This module reads small files such as the kernel's, tolerating missing ones, and finds the mount of a path."""
 
 from __future__ import annotations
 
