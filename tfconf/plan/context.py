@@ -79,6 +79,10 @@ class Context:
         return self.placement.checked_worker()
 
     @property
+    def local_rank(self) -> int | None:
+        return self.placement.worker.local_rank if self.placement.worker else None
+
+    @property
     def awaits_seat(self) -> bool:
         """Whether the profile divides the host among siblings, and this process has not yet looked for its seat."""
         return self.value("workers.count", 1) != 1 and not self.placement.is_assigned
@@ -116,6 +120,16 @@ class Context:
             return self.gpus.cards if self.listed is None else self.listed
         chosen = {card.uuid for card in self.gpus.cards}
         return [card for card in self.listed if card.uuid in chosen]
+
+    @property
+    def gpu_count(self) -> int:
+        """How many cards TensorFlow will use. While they are not known, it is the number that the profile asks for."""
+        return int(self.value("gpus.count", 1)) if self.cards is None else len(self.cards)
+
+    @property
+    def places_gpus(self) -> bool:
+        """Whether the profile decides which cards each worker gets."""
+        return self.value("gpus.visible") in ("rank", "none") or self.value("gpus.lease") == "worker"
 
     @property
     def why_no_gpu(self) -> str | None:
