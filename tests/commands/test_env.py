@@ -21,8 +21,17 @@ def test_any_value_comes_back_through_a_real_shell_and_none_is_run(sh, shell, va
     script = sh.script("tell(**os.environ)")
     seen = sh.run(shell, "-c", f'eval "$(tfconf env p.json)" && python {script}').seen
     assert {name: seen[name] for name in wanted} == wanted
-    assert not {"__TFCONF_HANDOFF", "PYTHONPATH"} & seen.keys()
+    assert not {"__TFCONF_HANDOFF", "__TFCONF_QUOTED", "PYTHONPATH"} & seen.keys()
     assert "ran" not in os.listdir(sh.folder)
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash", pytest.param("zsh", marks=pytest.mark.zsh)])
+def test_an_unquoted_eval_works_or_fails_and_names_the_fix(sh, shell):
+    assert sh.run(shell, "-c", "eval $(tfconf env --set threads.blas=3) && printenv OMP_NUM_THREADS").out == "3\n"
+    for setting in ("threads.blas=auto", "threads.inter_op=0", "'env.TEXT=a  b'"):
+        result = sh.run(shell, "-c", f"(eval $(tfconf env --set {setting})) || echo failed")
+        assert result.out == "failed\n"
+        assert "put double quotes around" in result.err
 
 
 def test_values_for_this_worker_are_marked_and_what_is_lost_is_named(sh):

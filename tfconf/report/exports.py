@@ -9,6 +9,13 @@ from ..plan.decision import AddToVariable, Plan
 from ..plan.gpu_choice import HIDE_ALL
 from ..profile.variables import MASK
 
+# An unquoted `eval $(...)` joins the lines, so a comment swallows the rest, and blanks in a value are lost.
+# Joined, these two lines stop the shell before it changes anything. Apart, they leave no trace.
+_REFUSAL_OF_JOINED_LINES = [
+    "export __TFCONF_QUOTED=__TFCONF_QUOTED",
+    'unset "${__TFCONF_QUOTED?put double quotes around the substitution of tfconf env}"',
+]
+
 
 def lines(plan: Plan, inherited: Mapping[str, str]) -> list[str]:
     local = _for_this_host_only(plan, inherited)
@@ -16,7 +23,8 @@ def lines(plan: Plan, inherited: Mapping[str, str]) -> list[str]:
     for name, value in plan.variables.items():
         command = f"unset {name}" if value is None else f"export {name}={_quoted(value)}"
         result.append(f"{command}  # for this host and worker only" if name in local else command)
-    return result
+    can_be_joined = all(re.fullmatch(r"export [^\s']+", line) for line in result)
+    return result if can_be_joined else [*_REFUSAL_OF_JOINED_LINES, *result]
 
 
 def _quoted(value: str) -> str:
