@@ -146,6 +146,16 @@ def test_the_hook_notices_that_a_base_is_gone(project, change):
 
 
 @pytest.mark.installs
+def test_the_hook_finds_dependent_profiles_under_another_configuration_or_none(project):
+    project.create(FAMILY | {"conf/x.yaml": "extends: ../common/base.yaml"}, {"files": "^conf/"})
+    project.git("mv", ".pre-commit-config.yaml", "other.yaml")
+    project.git("rm", "common/base.yaml")
+    assert re.findall(r"^(\S+):1:1: ", project.check("--config", "other.yaml", code=1), re.MULTILINE) == ["conf/x.yaml"]
+    hook = [sys.executable, "-m", "tfconf.cli.pre_commit_hook"]  # This is how `try-repo` runs it.
+    assert "profiles/middle.yaml:1" in project.sh.run(*hook, cwd=project.sh.folder / "project", code=1).err
+
+
+@pytest.mark.installs
 def test_the_hook_fails_where_two_refs_have_no_merge_base(project):
     project.create(FAMILY)
     project.git("tag", "before")

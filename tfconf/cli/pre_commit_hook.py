@@ -16,6 +16,7 @@ from typing import Any
 import yaml
 
 from .._errors import TfconfError
+from ..host.files import read
 from ..profile.reader import ProfileReader
 from ..profile.search import SUFFIXES
 from . import arguments, output
@@ -72,14 +73,20 @@ def _changed_files() -> list[str]:
     return _git_files("diff", "--name-only", "--no-renames", f"{old}...{new}" if old and new else "--cached", "--")
 
 
-def _profiles(argv: list[str]) -> list[str]:
-    """Return the tracked files that this use of the hook covers, or none if .pre-commit-config.yaml lacks it."""
-    try:
-        with open(".pre-commit-config.yaml", "rb") as file:
+def _configuration() -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """Return pre-commit's configuration and its uses of this hook. Only its command line tells of a `--config`."""
+    named = re.findall(r"\0(?:--config|-c)[\0=]?([^\0]+)", read("/", f"/proc/{os.getppid()}/cmdline"))
+    for path in [*named[-1:], ".pre-commit-config.yaml"]:
+        with contextlib.suppress(OSError, yaml.YAMLError, LookupError, TypeError), open(path, "rb") as file:
             config = yaml.safe_load(file)
-        hooks = [hook for repo in config["repos"] for hook in repo["hooks"] if hook["id"] == _ID]
-    except (OSError, yaml.YAMLError, LookupError, TypeError):  # pre-commit must be using another configuration.
-        return []
+            if hooks := [hook for repo in config["repos"] for hook in repo["hooks"] if hook["id"] == _ID]:
+                return config, hooks
+    return {}, [{}]  # The hook's defaults hold, as under `pre-commit try-repo`.
+
+
+def _profiles(argv: list[str]) -> list[str]:
+    """Return the tracked files that this use of the hook covers."""
+    config, hooks = _configuration()
     # The hook may be listed several times. Its arguments tell which use this is.
     hooks = [{"files": _FILES, "args": []} | hook for hook in hooks]
     hooks = [hook for hook in hooks if argv[: len(hook["args"])] == hook["args"]]
