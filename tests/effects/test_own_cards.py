@@ -159,6 +159,16 @@ def test_a_large_pool_on_one_card_gets_one_warning_that_names_the_share(forks):
     assert "workers.count" in warning
 
 
+def test_a_captured_job_keeps_to_its_lease(sh):
+    sh.gpus(CARDS)
+    script = sh.script(f"os.environ['{MASK}'] = '0'; touch_gpus()")
+    result = sh.run(*APPLY_FREE, "tfconf", "capture", "--", "python", script)
+    assert used(sh) == [1]
+    assert "  visible: [0]  # " in result.out
+    [warning] = result.warnings
+    assert "ignoring the profile of an outer" in warning
+
+
 SPARK_TASK = """
     import sys, types, tfconf, tensorflow as tf
     task = types.SimpleNamespace(cpus=lambda: 1, resources=lambda: {{"gpu": types.SimpleNamespace(addresses=["2"])}})
@@ -187,3 +197,20 @@ def test_a_spark_task_keeps_to_its_card_and_its_worker_declines_the_next_task(fo
     job = forks("extends: default", cards="2048,2048,2048")
     result = job.run(SPARK_TASK.format(line), code=255)
     assert (result.seen, result.warnings, used(job)) == ({"last_word": -1}, [], [2])
+
+
+def test_a_subprocess_of_a_spark_task_keeps_to_the_tasks_card(sh):
+    sh.gpus("2048,2048,2048")
+    sh.write("pyspark/__init__.py", "")
+    sh.write("pyspark/worker.py", "def read_command(): pass")
+    child = sh.script(f"os.environ['{MASK}'] = '0'; touch_gpus()")
+    script = f"""
+        import subprocess, sys, types, pyspark.worker
+        gpu = types.SimpleNamespace(addresses=["1"])
+        task = types.SimpleNamespace(cpus=lambda: 1, resources=lambda: dict(gpu=gpu))
+        sys.modules["pyspark.taskcontext"] = types.SimpleNamespace(TaskContext=types.SimpleNamespace(get=lambda: task))
+        pyspark.worker.read_command()
+        subprocess.run([sys.executable, "{child}"], check=True)
+    """
+    result = sh.run("python", sh.script(script), env={"TFCONF_PROFILE": "default", MASK: "1,2"})
+    assert (used(sh), result.warnings) == ([2], [])

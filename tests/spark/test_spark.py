@@ -131,6 +131,27 @@ def test_a_later_task_never_runs_on_an_earlier_tasks_card(sh, submit):
     assert "Traceback" not in result.err
 
 
+IN_A_SUBPROCESS = """
+import subprocess, sys
+from pyspark import SparkContext
+
+code = "import tensorflow as tf; tf.zeros(1); print(tf.config.threading.get_intra_op_parallelism_threads())"
+run = lambda _: int(subprocess.check_output([sys.executable, "-c", code]))
+tell(threads=SparkContext().parallelize([0], 1).map(run).collect())
+"""
+
+
+@pytest.mark.gpu
+def test_a_subprocess_gets_the_share_of_a_task_that_never_imports_tensorflow(sh, submit):
+    sh.gpus("2048,2048,2048")
+    os.chmod(discovery := sh.write("discover", """#!/bin/sh\necho '{"name": "gpu", "addresses": ["2"]}'"""), 0o755)
+    conf = {f"{level}.resource.gpu.amount": 1 for level in ("worker", "executor", "task")}
+    conf |= {"worker.resource.gpu.discoveryScript": discovery, "executorEnv.TFCONF_PROFILE": "pool"}
+    result = submit(sh.script(IN_A_SUBPROCESS), conf, executors=1)
+    assert (result.seen, result.warnings) == ({"threads": [1]}, [])
+    assert [card for card, _ in sh.driver_log("context")] == [2]
+
+
 @pytest.mark.gpu
 def test_without_gpu_scheduling_one_warning_asks_for_a_count(sh, submit):
     sh.gpus("6144,6144")

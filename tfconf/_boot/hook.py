@@ -24,6 +24,8 @@ _POOLS = (
     "joblib.externals.loky.backend.spawn",
     "joblib._parallel_backends",
     "distributed.nanny",
+    "pyspark.worker",
+    "pyspark.worker_util",
 )
 # A job that has cards of its own keeps a copy of the last GPU mask that was checked against them.
 CHECKED_MASK, NO_MASK = "__TFCONF_CHECKED_MASK", "unset"

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .hook import import_ours
+from .hook import import_ours, watcher
 from .seeds import seeds
 
 TYPE_CHECKING = False
@@ -118,6 +118,23 @@ def _keep_dasks_limits(nanny: Any) -> None:
     _keep_own_limits(nanny, "_get_env_variables", lambda name, config_key: nanny.dask.config.get(config_key)[name])
 
 
+def _hand_down_spark_tasks(worker: Any) -> None:
+    """Wrap the function with which Spark's worker reads a task's code, since it knows the task's resources by then."""
+    original = getattr(worker, "read_command", None)
+    if not original or hasattr(original, "tells_pool") or sys.version_info < (3, 10):
+        return
+
+    def hand_down() -> None:
+        import_ours("host.pools").hand_down_spark_task(watcher().start_environ.get("CUDA_VISIBLE_DEVICES"))
+
+    def read_command(*arguments: Any, **options: Any) -> Any:
+        hand_down()
+        return original(*arguments, **options)
+
+    worker.read_command = _marked_as_wrapper(read_command, original)
+    hand_down()  # A task that calls tfconf.apply() is already running.
+
+
 # The hook calls each function once its module has been imported. A second call does nothing.
 AFTER_IMPORT: dict[str, Callable[[Any], None]] = {
     "multiprocessing.spawn": _extend_preparation_data,
@@ -125,4 +142,6 @@ AFTER_IMPORT: dict[str, Callable[[Any], None]] = {
     "joblib.externals.loky.backend.spawn": _extend_preparation_data,
     "joblib._parallel_backends": _keep_joblibs_limits,
     "distributed.nanny": _keep_dasks_limits,
+    "pyspark.worker": _hand_down_spark_tasks,
+    "pyspark.worker_util": _hand_down_spark_tasks,  # Without Spark's daemon, the module above runs as __main__.
 }

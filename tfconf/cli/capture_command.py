@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .. import observers
+from .._boot.hook import CHECKED_MASK
 from .._errors import Problem, print_problem
 from ..entry import command
 from ..handoff import message
@@ -69,13 +70,22 @@ def _leave_active_profile(start: Inheritance) -> dict[str, str]:
     active = [name for name in ignored if environ[name]]
     if outer := start.outer:
         active.append("the profile of an outer `tfconf apply`")
-        if outer.lease and mask.VARIABLE in start.environ:  # The other cards may be leased by other jobs.
-            environ[mask.VARIABLE] = start.environ[mask.VARIABLE]
         if outer.cpus and outer.cpus[1] == start.cpus:
             os.sched_setaffinity(0, outer.cpus[0])
     if active:
         _warn(f"ignoring {', '.join(active)}, since capture shows what COMMAND sets by itself")
-    return {name: text for name, text in environ.items() if name not in (*ignored, message.VARIABLE)}
+    environ = {name: text for name, text in environ.items() if name not in (*ignored, message.VARIABLE)}
+    return environ | _keeping_own_cards(start)
+
+
+def _keeping_own_cards(start: Inheritance) -> dict[str, str]:
+    """Return the variables that hand down the job's lease, or its GPUs from Spark, without any setting."""
+    outer = start.outer
+    if not outer or not (outer.lease or outer.assigned_gpus):
+        return {}
+    bare = outer._replace(settings={}, inputs={}, variables={}, cpus=None, worker=None, seats=())
+    kept = {name: start.environ[name] for name in (mask.VARIABLE, CHECKED_MASK) if name in start.environ}
+    return kept | {message.VARIABLE: message.encode(bare)}
 
 
 def _with_observer(environ: Mapping[str, str], folder: str) -> dict[str, str]:

@@ -8,11 +8,13 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from .. import _environ
 from .._errors import Problem, TfconfError
 from .._text import counted
 from .._timeline import Phase
 from ..host import mask, pools, processes
 from ..host.pools import Pool, RayShare, ray_share
+from ..plan import gpu_choice
 from ..plan.context import Context
 from ..plan.placement import DIVIDING_KEYS, SHARES, Placement, Seat
 from ..process.wrapping import wrap
@@ -49,9 +51,11 @@ def assign(context: Context, phase: Phase) -> Seating:
     if context.value("gpus.lease") == "worker" and not placement.job:
         placement = placement._replace(job=ancestor or (pool.group if pool else placement.entered_at))
 
-    if task := pools.spark_task():
+    task = pools.spark_task()
+    if task and not (task.is_inherited and (seats or placement.assigned_gpus)):  # An ancestor may have taken the share.
         within = placement.within._replace(threads=task.cpus)
-        gpus = context.allowed_gpus or []
+        workers_mask = {mask.VARIABLE: task.workers_mask} if task.is_inherited else {}
+        gpus = gpu_choice.allowed(context.machine, _environ.overlaid(context.environ, workers_mask)) or []
         assigned = placement.assigned_gpus or _uuids_at(task.gpus, gpus)
         placement = placement._replace(within=within, assigned_gpus=assigned)
         if assigned and len(assigned) < len(gpus):

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import itertools
+import json
 import os
 import re
 import sys
@@ -19,6 +20,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from . import processes
 
+_SPARK_TASK = "__TFCONF_SPARK_TASK"
 _Value = TypeVar("_Value")
 Calls = dict[tuple[str, str], dict[str, Any]]  # The local variables of running functions, by module and function.
 
@@ -311,13 +313,24 @@ def ray_share(environ: Mapping[str, str], modules: Mapping[str, Any] = sys.modul
 class SparkTask(NamedTuple):
     cpus: int
     gpus: tuple[str, ...]  # These are indices or UUIDs, as the cluster's discovery script gave them.
+    is_inherited: bool = False  # This process descends from the task's worker, and may have another mask.
+    workers_mask: str | None = None
+
+
+def hand_down_spark_task(workers_mask: str | None) -> None:
+    """Put the running task in the environment, where its subprocesses find it."""
+    if (task := spark_task()) and not task.is_inherited:
+        os.environ[_SPARK_TASK] = json.dumps([task.cpus, task.gpus, workers_mask])
 
 
 def spark_task() -> SparkTask | None:
-    """Return the running task, or None in any process but a Python worker of Spark's. This never imports Spark."""
+    """Return the task that this process runs, or whose subprocess it is. This never imports Spark."""
     module = sys.modules.get("pyspark.taskcontext")
     context = module.TaskContext.get() if module else None
     if not context:
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            cpus, addresses, workers_mask = json.loads(os.environ[_SPARK_TASK])
+            return SparkTask(cpus, tuple(addresses), True, workers_mask)
         return None
     gpus = (context.resources() or {}).get("gpu")
     cpus = context.cpus() if hasattr(context, "cpus") else 1  # Spark before 3.3 does not tell, and its default is 1.
