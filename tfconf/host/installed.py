@@ -90,14 +90,6 @@ def tensorflow(path: list[str]) -> TensorFlow | None:
     own_packages = [package for package in packages([site]) if package.name in TENSORFLOW_PACKAGES]
     text = read(site, "tensorflow/python/platform/build_info.py")
     build = dict(re.findall(r"""['"](\w+)['"][,:] ['"]?([\w.]+)""", text))
-    # Conda's builds name only these two. PyPI's name all of them, in the and-cuda extra.
-    stated = {"cuda-runtime": build.get("cuda_version", ""), "cudnn": build.get("cudnn_version", "")}
-    for package in own_packages:
-        pattern = r"^Requires-Dist: nvidia-([a-z-]+?)(?:-cu[0-9]+)?[ (<>=~](?:[^;]*?[>=~])??=\s*([0-9.]+).*and-cuda"
-        stated.update(re.findall(pattern, read(package.metadata_folder, "METADATA"), re.MULTILINE))
-    needs = {
-        name: version_in(_without_windows_form(version)) for name, version in stated.items() if version_in(version)
-    }
     config = _cuda_config(site)
     return TensorFlow(
         folder=os.path.join(site, "tensorflow"),
@@ -105,13 +97,23 @@ def tensorflow(path: list[str]) -> TensorFlow | None:
         packages=own_packages,
         cuda={"True": True, "False": False}.get(build.get("is_cuda_build", "")),
         tensorrt=build.get("is_tensorrt_build") == "True",
-        needs=needs,
+        needs=_nvidia_needs(build, own_packages),
         kernels=re.findall(r"\b(?:sm|compute)_[0-9]+[a-z]?\b", text) or _kernels_in(config),
         file_versions={
             name.lower(): version
             for name, version in re.findall(r'^#define TF_(\w+)_VERSION "(?:64_)?([0-9.]+)"', config, re.MULTILINE)
         },
     )
+
+
+def _nvidia_needs(build: Mapping[str, str], own_packages: list[Package]) -> dict[str, Version]:
+    """Return the lowest version of each NVIDIA package that this build of TensorFlow needs."""
+    # Conda's builds name only these two. PyPI's name all of them, in the and-cuda extra.
+    stated = {"cuda-runtime": build.get("cuda_version", ""), "cudnn": build.get("cudnn_version", "")}
+    for package in own_packages:
+        pattern = r"^Requires-Dist: nvidia-([a-z-]+?)(?:-cu[0-9]+)?[ (<>=~](?:[^;]*?[>=~])??=\s*([0-9.]+).*and-cuda"
+        stated.update(re.findall(pattern, read(package.metadata_folder, "METADATA"), re.MULTILINE))
+    return {name: version_in(_without_windows_form(version)) for name, version in stated.items() if version_in(version)}
 
 
 def _without_windows_form(version: str) -> str:

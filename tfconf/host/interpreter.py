@@ -61,26 +61,29 @@ def query(executable: str, environ: Mapping[str, str]) -> Interpreter | None:
 
 def for_command(command: Sequence[str], environ: Mapping[str, str]) -> Interpreter:
     """Return the interpreter that `command` will run. If none is found, return this one, marked as uncertain."""
-
-    def which(word: str) -> str | None:
-        return programs.find(word, environ)
-
-    head = _head(which(command[0]))
+    head = _head(programs.find(command[0], environ))
     shebang = head[2:512].partition(b"\n")[0] if head.startswith(b"#!") else b""
     direct = [command[0], *shebang.decode(sys.getfilesystemencoding(), "surrogateescape").split()]
     for word in [*direct, *command[1:]]:
         is_python = re.fullmatch(r"python[0-9.]*t?(\.exe)?", os.path.normcase(os.path.basename(word)))
-        executable = which(word) if is_python else None
+        executable = programs.find(word, environ) if is_python else None
         found = query(executable, environ) if executable else None
         if found:
             words = direct[1:] if word in direct[1:] else list(command)
             at = words.index(word)
             blocker = _hook_blocker(found, words[:at], words[at + 1 :])
             return found._replace(certain=word in direct, hook_blocker=blocker)
+    return _without_visible_python(command, head, environ)
+
+
+def _without_visible_python(command: Sequence[str], head: bytes, environ: Mapping[str, str]) -> Interpreter:
+    """Return this interpreter, with what the program's first bytes and its arguments say about its use of Python."""
     name = os.path.basename(command[0])
     is_native = head.startswith(b"\x7fELF") and not re.search(b"libpython|Py_Initialize", head)
     links_tensorflow = is_native and (b"libtensorflow" in head or "tensorflow" in name)
-    starts_others = re.fullmatch(_RUNNERS, name) or any(word.endswith(".py") or which(word) for word in command[1:])
+    starts_others = re.fullmatch(_RUNNERS, name) or any(
+        word.endswith(".py") or programs.find(word, environ) for word in command[1:]
+    )
     is_absent = links_tensorflow or (is_native and not starts_others)
     return running()._replace(certain=False, is_absent=is_absent, links_tensorflow=links_tensorflow)
 

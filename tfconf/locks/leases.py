@@ -152,43 +152,59 @@ def _attempt(
     """
     mine = [card.uuid for card in cards if _is_mine(card.uuid, request)][: request.cards]
     missing = request.cards - len(mine)
-    free: dict[str, CardLock] = {}
-    of_siblings: dict[str, CardLock] = {}
-    states, opened, errors = {}, [], []
-    try:
+    with contextlib.closing(_Survey(folder_fd, promised, request)) as survey:
         for card in cards:
-            if card.uuid in mine or len(free) == missing:
-                continue
-            try:
-                opened.append(lock := CardLock(folder_fd, card.uuid))
-            except OSError as error:
-                states[card.uuid] = f"cannot be leased: {error.strerror}"
-                errors.append(error)
-                continue
-            state = _obstacle(card, lock, promised, request.job)
-            if not state:
-                free[card.uuid] = lock
-            elif request.per_worker and lock.join(request.job):
-                of_siblings[card.uuid], state = lock, "can be shared"
-            states[card.uuid] = state or "is free"
-        if errors and len(cards) - len(errors) < request.cards:
-            raise errors[0]
-
-        # Share the card whose newest worker is the oldest. In a server's reload, that worker is about to be replaced.
-        oldest_first = sorted(of_siblings.items(), key=lambda item: item[1].last_arrival(request.job))
-        chosen = dict([*free.items(), *oldest_first][:missing])
+            if card.uuid not in mine and len(survey.free) < missing:
+                survey.try_card(card)
+        if survey.errors and len(cards) - len(survey.errors) < request.cards:
+            raise survey.errors[0]
+        chosen = survey.best(missing)
         if len(chosen) < missing:
-            return [], states
+            return [], survey.states
         arrival = _next_arrival(folder_fd, cards, request.job)
         if not all(lock.share_with(request.job, arrival) for lock in chosen.values()):
-            return [], states
+            return [], survey.states
         for uuid, lock in chosen.items():
             lock.taken_by = os.getpid()
-            opened.remove(lock)
+            survey.to_close.remove(lock)
             _hold(uuid, lock)
-        return [*mine, *chosen], states
-    finally:
-        for lock in opened:
+        return [*mine, *chosen], survey.states
+
+
+class _Survey:
+    """The cards that one attempt has tried, with the locks that it got on them."""
+
+    def __init__(self, folder_fd: int, promised: set[str], request: _Request) -> None:
+        self._folder_fd, self._promised, self._request = folder_fd, promised, request
+        self._of_siblings: dict[str, CardLock] = {}
+        self.free: dict[str, CardLock] = {}
+        self.states: dict[str, str] = {}
+        self.errors: list[OSError] = []
+        self.to_close: list[CardLock] = []
+
+    def try_card(self, card: Card) -> None:
+        """Lock the card if it is free or a sibling's, and note its state."""
+        try:
+            self.to_close.append(lock := CardLock(self._folder_fd, card.uuid))
+        except OSError as error:
+            self.states[card.uuid] = f"cannot be leased: {error.strerror}"
+            self.errors.append(error)
+            return
+        state = _obstacle(card, lock, self._promised, self._request.job)
+        if not state:
+            self.free[card.uuid], state = lock, "is free"
+        elif self._request.per_worker and lock.join(self._request.job):
+            self._of_siblings[card.uuid], state = lock, "can be shared"
+        self.states[card.uuid] = state
+
+    def best(self, count: int) -> dict[str, CardLock]:
+        """Return up to `count` of the locked cards, the free ones first."""
+        # Share the card whose newest worker is the oldest. In a server's reload, that worker is about to be replaced.
+        oldest_first = sorted(self._of_siblings.items(), key=lambda item: item[1].last_arrival(self._request.job))
+        return dict([*self.free.items(), *oldest_first][:count])
+
+    def close(self) -> None:
+        for lock in self.to_close:
             lock.close()
 
 
