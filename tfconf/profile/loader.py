@@ -10,7 +10,7 @@ import functools
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from .. import _boot
@@ -49,20 +49,9 @@ def load(
         problems += error.problems
     settings = dict(base or {})
     merge(settings, from_profile)
-
-    def applies(name: str, key: str) -> bool:
-        is_in_base = (already_read or {}).get(name) == environ[name]
-        return not is_in_base or key in from_profile
-
-    paths = Paths(start_folder(), environ)
     if not isinstance(source, Profile):  # A loaded profile already includes the variables.
-        tensorflow_variables = {
-            name: environ[name] for name, key in variables.LAYER.items() if name in environ and applies(name, key)
-        }
-        tf_variables.adopt(settings, tensorflow_variables, problems)
-        for name, key in _variable_keys(environ, problems).items():
-            if applies(name, key):
-                merge(settings, Layer(name, paths, problems).read_assignment(key, environ[name]))
+        in_base = {name for name, text in (already_read or {}).items() if environ.get(name) == text}
+        _merge_variables(settings, environ, problems, lambda name, key: name not in in_base or key in from_profile)
     merge(settings, _override_layer(overrides, environ, problems))
     settings = _finish(settings, problems)
     if _has_error(problems):
@@ -163,6 +152,18 @@ def _profile_layer(source: ProfileSource, environ: Mapping[str, str], problems: 
     if not isinstance(source, str | os.PathLike):
         raise TfconfError(f"a profile is a name, a path, a mapping or a loaded profile, not {type(source).__name__}")
     return files.read(locate(source, files))
+
+
+def _merge_variables(
+    settings: Settings, environ: Mapping[str, str], problems: list[Problem], applies: Callable[[str, str], bool]
+) -> None:
+    """Merge TensorFlow's variables and then tfconf's over `settings`. `applies` takes a variable's name and its key."""
+    names = [name for name, key in variables.LAYER.items() if name in environ and applies(name, key)]
+    tf_variables.adopt(settings, {name: environ[name] for name in names}, problems)
+    paths = Paths(start_folder(), environ)
+    for name, key in _variable_keys(environ, problems).items():
+        if applies(name, key):
+            merge(settings, Layer(name, paths, problems).read_assignment(key, environ[name]))
 
 
 def _variable_keys(environ: Mapping[str, str], problems: list[Problem]) -> dict[str, str]:
