@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._errors import Problem
-from ..host import elf, installed, libraries
+from ..host import installed, libraries
 from ..host.installed import Version, dotted
 from ..host.libraries import Place
 from ..plan import presets
@@ -95,7 +95,7 @@ def _copies(lookup: presets.Lookup, winner: Place | None, context: Context) -> l
     copies = []
     for real, place in places.items():
         version = libraries.version_of(place.path)
-        fault = elf.fault(place.path) if machine.platform == "linux" else None
+        fault = libraries.elf_fault(place.path) if machine.platform == "linux" else None
         if lookup.entry.name == "cudnn" and len(places) > 1 and not version and not fault:
             version = _cudnn_version(place.path, context)
         if machine.tensorflow and presets.is_too_old(lookup.entry, version, machine.tensorflow):

@@ -1,4 +1,4 @@
-"""This module finds native libraries on any platform. It never loads one."""
+"""This module finds native libraries on any platform, and checks their files. It never loads one."""
 
 from __future__ import annotations
 
@@ -8,17 +8,23 @@ import glob
 import os
 import re
 import shutil
+import struct
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from . import elf, installed
+from . import installed
 from .files import absolute, entries, read
 from .installed import Version
 from .interpreter import Interpreter
 
 PROFILE, WHEEL, SYSTEM = "preload.paths", "pip wheel", "system"
 LOADER_PATH = {"linux": "LD_LIBRARY_PATH", "darwin": "DYLD_LIBRARY_PATH", "win32": "PATH"}
+
+_MACHINES = {3: "32-bit x86", 21: "PowerPC", 22: "s390", 40: "32-bit Arm", 62: "x86-64", 183: "AArch64", 243: "RISC-V"}
+_LOAD_SEGMENT = 1
+_HEADER_BYTES = 64
+_CLASS_64_BIT = 2
 
 
 class Place(NamedTuple):
@@ -106,7 +112,7 @@ class Search:
         for pattern in patterns:
             for name in sorted(fnmatch.filter(self._entries(folder.path), pattern), key=_newest_first):
                 path = os.path.join(folder.path, name)
-                if os.path.isfile(path) and (folder.how == PROFILE or not elf.is_for_another_use(path)):
+                if os.path.isfile(path) and (folder.how == PROFILE or not _is_for_another_use(path)):
                     yield path
 
     def described(self) -> str:
@@ -243,3 +249,56 @@ def is_loaded(name: str) -> bool:
     except OSError:
         return False
     return True
+
+
+def _header(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(_HEADER_BYTES)
+    except OSError:
+        return b""
+
+
+def _architecture(header: bytes) -> str:
+    """Describe the architecture. Byte 4 of the header gives the word size, and byte 5 the byte order."""
+    machine = int.from_bytes(header[18:20], "little" if header[5] == 1 else "big")
+    return f"{_MACHINES.get(machine, f'machine type {machine}')} ({32 * header[4]}-bit ELF)"
+
+
+def _architecture_fault(header: bytes) -> str | None:
+    """Return a message if the header is for another architecture than this Python's."""
+    ours = _header(sys.executable)
+    if len(header) == _HEADER_BYTES and ours[:4] == header[:4] and _architecture(header) != _architecture(ours):
+        return f"it is for another architecture, {_architecture(header)}, and this is {_architecture(ours)}"
+    return None
+
+
+def _is_for_another_use(path: str) -> bool:
+    """Return whether the file is a linker script or is for another architecture. The system's loader skips both."""
+    header = _header(path)
+    return header.startswith((b"/*", b"INPUT", b"GROUP")) or bool(_architecture_fault(header))
+
+
+def elf_fault(path: str) -> str | None:
+    """Return why a Linux library cannot be loaded, or None. Loading a truncated one to find out would raise SIGBUS."""
+    if os.path.exists(path) and not os.path.isfile(path):  # Opening a FIFO would wait for ever.
+        return "it is not a plain file"
+    try:
+        with open(path, "rb") as file:
+            header, size = file.read(_HEADER_BYTES), os.fstat(file.fileno()).st_size
+            if not b"\x7fELF".startswith(header[:4]):
+                return "it is not a shared library (no ELF header)"
+            if size < _HEADER_BYTES:
+                return f"it is truncated, at {size} bytes"
+            if header[4] != _CLASS_64_BIT or _architecture_fault(header):
+                return _architecture_fault(header)
+            # The file must hold its table of segments, and every segment that gets loaded.
+            table_start, entry_size, count = struct.unpack_from("=Q14xHH", header, 32)
+            needed = table_start + entry_size * count
+            if needed <= size and entry_size >= 40:
+                file.seek(table_start)
+                segments = [struct.unpack_from("=I4xQ16xQ", file.read(entry_size)) for _ in range(count)]
+                needed = max((offset + length for kind, offset, length in segments if kind == _LOAD_SEGMENT), default=0)
+            return f"it is truncated, at {size} of at least {needed} bytes" if needed > size else None
+    except OSError as error:
+        return f"it cannot be read: {error.strerror}"

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from .. import _environ
 from .._errors import Problem, TfconfError
 from ..handoff import message
-from ..host import elf, interpreter, mask, names
+from ..host import interpreter, libraries, mask, names
 from ..host.machine import Machine
 from ..plan.context import Context
 from ..plan.decision import CannotApply, Plan
@@ -143,7 +143,7 @@ def _knows_tensorflow(context: Context) -> bool:
 
 
 def _faults(paths: list[str]) -> list[str]:
-    faults = [(path, elf.fault(path)) for path in paths] if sys.platform == "linux" else []
+    faults = [(path, libraries.elf_fault(path)) for path in paths] if sys.platform == "linux" else []
     return [f"cannot load {path}: {fault}; replace it with a sound copy" for path, fault in faults if fault]
 
 
