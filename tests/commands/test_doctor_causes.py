@@ -6,9 +6,9 @@ import re
 import pytest
 
 from tfconf.doctor import findings
-from tfconf.host import thread_limits
+from tfconf.host import processes
 from tfconf.host.machine import DescribedMachine
-from tfconf.host.thread_limits import ThreadLimit
+from tfconf.host.processes import ThreadLimit
 from tfconf.plan.context import Context
 from tfconf.plan.placement import Placement
 from tfconf.plan.planner import make_plan
@@ -130,11 +130,11 @@ def test_the_limits_of_the_user_and_of_each_cgroup_are_read(sh):
     }
     for name, text in files.items():
         sh.write(f"root/{name}", text)
-    assert list(thread_limits.read_all(str(sh.folder / "root"))) == [
+    assert list(processes.thread_limits(str(sh.folder / "root"))) == [
         ThreadLimit("`ulimit -u`", 150, 7, spares_this_user=uid == 0),
         ThreadLimit("the cgroup's /sys/fs/cgroup/pod/pids.max", 100, 12),
     ]
-    assert list(thread_limits.read_all(str(sh.folder / "absent"))) == []
+    assert list(processes.thread_limits(str(sh.folder / "absent"))) == []
 
 
 @pytest.mark.tensorflow

@@ -18,7 +18,7 @@ from .._text import Table, counted, quoted
 from ..doctor import findings, library_survey
 from ..doctor.rehearsal import Rehearsal, failed_compilation, rehearse
 from ..entry import command
-from ..host import cpus, cuda_facts, installed, interpreter, mask, programs, thread_limits
+from ..host import cpus, cuda_facts, installed, interpreter, mask, processes, programs
 from ..host.launchers import Worker
 from ..plan import cpu_budget, presets
 from ..plan.context import Context
@@ -148,7 +148,7 @@ def _examine(context: Context) -> tuple[Data, list[Problem]]:
     worker, budget = None, None
     try:
         worker, budget = context.worker, cpu_budget.budget(context.machine, context.placement, None)
-        problems += findings.of_threads(context, plan, thread_limits.read_all("/")) if plan else []
+        problems += findings.of_threads(context, plan, processes.thread_limits("/")) if plan else []
     except TfconfError as error:
         problems += [problem.as_warning() for problem in error.problems if problem not in problems]
     facts = _software_facts(context, rehearsal) | _hardware_facts(context, worker, budget)

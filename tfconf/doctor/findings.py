@@ -18,7 +18,7 @@ from .._text import closest, counted, quoted, whole_number
 from ..host import installed, mask, programs
 from ..host.files import read
 from ..host.machine import Machine
-from ..host.thread_limits import ThreadLimit
+from ..host.processes import ThreadLimit
 from ..plan import planner, presets
 from ..plan.context import Context
 from ..plan.decision import Plan

@@ -1,4 +1,4 @@
-"""Reads facts about processes from /proc. Without /proc, no process is found and every test is false."""
+"""Reads facts about processes, and the limits on their threads, from /proc. Without it, nothing is found."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
+from .._text import whole_number
 from ..profile.secrets import masked_arguments
+from .cgroups import folders_of
 from .files import entries, link, read
 
 _LONGEST_COMMAND = 120
@@ -70,12 +72,12 @@ def find(pid: int) -> Process | None:
 def describe(pid: int | None) -> Description | None:
     """Describe a process, or return None if it has ended or is hidden from this user."""
     process = find(pid) if pid and sys.platform == "linux" else None
-    owner = process and re.search(r"^Uid:\s+([0-9]+)", read("/", f"/proc/{pid}/status"), re.MULTILINE)
-    if not process or not owner:
+    uid = _status_number(read("/", f"/proc/{pid}/status"), "Uid")
+    if not process or uid is None:
         return None
     import shlex
 
-    uid, program = int(owner[1]), read("/", f"/proc/{pid}/comm")
+    program = read("/", f"/proc/{pid}/comm")
     # A process that has retitled itself pads its arguments with NULs.
     arguments = read("/", f"/proc/{pid}/cmdline").rstrip("\0") if uid == os.getuid() else ""
     command = shlex.join(masked_arguments(arguments.split("\0"))) if arguments else program
@@ -187,3 +189,36 @@ def flocked_descriptor(file: os.stat_result) -> int | None:
             if is_locked and os.path.samestat(os.stat(f"/proc/self/fd/{name}"), file):
                 return int(name)
     return None
+
+
+class ThreadLimit(NamedTuple):
+    name: str
+    most: int
+    in_use: int  # Other processes have this many of the threads that count towards the limit.
+    spares_this_user: bool = False
+
+
+def thread_limits(root: str) -> Iterator[ThreadLimit]:
+    """Yield the user's limit, and those of this process's cgroup and its parents. Linux counts threads as processes."""
+    if sys.platform != "linux":
+        return
+    if limit := re.search(r"^Max processes +([0-9]+)", read(root, "/proc/self/limits"), re.MULTILINE):
+        uid = os.getuid()
+        yield ThreadLimit("`ulimit -u`", int(limit[1]), _threads_of_user(root, uid), spares_this_user=uid == 0)
+    own_threads = _status_number(read(root, "/proc/self/status"), "Threads") or 0
+    for folder in folders_of(root, "pids"):
+        if (most := whole_number(read(root, f"{folder}/pids.max"))) is not None:
+            in_use = whole_number(read(root, f"{folder}/pids.current")) or 0
+            yield ThreadLimit(f"the cgroup's {folder}/pids.max", most, max(0, in_use - own_threads))
+
+
+def _threads_of_user(root: str, uid: int) -> int:
+    others = [pid for pid in entries(os.path.join(root, "proc")) if pid.isdecimal() and int(pid) != os.getpid()]
+    statuses = (read(root, f"/proc/{pid}/status") for pid in others)
+    return sum(_status_number(status, "Threads") or 0 for status in statuses if _status_number(status, "Uid") == uid)
+
+
+def _status_number(status: str, name: str) -> int | None:
+    """Return the first number of a line in a process's status file."""
+    match = re.search(rf"^{name}:\s+([0-9]+)", status, re.MULTILINE)
+    return int(match[1]) if match else None
