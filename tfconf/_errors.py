@@ -6,8 +6,7 @@ import os
 import sys
 from typing import NamedTuple
 
-from . import _terminal
-from ._text import printable
+from ._text import fitted, printable
 
 
 class Problem(NamedTuple):
@@ -70,4 +69,4 @@ def say(text: str) -> None:
 
 
 def print_problem(problem: Problem) -> None:
-    say(_terminal.fitted(problem.labelled(), sys.stderr, problem.severity))
+    say(fitted(problem.labelled(), sys.stderr, problem.severity))

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn, TextIO
 
-from .. import __version__, _terminal
+from .. import __version__
 from .._errors import say
-from .._text import printable
+from .._text import fitted, printable
 from ..profile.secrets import masked_arguments
 
 _WRONG_USAGE = 2
@@ -60,12 +60,12 @@ class _Parser(argparse.ArgumentParser):
         return _fitted_lines(super().format_help(), sys.stdout)
 
     def error(self, message: str) -> NoReturn:
-        say(self.format_usage() + _terminal.fitted(printable(f"{self.prog}: error: {message}"), sys.stderr, "error"))
+        say(self.format_usage() + fitted(printable(f"{self.prog}: error: {message}"), sys.stderr, "error"))
         self.exit(_WRONG_USAGE)
 
 
 def _fitted_lines(text: str, stream: TextIO) -> str:
-    return "".join(f"{_terminal.fitted(line, stream)}\n" for line in text.splitlines())
+    return "".join(f"{fitted(line, stream)}\n" for line in text.splitlines())
 
 
 def _parser() -> tuple[_Parser, dict[str, _Parser]]:

@@ -9,22 +9,21 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 
-from .. import _terminal
 from .._errors import Problem, print_problem
-from .._text import Table, concealed, printable
+from .._text import Table, concealed, fitted, printable, terminal_width
 
 
 def show(*parts: Table | str | list[Problem]) -> None:
     """Print tables, sentences and lists of problems for people, with a blank line between those that are not empty."""
-    width = _terminal.width(sys.stdout)
+    width = terminal_width(sys.stdout)
     for place, part in enumerate(part for part in parts if (part.rows if isinstance(part, Table) else part)):
         if place:
             print()
         if isinstance(part, str):
-            print(_terminal.fitted(printable(part), sys.stdout))
+            print(fitted(printable(part), sys.stdout))
         elif isinstance(part, list):
             for problem in part:
-                print(_terminal.fitted(f"{problem.severity}: {problem}", sys.stdout, problem.severity))
+                print(fitted(f"{problem.severity}: {problem}", sys.stdout, problem.severity))
         elif width:
             from . import terminal_tables
 
@@ -35,7 +34,7 @@ def show(*parts: Table | str | list[Problem]) -> None:
 
 def print_yaml(text: str) -> None:
     """Print YAML that loads again. It is UTF-8 in any locale, and on a terminal its long lines are folded."""
-    if width := _terminal.width(sys.stdout):
+    if width := terminal_width(sys.stdout):
         import yaml
 
         folded = "".join(f"{part}\n" for line in text.splitlines() for part in _folded_yaml(line, width))

@@ -6,9 +6,8 @@ import argparse
 import os
 import sys
 
-from .. import _terminal
 from .._errors import Problem, TfconfError, say
-from .._text import Table, counted
+from .._text import Table, counted, fitted
 from ..profile import loader, schema, search
 from ..profile.loaded import Profile
 from ..profile.reader import ProfileReader
@@ -24,7 +23,7 @@ def run_validate(arguments: argparse.Namespace) -> int:
     else:
         for problem in problems:  # An error starts with file:line:col, so that editors and CI can link to it.
             line = str(problem) if problem.severity == "error" else f"warning: {problem}"
-            say(_terminal.fitted(line, sys.stderr, problem.severity))
+            say(fitted(line, sys.stderr, problem.severity))
         if not failed:
             print(f"{counted(count, 'profile')} valid")
     return 1 if failed else 0

@@ -10,8 +10,7 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from .. import _terminal
-from .._text import Table, printable
+from .._text import Table, allows_colour, printable
 
 _GAP, _NOTE_INDENT = 2, 4
 _STATUS_COLUMNS = ("STATUS", "ROLE", "COPY")
@@ -28,7 +27,7 @@ _STYLES = {status: style for style, statuses in _STATUSES.items() for status in 
 def draw(table: Table, width: int) -> None:
     """Print a table within `width` columns. If it is too wide, its notes go under their rows, and long cells wrap."""
     # Rich ignores the width on a dumb terminal, unless it is given a height too.
-    console = Console(width=width, height=1, color_system="auto" if _terminal.allows_colour() else None)
+    console = Console(width=width, height=1, color_system="auto" if allows_colour() else None)
     headings = table.header or [""] * len(table.rows[0])
     header = [[Text.styled(heading, "bold") for heading in table.header]] if table.header else []
     rows = [[_cell(text, heading) for text, heading in zip(row, headings, strict=True)] for row in table.rows]
