@@ -10,7 +10,8 @@ from .._errors import Problem, TfconfError
 from .._timeline import Phase
 from ..handoff import fork_agent, message, overbooking, seating
 from ..handoff.inheritance import Inheritance
-from ..host import lease_files, nvml, pools
+from ..host import nvml, pools
+from ..locks import lock_files
 from ..plan.context import Context
 from ..plan.decision import AddressExchange, LeaseRequest, Plan
 from ..plan.gpu_choice import KEY
@@ -153,7 +154,7 @@ def _leased_by_job(uuids: list[str], job: str, folder: str | None) -> list[str]:
     leased = []
     for uuid in uuids:
         with contextlib.suppress(OSError):  # Taking the lease reports a file that cannot be used.
-            if lease_files.is_leased(lease_files.file_path(folder, uuid)):
+            if lock_files.is_leased(lock_files.file_path(folder, uuid)):
                 leased.append(uuid)
     of_others = leases.leased_by_others(leased, job, folder)
     return [uuid for uuid in leased if uuid not in of_others]

@@ -16,6 +16,7 @@ from ..host import dependencies, launch, launchers, mask, names, schedulers
 from ..host.interpreter import Interpreter
 from ..host.launchers import Worker
 from ..host.live import LiveMachine
+from ..locks.lock_files import leased_among
 from ..plan import lists, tf_config
 from ..plan.context import Context, environ_with
 from ..plan.decision import CannotApply, Plan
@@ -133,7 +134,11 @@ class Inheritance:
         if worker and not nested.within.own_cpus:
             placement = placement._replace(cpu_share=launchers.cpu_share(worker, environ, cpus, "/"))
         return Context(
-            settings, LiveMachine(environ, cpus, command, self.modules, python), placement, inherited, command
+            settings,
+            LiveMachine(environ, cpus, command, self.modules, python, leased_among),
+            placement,
+            inherited,
+            command,
         )
 
     def environ_under(

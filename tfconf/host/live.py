@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 
-from . import cgroups, cpus, cuda_order, installed, interpreter, lease_files, libraries, mask, nvml, programs
+from . import cgroups, cpus, cuda_order, installed, interpreter, libraries, mask, nvml, programs
 from .cuda_order import Device
 
 
@@ -21,9 +21,13 @@ class LiveMachine:
         command: Sequence[str],
         modules: Mapping[str, str],
         python: interpreter.Interpreter | None = None,
+        find_leased: Callable[[list[str], str | None], frozenset[str] | None] | None = None,
     ) -> None:
-        """`command` is the program that this process will exec. `modules` has the paths of tfconf's dependencies."""
-        self.cpus, self._python = allowed_cpus, python
+        """`command` is the program that this process will exec. `modules` has the paths of tfconf's dependencies.
+
+        `find_leased` says which of some cards are leased in a lease folder. Without it, that is not known.
+        """
+        self.cpus, self._python, self._find_leased = allowed_cpus, python, find_leased
         self._environ, self._command, self._modules = environ, command, modules
 
     @property
@@ -60,11 +64,8 @@ class LiveMachine:
 
     @cached_property
     def leased_cards(self) -> frozenset[str] | None:
-        folder, uuids = self._environ.get("TFCONF_LEASE_DIR"), [card.uuid for card in self.driver.cards or []]
-        try:
-            return frozenset(uuid for uuid in uuids if lease_files.is_leased(lease_files.file_path(folder, uuid)))
-        except OSError:
-            return None
+        uuids = [card.uuid for card in self.driver.cards or []]
+        return self._find_leased(uuids, self._environ.get("TFCONF_LEASE_DIR")) if self._find_leased else None
 
     @cached_property
     def cuda_order(self) -> list[Device]:

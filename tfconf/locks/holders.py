@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from .._text import quoted
-from ..host import lease_files, processes
+from ..host import processes
 from ..host.files import read
 from . import lock_files, marks
 
@@ -29,7 +29,7 @@ class CardLock:
     """
 
     def __init__(self, folder_fd: int, uuid: str) -> None:
-        self.fd = lock_files.open_plain(folder_fd, lease_files.file_name(uuid))
+        self.fd = lock_files.open_plain(folder_fd, lock_files.file_name(uuid))
         self._file = os.fstat(self.fd)
         self._path = os.path.realpath(f"/proc/self/fd/{self.fd}")  # Only claims need it, and only Linux has them.
         self.taken_by: int | None = None  # This is the pid that chose the card, or None if the lease was inherited.
@@ -40,7 +40,7 @@ class CardLock:
 
     def is_claimed_by_other_than(self, job: str) -> bool:
         """Return whether another job holds the card, even through a file that has since been removed."""
-        return lease_files.is_claimed(self._path, except_by=job)
+        return lock_files.is_claimed(self._path, except_by=job)
 
     def join(self, job: str) -> bool:
         """Share the lock if this job holds it, and return whether that succeeded."""
@@ -56,7 +56,7 @@ class CardLock:
         os.set_inheritable(self.fd, True)
         try:
             marks.attach(self.fd, job, arrival)
-            lease_files.claim(self.fd, self._path, job)
+            lock_files.claim(self.fd, self._path, job)
             if taker := processes.find(os.getpid()):
                 marks.attach(self.fd, _TAKER_STARTED, int(taker.started))
         except OSError:  # Some sandboxes have no byte locks. The lease still holds there, but cannot be joined.
@@ -108,13 +108,13 @@ class _CardFile(NamedTuple):
 
 def find(users_by_card: Mapping[str, Sequence[int]], folder: str | None) -> dict[str, Occupants]:
     """Return the occupants of each card, given its UUID and the pids that NVML reports on it."""
-    flocks = lease_files.flocks_in(read("/", "/proc/locks"))
-    files = {uuid: _examine(lease_files.file_path(folder, uuid), flocks) for uuid in users_by_card}
-    wanted = {lease_files.file_name(uuid) for uuid, file in files.items() if file.names}
+    flocks = lock_files.flocks_in(read("/", "/proc/locks"))
+    files = {uuid: _examine(lock_files.file_path(folder, uuid), flocks) for uuid in users_by_card}
+    wanted = {lock_files.file_name(uuid) for uuid, file in files.items() if file.names}
     descriptors = list(processes.descriptors_named(wanted)) if wanted else []
     occupants = {}
     for uuid, file in files.items():
-        holders = _holders(file, [one for one in descriptors if one.name == lease_files.file_name(uuid)])
+        holders = _holders(file, [one for one in descriptors if one.name == lock_files.file_name(uuid)])
         unknown_holder = [None] if file.is_leased and not holders else []
         occupants[uuid] = Occupants([*holders, *unknown_holder], _users(users_by_card[uuid], holders), file.trouble)
     return occupants
@@ -130,13 +130,13 @@ def named(pids: Sequence[int | None]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + (f" and {unnamed} more" if unnamed else "")
 
 
-def _examine(path: str, flocks: list[lease_files.Flock]) -> _CardFile:
+def _examine(path: str, flocks: list[lock_files.Flock]) -> _CardFile:
     try:
-        is_leased, names = lease_files.is_leased(path), lease_files.claimed_files(path)
-        with lease_files.opened(path) as fd:
+        is_leased, names = lock_files.is_leased(path), lock_files.claimed_files(path)
+        with lock_files.opened_to_look(path) as fd:
             status = None if fd is None else os.fstat(fd)
             if status:
-                names.add(lease_files.listed_name(status))
+                names.add(lock_files.listed_name(status))
             listed = filter(None, (processes.find(lock.pid) for lock in flocks if lock.file in names))
             takers = [one.pid for one in listed if not one.has_ended and (fd is None or may_be_taker(one, fd))]
     except OSError as error:
@@ -153,7 +153,7 @@ def _holders(file: _CardFile, descriptors: Iterable[processes.Descriptor]) -> li
     pids = {pid for pid in file.takers if processes.hides_descriptors(pid)}
     for descriptor in descriptors:
         with contextlib.suppress(OSError):  # The process may have ended.
-            for lock in lease_files.flocks_in(descriptor.details()):
+            for lock in lock_files.flocks_in(descriptor.details()):
                 # On Btrfs, the kernel lists a lock under another device than stat gives.
                 if lock.file in file.names or (file.status and os.path.samestat(descriptor.stat(), file.status)):
                     pids.add(descriptor.pid)

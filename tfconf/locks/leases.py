@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .._errors import Problem, TfconfError, print_problem
 from .._text import counted, printable
-from ..host import lease_files, processes
+from ..host import processes
 from . import holders, lock_files, marks
 from .holders import CardLock
 
@@ -102,17 +102,17 @@ def leased_by_others(uuids: Iterable[str], job: str | None, folder: str | None) 
 
     This only looks: it takes no lock, creates nothing and never waits. `job` is this job's token, if it has one.
     """
-    return [uuid for uuid in uuids if _is_leased_by_other(lease_files.file_path(folder, uuid), job)]
+    return [uuid for uuid in uuids if _is_leased_by_other(lock_files.file_path(folder, uuid), job)]
 
 
 def _is_leased_by_other(path: str, job: str | None) -> bool:
     try:
-        with lease_files.opened(path) as fd:
-            if fd is not None and lease_files.is_locked(fd):
+        with lock_files.opened_to_look(path) as fd:
+            if fd is not None and lock_files.is_locked(fd):
                 return not (job and marks.find(fd, job))
     except OSError:
         return False
-    return lease_files.is_claimed(path, except_by=job)
+    return lock_files.is_claimed(path, except_by=job)
 
 
 def release() -> None:
@@ -309,7 +309,7 @@ def waiting_pids(uuids: list[str], folder: str | None) -> list[int | None]:
     This only looks. A process that has marks of its own must not call it, since closing their file would drop them.
     """
     waiters: set[marks.Mark] = set()
-    with contextlib.suppress(OSError), lease_files.opened(lease_files.file_path(folder, marks.BOARD)) as board:
+    with contextlib.suppress(OSError), lock_files.opened_to_look(lock_files.file_path(folder, marks.BOARD)) as board:
         period = _period()
         for uuid, when in itertools.product(uuids, (period, period + 1)):  # The next period may begin meanwhile.
             waiters.update([] if board is None else marks.find(board, _mark_name(uuid, when)))

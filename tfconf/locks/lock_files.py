@@ -1,17 +1,25 @@
-"""Safe ways to open and lock the lease folder and its empty files, whatever another user has put there."""
+"""The lease folder and its empty files: safe ways to open and lock them, whatever another user has put there.
+
+The functions that only look at a lease take no lock, create no file and never wait, so they cannot make another
+job's attempt fail.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import errno
 import os
+import re
 import stat
+import struct
 import sys
 import time
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from .._errors import TfconfError
-from ..host import lease_files
+from ..host.files import link, read
 
 if sys.platform != "win32":
     import fcntl
@@ -21,13 +29,38 @@ if sys.platform != "win32":
 _UNCOMMON_DESCRIPTORS = (710, 130, 21)
 
 
+# TMPDIR would not do, since it often belongs to one user or one job.
+_DEFAULT_FOLDER = "/tmp/tfconf-leases"
+# The file may be another user's link or pipe, which must be neither followed nor waited for.
+_OPEN_FLAGS = os.O_RDONLY | (0 if sys.platform == "win32" else os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
+# Claims lie above the bytes that marks use. Each path has a range of bytes, with one byte for each job.
+_FIRST_CLAIM, _BYTES_PER_PATH = 1 << 62, 1 << 28
+
+
+class ByteLock(NamedTuple):
+    """The fields of C's struct flock, in Linux's order."""
+
+    kind: int
+    whence: int
+    start: int
+    length: int
+    pid: int
+
+
+class Flock(NamedTuple):
+    """An flock as the kernel lists it. `pid` took the lock, and may have ended since."""
+
+    pid: int
+    file: str
+
+
 @contextlib.contextmanager
 def opened(chosen: str | None, purpose: str) -> Iterator[int]:
     """Create the lease folder if it is missing, and yield its descriptor.
 
     An OSError, here or in the caller's block, becomes a TfconfError that names the cause and the fix.
     """
-    folder = lease_files.folder_path(chosen)
+    folder = folder_path(chosen)
     try:
         is_new = False
         with contextlib.suppress(FileExistsError):
@@ -48,13 +81,12 @@ def opened(chosen: str | None, purpose: str) -> Iterator[int]:
 
 def open_plain(folder_fd: int, name: str) -> int:
     """Open a plain file in the folder, and create it if it is missing. An OSError's `strerror` names the file."""
-    flags = lease_files.OPEN_FLAGS
     try:
         try:
-            fd = os.open(name, flags | os.O_CREAT | os.O_EXCL, 0o444, dir_fd=folder_fd)
+            fd = os.open(name, _OPEN_FLAGS | os.O_CREAT | os.O_EXCL, 0o444, dir_fd=folder_fd)
             os.fchmod(fd, 0o444)  # Other users must be able to lock it, whatever the umask.
         except FileExistsError:
-            fd = os.open(name, flags, dir_fd=folder_fd)
+            fd = os.open(name, _OPEN_FLAGS, dir_fd=folder_fd)
     except OSError as error:
         cause = "it is a symbolic link" if error.errno == errno.ELOOP else error.strerror
         raise OSError(error.errno, f"the file {name} cannot be opened: {cause}") from None
@@ -91,6 +123,16 @@ def flock(fd: int, *, shared: bool = False) -> bool:
     return True
 
 
+def byte_lock(fd: int, command: int, kind: int, start: int, length: int) -> ByteLock:
+    """Set or ask about a lock on a range of bytes, and return the reply. A length of 0 reaches to the file's end."""
+    if sys.platform == "linux":
+        reply = fcntl.fcntl(fd, command, struct.pack("hhqqi4x", kind, os.SEEK_SET, start, length, 0))
+        return ByteLock(*struct.unpack("hhqqi4x", reply))
+    reply = fcntl.fcntl(fd, command, struct.pack("qqihh8x", start, length, 0, kind, os.SEEK_SET))  # macOS's order
+    start, length, pid, kind, whence = struct.unpack("qqihh8x", reply)
+    return ByteLock(kind, whence, start, length, pid)
+
+
 def unlock(fd: int) -> None:
     fcntl.flock(fd, fcntl.LOCK_UN)
 
@@ -119,3 +161,97 @@ def taking_turn(
         yield
     finally:
         release()
+
+
+def folder_path(chosen: str | None) -> str:
+    """Return the lease folder, given the value of TFCONF_LEASE_DIR."""
+    return os.path.normpath(chosen or _DEFAULT_FOLDER)
+
+
+def file_name(uuid: str) -> str:
+    return uuid.replace("/", "_")
+
+
+def file_path(folder: str | None, uuid: str) -> str:
+    return os.path.join(folder_path(folder), file_name(uuid))
+
+
+def leased_among(uuids: Iterable[str], folder: str | None) -> frozenset[str] | None:
+    """Return those of the cards that any job holds, or None if the leases cannot be read."""
+    try:
+        return frozenset(uuid for uuid in uuids if is_leased(file_path(folder, uuid)))
+    except OSError:
+        return None
+
+
+def is_leased(path: str) -> bool:
+    """Return whether any job holds the card that has this file. Raise OSError if the file cannot be examined."""
+    with opened_to_look(path) as fd:
+        return (fd is not None and is_locked(fd)) or is_claimed(path)
+
+
+@contextlib.contextmanager
+def opened_to_look(path: str) -> Iterator[int | None]:
+    """Yield a descriptor of a card's file, or None if there is no such file."""
+    try:
+        fd = os.open(path, _OPEN_FLAGS)
+    except FileNotFoundError:
+        yield None
+        return
+    try:
+        if not stat.S_ISREG(os.fstat(fd).st_mode):
+            raise OSError(errno.EINVAL, "it is not a plain file")
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def is_locked(fd: int) -> bool:
+    """Return whether a job holds a lease on this open file."""
+    if sys.platform != "linux":
+        return False
+    # No call asks about an flock, but a holder also locks a byte of the file, which can be seen from any container.
+    return byte_lock(fd, fcntl.F_GETLK, fcntl.F_WRLCK, 0, 0).kind != fcntl.F_UNLCK
+
+
+def listed_name(file: os.stat_result) -> str:
+    """Return the name of a file in the kernel's lists of locks."""
+    return f"{os.major(file.st_dev):02x}:{os.minor(file.st_dev):02x}:{file.st_ino}"
+
+
+def flocks_in(listing: str) -> list[Flock]:
+    """Return the flocks that are held, given the text of /proc/locks or of a descriptor's fdinfo."""
+    return [Flock(int(pid), file) for pid, file in re.findall(r": FLOCK +\S+ +\S+ +(-?[0-9]+) (\S+) ", listing)]
+
+
+def claim(fd: int, path: str, job: str) -> None:
+    """Lock the byte of a card's file whose offset encodes the file's path and the job. The job must hold the lease.
+
+    The kernel lists that offset for as long as the lease lasts, even if someone removes the file.
+    """
+    if sys.platform == "linux":
+        byte_lock(fd, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _claims_on(path)[_byte_of(job)], 1)
+
+
+def is_claimed(path: str, except_by: str | None = None) -> bool:
+    """Return whether a job, other than `except_by`, holds a lease on a file that has or once had this path."""
+    return bool(claimed_files(path, except_by))
+
+
+def claimed_files(path: str, except_by: str | None = None) -> set[str]:
+    """Return the listed names of the leased files that have or once had this path, except for one job's."""
+    claims = _claims_on(path)
+    own = claims[_byte_of(except_by)] if except_by else None
+    locks = re.findall(r": OFDLCK .* (\S+) ([0-9]+) [0-9]+$", read("/", "/proc/locks"), re.MULTILINE)
+    return {file for file, offset in locks if int(offset) in claims and int(offset) != own}
+
+
+def _claims_on(path: str) -> range:
+    """Return the offsets that stand for this path. Under another container's mounts, a path is another file."""
+    mounts = link("/proc/self/ns/mnt")
+    first = _FIRST_CLAIM + zlib.crc32(os.fsencode(mounts + os.path.realpath(path))) * _BYTES_PER_PATH
+    return range(first, first + _BYTES_PER_PATH)
+
+
+def _byte_of(job: str) -> int:
+    return zlib.crc32(os.fsencode(job)) % _BYTES_PER_PATH

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import struct
 import sys
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -29,16 +28,6 @@ class Mark(NamedTuple):
     """A mark's number and owner. `pid` is not above 0 for an open file, or a process that this one cannot see."""
 
     number: int
-    pid: int
-
-
-class _Range(NamedTuple):
-    """The fields of C's struct flock, in Linux's order."""
-
-    kind: int
-    whence: int
-    start: int
-    length: int
     pid: int
 
 
@@ -79,17 +68,17 @@ def board(folder_fd: int) -> int:
 
 def put(fd: int, name: str, number: int) -> None:
     """Make a mark that belongs to this process. No child inherits it, and it survives exec if `fd` does."""
-    _fcntl(fd, fcntl.F_SETLK, fcntl.F_RDLCK, _first_byte(name) + number % _NUMBERS, 1)
+    lock_files.byte_lock(fd, fcntl.F_SETLK, fcntl.F_RDLCK, _first_byte(name) + number % _NUMBERS, 1)
 
 
 def erase(fd: int, name: str) -> None:
     """Remove the marks that this process has `put` under that name."""
-    _fcntl(fd, fcntl.F_SETLK, fcntl.F_UNLCK, _first_byte(name), _NUMBERS)
+    lock_files.byte_lock(fd, fcntl.F_SETLK, fcntl.F_UNLCK, _first_byte(name), _NUMBERS)
 
 
 def attach(fd: int, name: str, number: int) -> None:
     """Make a mark that belongs to the open file. It lasts until every process that inherited `fd` has closed it."""
-    _fcntl(fd, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _first_byte(name) + number % _NUMBERS, 1)
+    lock_files.byte_lock(fd, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _first_byte(name) + number % _NUMBERS, 1)
 
 
 def find(fd: int, name: str) -> list[Mark]:
@@ -102,7 +91,7 @@ def find(fd: int, name: str) -> list[Mark]:
         if start == end:
             continue
         # The system names any one lock that a writer would meet, so both sides of it are searched in turn.
-        lock = _fcntl(fd, query, fcntl.F_WRLCK, start, end - start)
+        lock = lock_files.byte_lock(fd, query, fcntl.F_WRLCK, start, end - start)
         if lock.kind != fcntl.F_UNLCK and lock.length == 1:  # A longer lock is not one of our marks.
             found.append(Mark(lock.start - first, lock.pid))
             stretches += [(start, lock.start), (lock.start + 1, end)]
@@ -125,12 +114,3 @@ def highest(found: list[Mark]) -> int:
 
 def _first_byte(name: str) -> int:
     return int.from_bytes(name.encode(errors="backslashreplace"), "big") % _NAMES * _NUMBERS
-
-
-def _fcntl(fd: int, command: int, kind: int, start: int, length: int) -> _Range:
-    if sys.platform == "linux":
-        reply = fcntl.fcntl(fd, command, struct.pack("hhqqi4x", kind, os.SEEK_SET, start, length, 0))
-        return _Range(*struct.unpack("hhqqi4x", reply))
-    reply = fcntl.fcntl(fd, command, struct.pack("qqihh8x", start, length, 0, kind, os.SEEK_SET))  # macOS's order
-    start, length, pid, kind, whence = struct.unpack("qqihh8x", reply)
-    return _Range(kind, whence, start, length, pid)

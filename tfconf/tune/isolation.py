@@ -18,7 +18,6 @@ import platformdirs
 
 from .._errors import TfconfError
 from ..handoff import seating
-from ..host import lease_files
 from ..host.files import entries, is_within, mount_holding, mount_table
 from ..locks import lock_files, marks
 from ..plan.context import Context
@@ -118,10 +117,10 @@ def _prepared_lease_folder(context: Context) -> list[str]:
     if not cards:
         return []
     with contextlib.suppress(TfconfError), lock_files.opened(chosen, "leases") as folder_fd:  # A run will report it.
-        for name in [marks.BOARD, *(lease_files.file_name(card.uuid) for card in cards if card.uuid)]:
+        for name in [marks.BOARD, *(lock_files.file_name(card.uuid) for card in cards if card.uuid)]:
             with contextlib.suppress(OSError):
                 os.close(lock_files.open_plain(folder_fd, name))
-    return [lease_files.folder_path(chosen)]
+    return [lock_files.folder_path(chosen)]
 
 
 def scratch_places() -> list[str]:
