@@ -18,7 +18,7 @@ def test_the_level_governs_keras_lines_and_not_the_scripts(sh):
         app.run(main)
     """
     assert "HDF5" in sh.python(script).err
-    log = sh.under("extends: default", script).err
+    log = sh.under("logging: {level: error}", script).err
     assert "own absl line" in log
     assert "own stdlib line" in log
     assert "HDF5" not in log
