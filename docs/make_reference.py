@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tfconf._text import shown
-from tfconf.profile import loader, schema, search
+from tfconf.profile import loader, schema
+from tfconf.profile.paths import BUILT_IN_FOLDER, available_profiles, is_within
 
 _HEAD = """\
 # Profile reference
@@ -43,8 +44,8 @@ def lines() -> Iterator[str]:
             yield from (_row(f"{section}.{name}", key) for name, key in body["properties"].items())
 
     yield "\n## Built-in profiles\n\n| Name | For | Sets |\n|---|---|---|"
-    for name, path in search.available({"TFCONF_PATH": search.BUILT_IN_FOLDER}).items():
-        if search.is_within(path, search.BUILT_IN_FOLDER):
+    for name, path in available_profiles({"TFCONF_PATH": BUILT_IN_FOLDER}).items():
+        if is_within(path, BUILT_IN_FOLDER):
             settings, _ = loader.load(path, None, {})
             description = settings.pop("description").value
             keys = ", ".join(f"`{key}: {shown(setting.value)}`" for key, setting in settings.items())

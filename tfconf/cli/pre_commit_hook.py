@@ -17,8 +17,8 @@ import yaml
 
 from .._errors import TfconfError
 from ..host.files import read
+from ..profile.paths import SUFFIXES
 from ..profile.reader import ProfileReader
-from ..profile.search import SUFFIXES
 from . import arguments, output
 from .main import main as tfconf
 

@@ -8,8 +8,9 @@ import sys
 
 from .._errors import Problem, TfconfError, say
 from .._text import Table, counted, fitted
-from ..profile import loader, schema, search
+from ..profile import loader, schema
 from ..profile.loaded import Profile
+from ..profile.paths import available_profiles, label_of
 from ..profile.reader import ProfileReader
 from ..profile.setting import value_of
 from . import output, profiles
@@ -63,7 +64,7 @@ def run_show(arguments: argparse.Namespace) -> int:
 
 
 def run_list(arguments: argparse.Namespace) -> int:
-    rows = [(name, search.label(path), _description(path)) for name, path in search.available(os.environ).items()]
+    rows = [(name, label_of(path), _description(path)) for name, path in available_profiles(os.environ).items()]
     output.show(Table(("NAME", "FILE", "DESCRIPTION"), rows, notes=1))
     return 0
 

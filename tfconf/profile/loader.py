@@ -16,9 +16,20 @@ from typing import TYPE_CHECKING
 from .. import _boot
 from .._errors import Problem, TfconfError
 from .._text import closest, quoted, shown
-from . import schema, search, tf_variables, variables, writer
+from . import schema, tf_variables, variables, writer
 from .loaded import Profile, ProfileSource
-from .paths import Paths, absolute, is_profile_path, start_folder, working_folder
+from .paths import (
+    BUILT_IN_FOLDER,
+    Paths,
+    absolute,
+    available_profiles,
+    is_profile_path,
+    is_within,
+    label_of,
+    profiles_in,
+    start_folder,
+    working_folder,
+)
 from .reader import Layer, ProfileReader
 from .setting import OWN_VARIABLES, Settings, merge, value_of, without_unset
 
@@ -72,11 +83,11 @@ def load_alone(source: str, environ: Mapping[str, str]) -> tuple[Settings | None
     except TfconfError as error:
         return None, _sorted_by_position(problems + error.problems)
     problems += schema_problems(settings)
-    portable_folders = [os.path.realpath(_boot.START_FOLDER), os.path.realpath(search.BUILT_IN_FOLDER)]
+    portable_folders = [os.path.realpath(_boot.START_FOLDER), os.path.realpath(BUILT_IN_FOLDER)]
     for parent in files.opened[1:]:
-        if not any(search.is_within(os.path.realpath(parent), folder) for folder in portable_folders):
+        if not any(is_within(os.path.realpath(parent), folder) for folder in portable_folders):
             message = f"{parent} lies outside this folder, so others may lack it or have another; move it here"
-            problems.append(Problem(message, "extends", search.label(path)).as_warning())
+            problems.append(Problem(message, "extends", label_of(path)).as_warning())
     return None if _has_error(problems) else settings, _sorted_by_position(problems)
 
 
@@ -117,10 +128,10 @@ def profiles_named(source: str, environ: Mapping[str, str]) -> list[str]:
         return [profile for path in paths for profile in profiles_named(path, environ)]
     if not os.path.isdir(source):
         return [source]
-    if not is_profile_path(source) and source.lower() in map(str.lower, search.available(environ)):
+    if not is_profile_path(source) and source.lower() in map(str.lower, available_profiles(environ)):
         return [source]
     try:
-        found = search.profiles_in(source)
+        found = profiles_in(source)
     except OSError as error:
         raise TfconfError(Problem(f"cannot read it: {error.strerror}; check its permissions", file=source)) from None
     if not found:

@@ -10,9 +10,19 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from .._errors import Problem, TfconfError
 from .._text import closest, quoted, shown, suggestion
-from . import nodes, scalars, schema, search, values
+from . import nodes, scalars, schema, values
 from .nodes import Fault, Invalid, Node
-from .paths import Paths
+from .paths import (
+    BUILT_IN_FOLDER,
+    SUFFIXES,
+    Paths,
+    available_profiles,
+    config_folders,
+    files_named,
+    label_of,
+    local_folder,
+    search_folders,
+)
 from .schema import Schema
 from .setting import Setting, Settings, merge
 
@@ -197,31 +207,31 @@ class ProfileReader:
         """Return the path of the profile `name`, looking in the folder `beside` and then along the search path."""
         # A file that extends its own name means the next profile of that name, so skip those already being read.
         being_read = [os.path.realpath(path) for path in self._chain if _stem(path) == name == _stem(self._chain[-1])]
-        for folder in itertools.chain([beside] if beside else [], search.folders(self._environ, local=local)):
-            self.consulted.update(os.path.join(folder, name + suffix) for suffix in search.SUFFIXES)
-            for path in search.files_named(name, folder):
+        for folder in itertools.chain([beside] if beside else [], search_folders(self._environ, local=local)):
+            self.consulted.update(os.path.join(folder, name + suffix) for suffix in SUFFIXES)
+            for path in files_named(name, folder):
                 if os.path.realpath(path) not in being_read:
-                    if folder == search.local_folder() and not being_read and folder != beside:
+                    if folder == local_folder() and not being_read and folder != beside:
                         self._warn_if_shadowing(name, path)
                     return path
         if name != name.lower():
             with contextlib.suppress(TfconfError):
                 return self.find(name.lower(), local=local, beside=beside)
-        looked = ", ".join(folder for folder in search.folders(self._environ) if folder != search.BUILT_IN_FOLDER)
-        hint = suggestion(name, [known for known in search.available(self._environ) if known != name])
-        if not beside and (nearby := search.files_named(name, os.curdir)):
+        looked = ", ".join(folder for folder in search_folders(self._environ) if folder != BUILT_IN_FOLDER)
+        hint = suggestion(name, [known for known in available_profiles(self._environ) if known != name])
+        if not beside and (nearby := files_named(name, os.curdir)):
             hint = f"for the file here, write {nearby[0]}"
         raise TfconfError(f"no profile named {quoted(name)} in {looked} or the built-ins; {hint}")
 
     def _warn_if_shadowing(self, name: str, path: str) -> None:
-        for folder in search.config_folders():
-            for hidden in search.files_named(name, folder):
+        for folder in config_folders():
+            for hidden in files_named(name, folder):
                 message = f"this file shadows {hidden}; rename it, or give the path of the one that you mean"
-                self._problems.append(Problem(message, file=search.label(path)).as_warning())
+                self._problems.append(Problem(message, file=label_of(path)).as_warning())
 
     def own_settings(self, path: str) -> Settings:
         """Return the settings of one file, without those of the profiles that it extends."""
-        label = search.label(path)
+        label = label_of(path)
         paths = Paths(os.path.dirname(path), self._environ, self._allow_unset)
         return Layer(label, paths, self._problems).read_file(read_bytes(path, label))
 
@@ -230,7 +240,7 @@ class ProfileReader:
         self.consulted.add(path)
         real = os.path.realpath(path) if "\0" not in path else path
         if real in map(os.path.realpath, self._chain):
-            circle = " -> ".join(map(search.label, [*self._chain, path]))
+            circle = " -> ".join(map(label_of, [*self._chain, path]))
             raise TfconfError(f"profiles extend each other in a circle: {circle}; remove one link")
         if path not in self._merged:
             if len(self._chain) > _MAX_EXTENDS_DEPTH:
@@ -247,7 +257,7 @@ class ProfileReader:
         return self._merged[path]
 
     def _limit_exceeded(self, message: str) -> TfconfError:
-        return _LimitExceeded(Problem(message, "extends", search.label(self.opened[0])))
+        return _LimitExceeded(Problem(message, "extends", label_of(self.opened[0])))
 
     def with_parents(self, own: Settings, folder: str | None) -> Settings:
         """Return `own` merged over the profiles that its `extends` names. They are looked for in `folder` first."""
@@ -274,7 +284,7 @@ class ProfileReader:
         except TfconfError as error:
             self._problems.append(extends.problem("extends", str(error)))
             return {}
-        label = search.label(path)
+        label = label_of(path)
         self._ancestors.setdefault(extends.source, set()).update([label], self._ancestors.get(label, ()))
         return settings
 

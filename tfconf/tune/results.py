@@ -20,8 +20,8 @@ from rich.table import Table
 from .._errors import TfconfError
 from .._files import write_atomically
 from .._text import counted, printable
-from ..profile import loader, search
-from ..profile.paths import absolute, escaped, is_profile_path, working_folder
+from ..profile import loader
+from ..profile.paths import absolute, escaped, files_named, is_profile_path, local_folder, working_folder
 from ..profile.reader import ProfileReader
 from ..profile.writer import inline
 from .candidates import Change, assignments
@@ -187,8 +187,8 @@ class OutputFile:
 
         # The new file names the user's profile, unless that name would find another file or none from its folder.
         folder = os.path.dirname(os.path.abspath(path))
-        is_found_anywhere = not is_profile_path(profile) and os.path.dirname(profile_path) != search.local_folder()
-        if is_found_anywhere and not search.files_named(profile, folder):
+        is_found_anywhere = not is_profile_path(profile) and os.path.dirname(profile_path) != local_folder()
+        if is_found_anywhere and not files_named(profile, folder):
             self._extends = profile
         else:
             relative = escaped(os.path.relpath(profile_path, folder))
