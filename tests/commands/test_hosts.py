@@ -66,7 +66,9 @@ def test_a_saved_host_plans_as_the_machine_itself(tmp_path_factory, profile, car
     topology = list(filter(None, [cores[: cpus // 2], cores[cpus // 2 :]]))
     real = machine({}, gpus=cards, topology=topology, quota=quota and Quota(quota, "in the host file"))
     real = real._replace(ram_mib=8192, ram_limit_mib=ram_limit)
-    (file := tmp_path_factory.mktemp("host") / "host.yaml").write_text(host_file.to_yaml(description.of(real)))
+    (file := tmp_path_factory.mktemp("host") / "host.yaml").write_text(
+        host_file.to_yaml(description.as_written(description.of(real)))
+    )
     among = data.draw(st.integers(1, 5))
     placement = Placement(seats=(Seat("test", "", among, data.draw(st.integers(0, among - 1))),), is_assigned=True)
 

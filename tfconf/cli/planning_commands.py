@@ -20,7 +20,7 @@ from ..plan.gpu_choice import KEY
 from ..plan.placement import Placement
 from ..plan.planner import make_plan
 from ..preflight import trials
-from ..profile import host_file, host_spelling
+from ..profile import host_file
 from ..profile.setting import Settings
 from ..report import exports, snapshot, table
 from . import output, profiles
@@ -69,9 +69,9 @@ def run_env(arguments: argparse.Namespace) -> int:
 def run_host(arguments: argparse.Namespace) -> int:
     host = description.of(inheritance().context({}).machine)
     if arguments.json:
-        output.print_json(host_spelling.as_written(host))
+        output.print_json(description.as_written(host))
     else:
-        output.print_yaml(host_file.to_yaml(host))
+        output.print_yaml(host_file.to_yaml(description.as_written(host)))
     return 0
 
 

@@ -13,6 +13,10 @@ from .nvml import Card, Driver
 
 Data = dict[str, Any]
 
+_FORMAT_VERSION = 1
+_SIZE_FIELDS = ("ram", "ram_limit", "memory", "reserved")
+_SMALLEST_BARE_MIB = 128  # The reader refuses a smaller size that has no unit.
+
 
 def of(machine: Machine) -> Data:
     """Return the machine as the data of a host file. None stands for a field that is left out."""
@@ -92,3 +96,19 @@ def _cards(gpus: list[Data]) -> Iterator[Card]:
             trouble=card.get("trouble", ""),
             withheld=card.get("withheld", False),
         )
+
+
+def as_written(host: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert a result of `of` or of `host_file.read` to data for YAML or JSON, without the fields that are None."""
+    written: dict[str, Any] = _field_as_written("", {"version": _FORMAT_VERSION, **host})
+    if "topology" in written:
+        written["topology"] = [[",".join(map(str, core)) for core in node] for node in written["topology"]]
+    return written
+
+
+def _field_as_written(name: str, value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {field: _field_as_written(field, item) for field, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_field_as_written(name, item) for item in value]
+    return f"{value}MiB" if name in _SIZE_FIELDS and 0 < value < _SMALLEST_BARE_MIB else value

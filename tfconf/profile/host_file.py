@@ -9,7 +9,6 @@ from typing import Any
 from .._errors import Problem, TfconfError
 from .._text import suggestion
 from . import nodes, reader, schema, values
-from .host_spelling import FORMAT_VERSION, as_written
 from .nodes import Fault, Invalid, Node
 from .paths import Paths
 from .writer import inline
@@ -36,9 +35,10 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     return host
 
 
-def to_yaml(host: Mapping[str, Any]) -> str:
+def to_yaml(written: Mapping[str, Any]) -> str:
+    """Return the text of a host file, given its data in the form that the schema describes."""
     lines = []
-    for name, value in as_written(host).items():
+    for name, value in written.items():
         if isinstance(value, list) and value:  # Each card and each NUMA node gets its own line.
             lines += [f"{name}:", *(f"  - {inline(item, sort_keys=False)}" for item in value)]
         else:
@@ -60,30 +60,37 @@ def _without_nulls(node: Node, levels: int = 3) -> Node:
 
 def _read_host(root: Node, faults: list[Fault]) -> dict[str, Any]:
     entries = reader.entries_of(root, "a host file is a mapping, such as `cpus: 96`; `tfconf host` prints one")
+    fields = schema.root("host")["properties"]
+    newest_format = fields["version"]["maximum"]
     if "version" in entries:
-        reader.refuse_newer_format(entries["version"][1], FORMAT_VERSION)
+        reader.refuse_newer_format(entries["version"][1], newest_format)
     if "cpus" not in entries:
         faults.append(Fault(root, '"cpus" is missing; add it, or save a host file with `tfconf host`'))
-    fields = schema.root("host")["properties"]
-    host: dict[str, Any] = {"version": FORMAT_VERSION}
+    host: dict[str, Any] = {"version": newest_format}
     for name, (key, node) in entries.items():
         try:
             if name not in fields:
                 raise nodes.invalid(key, f"unknown key; {suggestion(name, fields)}")
-            if name == "topology":
-                host[name] = _read_topology(node, fields[name])
-            elif name == "gpus":
-                host[name] = _read_cards(node, fields[name])
-            else:
-                host[name] = values.read(node, fields[name], _NO_PATHS)
+            host[name] = _read_field(name, node, fields[name])
         except Invalid as error:
             faults += [fault._replace(key=name) for fault in error.faults]
+    if message := _topology_mismatch(host):
+        faults.append(Fault(entries["topology"][0], message, "topology"))
+    return host
+
+
+def _read_field(name: str, node: Node, body: schema.Schema) -> Any:
+    if name == "topology":
+        return _read_topology(node, body)
+    return _read_cards(node, body) if name == "gpus" else values.read(node, body, _NO_PATHS)
+
+
+def _topology_mismatch(host: Mapping[str, Any]) -> str | None:
     if "cpus" in host and "topology" in host:
         cpu_count = sum(len(core) for node in host["topology"] for core in node)
         if cpu_count != host["cpus"]:
-            message = f"holds {cpu_count} CPUs, but cpus is {host['cpus']}; correct one of them, or remove the topology"
-            faults.append(Fault(entries["topology"][0], message, "topology"))
-    return host
+            return f"holds {cpu_count} CPUs, but cpus is {host['cpus']}; correct one of them, or remove the topology"
+    return None
 
 
 def _read_topology(node: Node, body: schema.Schema) -> list[list[list[int]]]:

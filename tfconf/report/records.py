@@ -18,7 +18,6 @@ from ..host import cpus, description
 from ..plan.context import Context
 from ..plan.placement import Placement
 from ..profile import tf_variables
-from ..profile.host_spelling import as_written
 from ..profile.secrets import masked
 from .snapshot import Snapshot
 
@@ -48,7 +47,7 @@ def make(snapshot: Snapshot, problems: Iterable[Problem], context: Context, stat
             "driver": context.machine.driver.version,
         },
         "cpu": cpus.model("/"),
-        "host": as_written(description.of(context.machine)),
+        "host": description.as_written(description.of(context.machine)),
         "worker": _worker(context.placement),
     }
 
