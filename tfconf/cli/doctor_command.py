@@ -18,7 +18,7 @@ from .._text import Table, counted, quoted
 from ..doctor import findings, library_survey
 from ..doctor.rehearsal import Rehearsal, failed_compilation, rehearse
 from ..entry import command
-from ..host import cpus, cuda_facts, installed, interpreter, mask, processes, programs
+from ..host import cpus, installed, interpreter, mask, nvml, processes, programs
 from ..host.launchers import Worker
 from ..plan import cpu_budget, presets
 from ..plan.context import Context
@@ -218,7 +218,7 @@ def _card_facts(context: Context) -> Iterator[Data]:
     if not cards:
         return
     allowed = [gpu.card for gpu in context.allowed_gpus or []]
-    for nvml_card, card in zip(cards, cuda_facts.completed(cards, machine.cuda_order), strict=True):
+    for nvml_card, card in zip(cards, nvml.with_cuda_facts(cards, machine.cuda_order), strict=True):
         yield {
             "index": card.number,
             "card": card.name,

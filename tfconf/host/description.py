@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from . import cuda_facts
+from . import nvml
 from .cgroups import Quota
 from .installed import TensorFlow, dotted, version_in
 from .machine import DescribedMachine, Machine
@@ -21,8 +21,8 @@ _SMALLEST_BARE_MIB = 128  # The reader refuses a smaller size that has no unit.
 def of(machine: Machine) -> Data:
     """Return the machine as the data of a host file. None stands for a field that is left out."""
     driver, build, cards = machine.driver, machine.tensorflow, machine.driver.cards
-    if cards and cuda_facts.are_mixed(cards):
-        cards = cuda_facts.completed(cards, machine.cuda_order)
+    if cards and nvml.are_mixed(cards):
+        cards = nvml.with_cuda_facts(cards, machine.cuda_order)
     has_own_numbers = len({card.number for card in cards or []}) == len(cards or [])  # MIG instances share a number.
     return {
         "platform": machine.platform if machine.platform in ("linux", "darwin", "win32") else None,

@@ -1,12 +1,16 @@
-"""This module reads the NVIDIA driver and its cards through NVML. Unlike CUDA, NVML leaves a process safe to fork."""
+"""This module reads the NVIDIA driver and its cards through NVML, and adds the facts that only CUDA reports.
+
+Unlike CUDA, NVML leaves a process safe to fork.
+"""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from . import dependencies
+from .cuda_order import Device
 
 _LIBRARIES = {"linux": ("libnvidia-ml.so.1", "libcuda.so.1"), "win32": ("nvml.dll", "nvcuda.dll")}
 _NO_PERMISSION, _DRIVER_NOT_LOADED = 4, 9  # These are NVML's error codes.
@@ -18,6 +22,8 @@ _MODES: dict[int, Mode] = {1: "exclusive", 2: "prohibited", 3: "exclusive"}
 # another job's processes are hidden, and its memory looks like a desktop's.
 _DESKTOP_MIB, _DESKTOP_PART = 1024, 0.05
 _EMPTY_MIB = 64  # Any CUDA context takes more than this.
+
+_LEAST_MULTIPROCESSORS = 8  # TensorFlow ignores a card with fewer, unless it sees no larger one.
 
 
 class Card(NamedTuple):
@@ -210,3 +216,39 @@ class _Reader(NamedTuple):
         # The MPS server outlives its clients, which have a list of their own.
         clients = self.ask("nvmlDeviceGetMPSComputeRunningProcesses", handle) if servers else []
         return tuple(sorted({process.pid for process in [*running, *(clients or [])]} - servers))
+
+
+def cards_for_devices(devices: Sequence[Device], cards: Sequence[Card]) -> list[Card | None]:
+    """Return the card for each device. Cards match by PCI address, or in order if NVML gives them no address."""
+    unmatched = [card for card in dict.fromkeys(cards) if not card.withheld]
+    found: list[Card | None] = []
+    for device in devices:
+        same_address = [card for card in unmatched if card.bus == device.bus]
+        no_address = [card for card in unmatched if not card.bus]
+        match = next(iter(same_address + no_address), None)
+        found.append(match)
+        unmatched = [card for card in unmatched if card != match]
+    return found
+
+
+def with_device(card: Card, device: Device) -> Card:
+    """Return the card with the facts that CUDA reports for `device` added."""
+    return card._replace(
+        cuda_total_mib=device.total_mib or None,
+        capability=card.capability or ((device.major, device.minor) if device.major else None),
+        display_only=0 < device.multiprocessors < _LEAST_MULTIPROCESSORS,
+    )
+
+
+def with_cuda_facts(cards: Sequence[Card], devices: Sequence[Device]) -> list[Card]:
+    """Return the host's cards with the facts that only CUDA knows added."""
+    device_of = dict(zip(cards_for_devices(devices, cards), devices, strict=True))
+    return [with_device(card, device_of[card]) if card in device_of else card for card in cards]
+
+
+def are_mixed(cards: Sequence[Card]) -> bool:
+    """Return whether the cards are of several models.
+
+    Only then can CUDA's order differ from nvidia-smi's, or one card be only for the display.
+    """
+    return len({(card.name, card.capability) for card in cards if not card.trouble}) > 1

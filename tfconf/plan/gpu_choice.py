@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from .._text import counted, quoted
-from ..host import cuda_facts, launchers, mask
+from ..host import launchers, mask, nvml
 from ..host.launchers import Share
 from ..host.machine import Machine
 from ..host.mask import Gpu
@@ -68,7 +68,7 @@ def _numbers_are_sure(cards: list[Card], environ: Mapping[str, str]) -> bool:
 
 
 def _is_ordered_by_speed(cards: list[Card], environ: Mapping[str, str]) -> bool:
-    return environ.get(mask.ORDER) != mask.BY_BUS and cuda_facts.are_mixed(cards)
+    return environ.get(mask.ORDER) != mask.BY_BUS and nvml.are_mixed(cards)
 
 
 class Chooser(NamedTuple):
@@ -173,8 +173,8 @@ class Chooser(NamedTuple):
         if self.environ.get("TF_MIN_GPU_MULTIPROCESSOR_COUNT"):  # The user has changed what counts as small.
             return []
         cards = [gpu.card for gpu in gpus]
-        if cuda_facts.are_mixed(cards):
-            cards = cuda_facts.completed(cards, self.machine.cuda_order)
+        if nvml.are_mixed(cards):
+            cards = nvml.with_cuda_facts(cards, self.machine.cuda_order)
         small = [gpu for gpu, card in zip(gpus, cards, strict=True) if card.display_only]
         return small if len(small) < len(gpus) else []
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 from .. import _environ
 from .._errors import Problem, print_problem, say
 from .._timeline import Phase
-from ..host import cuda_facts, cuda_order, files, mask
+from ..host import cuda_order, files, mask, nvml
 from ..host.machine import Machine
 from ..host.nvml import Card
 from ..plan.context import Context
@@ -158,7 +158,7 @@ class TensorFlowState:
         known, shown = machine.driver.cards or [], cuda_order.devices()
         # MIG instances share a PCI address, so those that the mask names are tried first.
         in_mask = [gpu.card for gpu in mask.allowed(self.environment.as_read(mask.VARIABLE), known)]
-        matches = cuda_facts.cards_for_devices(shown, [*in_mask, *known])
+        matches = nvml.cards_for_devices(shown, [*in_mask, *known])
         cards = []
         # TensorFlow opens CUDA's devices by their place in its own list, even where it has left a display card out.
         for place, device in enumerate(devices):
@@ -166,7 +166,7 @@ class TensorFlowState:
             if not card:  # This is a plug-in's device, or one that NVML does not show.
                 name = self.tf.config.experimental.get_device_details(device).get("device_name", "GPU")
                 card = Card(place, "", name, None, None, None)
-            cards.append(cuda_facts.with_device(card, shown[place]) if place < len(shown) else card)
+            cards.append(nvml.with_device(card, shown[place]) if place < len(shown) else card)
         if self.starts:  # The memory that is in use by now may be this process's own.
             return [card._replace(used_mib=None) for card in cards]
         return cards
