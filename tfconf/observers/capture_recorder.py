@@ -14,10 +14,10 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import cast
 
 from .._errors import TfconfError
-from .._files import write_atomically
 from .._timeline import Phase
 from ..handoff import message
 from ..host import cpus, dependencies, launchers, pools
+from ..host.files import write_atomically
 from ..host.live import LiveMachine
 from ..plan import gpu_choice
 from ..process import tensorflow_internals

@@ -12,9 +12,9 @@ from typing import Any
 
 from .. import __version__
 from .._errors import Problem
-from .._files import write_atomically
 from .._text import MASKED, concealed
 from ..host import cpus, description
+from ..host.files import write_atomically
 from ..plan.context import Context
 from ..plan.placement import Placement
 from ..profile import tf_variables

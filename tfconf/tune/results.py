@@ -18,8 +18,8 @@ from rich.progress import BarColumn, Progress, TimeElapsedColumn
 from rich.table import Table
 
 from .._errors import TfconfError
-from .._files import write_atomically
 from .._text import counted, printable
+from ..host.files import write_atomically
 from ..profile import loader
 from ..profile.paths import absolute, escaped, files_named, is_profile_path, local_folder, working_folder
 from ..profile.reader import ProfileReader
