@@ -26,9 +26,9 @@ LEFTOVER = "sleep 600 >/dev/null 2>&1 & echo $!"
 AS_USER = """
     import contextlib, encodings.unicode_escape, io, pwd, shlex, sys
     from tfconf.cli import main, status_command
-    from tfconf.host import dependencies, nvml
+    from tfconf.host import installed, nvml
     from tfconf.locks import holders, leases
-    cards = nvml.read("linux", dependencies.locate({})).cards
+    cards = nvml.read("linux", installed.locate_dependencies({})).cards
     os.chdir("leases")
     os.environ["TFCONF_LEASE_DIR"] = "."
     main.parse(["status"])

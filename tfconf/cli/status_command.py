@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from .._errors import Problem
 from .._text import Table
-from ..host import dependencies, nvml, processes
+from ..host import installed, nvml, processes
 from ..locks import holders, leases
 from . import output
 
@@ -20,7 +20,7 @@ _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
 def run(arguments: argparse.Namespace) -> int:
-    driver = nvml.read(sys.platform, dependencies.locate({}))
+    driver = nvml.read(sys.platform, installed.locate_dependencies({}))
     cards, folder = driver.cards or [], os.environ.get("TFCONF_LEASE_DIR")
     pids_by_uuid = {card.uuid: card.pids for card in cards if card.uuid}
     found = holders.find(pids_by_uuid, folder)

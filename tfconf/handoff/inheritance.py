@@ -12,7 +12,7 @@ from .._boot import on_path
 from .._boot.hook import CHECKED_MASK, NO_MASK
 from .._errors import Problem, TfconfError
 from .._text import whole_number
-from ..host import dependencies, launch, launchers, mask, names, schedulers
+from ..host import installed, launch, launchers, mask, names, schedulers
 from ..host.interpreter import Interpreter
 from ..host.launchers import Worker
 from ..host.live import LiveMachine
@@ -59,7 +59,7 @@ class Inheritance:
         self.environ, self.cpus = environ, cpus
         self._changed = self.outer.variables if self.outer else {}
         self.users_environ = _environ.undone(environ, self._changed)
-        self.modules = dependencies.locate(self.outer.modules if self.outer else {})
+        self.modules = installed.locate_dependencies(self.outer.modules if self.outer else {})
 
     def handed_down(self) -> message.Handoff | None:
         """Return the hand-off, unless TFCONF_PROFILE has since named another profile."""

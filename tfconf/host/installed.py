@@ -1,13 +1,20 @@
-"""This module reads facts about the installed TensorFlow and other packages, without importing them."""
+"""This module reads facts about TensorFlow and other installed packages, without importing them.
+
+It also loads tfconf's single-file dependencies by path. A job whose interpreter lacks tfconf needs them, but must not
+get tfconf's whole site-packages.
+"""
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .files import entries, read
+from .._errors import TfconfError
+from .files import absolute, entries, read
 
 Version = tuple[int, ...]
 TENSORFLOW_PACKAGES = (
@@ -23,6 +30,8 @@ TENSORFLOW_PACKAGES = (
     "tf_nightly",
     "tf_nightly_cpu",
 )
+
+_DEPENDENCIES = ("pynvml", "threadpoolctl")
 
 
 class Package(NamedTuple):
@@ -131,3 +140,33 @@ def _kernels_in(config: str) -> list[str]:
     """Return the GPU architectures from cuda_config.h, since newer builds do not list them in build_info.py."""
     listed = "".join(re.findall(r"^#define TF_CUDA_COMPUTE_CAPABILITIES (.*)", config, re.MULTILINE))
     return [f"sm_{number}" for number in re.findall(r"[0-9]+", listed)]
+
+
+def locate_dependencies(handed_down: Mapping[str, str]) -> dict[str, str]:
+    """Return each dependency's path. Paths that came in the hand-off are kept if they exist here."""
+    own_site_packages = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    paths = {name: path for name, path in handed_down.items() if os.path.isfile(path)}
+    for name in set(_DEPENDENCIES) - paths.keys():
+        # Only the single file will do: the package `pynvml` puts a folder of the same name beside it.
+        files = (
+            os.path.join(folder, f"{name}.py") for folder in [own_site_packages, *sys.path] if isinstance(folder, str)
+        )
+        if found := next(filter(os.path.isfile, files), None):
+            paths[name] = absolute(found)
+    return paths
+
+
+def load_dependency(name: str, paths: Mapping[str, str]) -> Any:
+    """Import a dependency under a private name, so that the job's own copy is not affected."""
+    private_name = f"_tfconf_{name}"
+    if private_name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(private_name, paths[name]) if name in paths else None
+        if not spec or not spec.loader:
+            raise TfconfError(f"tfconf's dependency {name} is missing; install tfconf again")
+        sys.modules[private_name] = importlib.util.module_from_spec(spec)  # pynvml looks itself up as it loads.
+        try:
+            spec.loader.exec_module(sys.modules[private_name])
+        except BaseException:
+            del sys.modules[private_name]
+            raise
+    return sys.modules[private_name]

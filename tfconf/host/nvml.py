@@ -9,7 +9,7 @@ import ctypes
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from . import dependencies
+from . import installed
 from .cuda_order import Device
 
 _LIBRARIES = {"linux": ("libnvidia-ml.so.1", "libcuda.so.1"), "win32": ("nvml.dll", "nvcuda.dll")}
@@ -103,7 +103,7 @@ def read(platform: str, modules: Mapping[str, str]) -> Driver:
             return Driver(None, f"{cuda_library} is here, but {nvml_library} is not")
         return Driver([], f"no NVIDIA driver was found ({nvml_library})", is_installed=False)
     try:
-        nvml = dependencies.load("pynvml", modules)
+        nvml = installed.load_dependency("pynvml", modules)
         nvml.nvmlInit()
         try:
             return _Reader(nvml).driver()

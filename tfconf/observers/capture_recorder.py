@@ -16,7 +16,7 @@ from typing import cast
 from .._errors import TfconfError
 from .._timeline import Phase
 from ..handoff import message
-from ..host import cpus, dependencies, launchers, pools
+from ..host import cpus, installed, launchers, pools
 from ..host.files import write_atomically
 from ..host.live import LiveMachine
 from ..plan import gpu_choice
@@ -67,7 +67,7 @@ class Recorder:
                 if worker := launchers.detect(at_start):
                     self._notes["launcher"], self._notes["workers"] = worker.launcher, worker.size
             with open(os.path.join(folder, MODULES_FILE), encoding="utf-8") as file:
-                self._state.dependencies = dependencies.locate(json.load(file))
+                self._state.dependencies = installed.locate_dependencies(json.load(file))
         watch.on_write = self._note_variable
 
     @contextlib.contextmanager

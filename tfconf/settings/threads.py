@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 from .._timeline import Phase
-from ..host import cpus, dependencies
+from ..host import cpus, installed
 from ..plan.context import Context
 from ..plan.decision import Decision, IfLate, Reading, Step, set_variable, skipped
 from ..process import change, environment, native_threads, tensorflow_internals
@@ -125,7 +125,7 @@ def read_blas(state: TensorFlowState) -> Reading | None:
 
 def _threadpoolctl(state: TensorFlowState) -> Any:
     with environment.preserving("KMP_DUPLICATE_LIB_OK"):  # Importing threadpoolctl sets this variable.
-        return dependencies.load("threadpoolctl", state.dependencies)
+        return installed.load_dependency("threadpoolctl", state.dependencies)
 
 
 def affinity(value: list[int] | str, context: Context) -> Decision:
