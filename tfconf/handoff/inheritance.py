@@ -21,7 +21,7 @@ from ..plan import lists, tf_config
 from ..plan.context import Context, environ_with
 from ..plan.decision import CannotApply, Plan
 from ..plan.placement import Allotment, Placement, Seat
-from ..profile import tf_variables, variables
+from ..profile import variables
 from ..profile.setting import OWN_VARIABLES, Settings, value_of
 from . import fork_agent, message
 
@@ -72,8 +72,8 @@ class Inheritance:
         changed = {name: text for name, text in inputs.items() if not outer or outer.inputs.get(name) != text}
         if outer and not changed.keys() - variables.LAYER.keys() - set(OWN_VARIABLES):
             settings, warnings = dict(outer.settings), list[Problem]()
-            tf_variables.adopt(settings, changed, warnings)
-            tf_variables.admit_verbose_logs(settings)
+            variables.adopt(settings, changed, warnings)
+            variables.admit_verbose_logs(settings)
             return settings, warnings
         try:
             from ..profile import loader

@@ -24,7 +24,7 @@ from ..process import tensorflow_internals
 from ..process.setter_calls import SETTERS, CallWatch
 from ..process.state import Job, Start, StartKind, TensorFlowState
 from ..process.tensorflow_internals import LISTING, RUNTIME, Config
-from ..profile import tf_variables, variables
+from ..profile import variables
 from ..profile.secrets import masked
 from ..settings import read_all
 from . import capture_alarm
@@ -215,7 +215,7 @@ class Recorder:
 
 
 def _is_wanted(name: str) -> bool:
-    return tf_variables.steers(name) or name in _OTHER_VARIABLES
+    return variables.steers(name) or name in _OTHER_VARIABLES
 
 
 def _write(name: str, text: str | None, origin: Origin, phase: Phase) -> Write:

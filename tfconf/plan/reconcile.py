@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .._text import shown
 from .._timeline import Phase
-from ..profile import tf_variables, variables
+from ..profile import variables
 from ..profile.secrets import masked
 from ..profile.setting import Setting, Settings
 from . import lists
@@ -150,7 +150,7 @@ def follow_variables(
             overridden[key] = Outcome(settings.pop(key), Status.OVERRIDDEN, text if value is None else value, reason)
         if value is not None and name in variables.LAYER:
             settings.setdefault(key, Setting(value, name))
-    tf_variables.admit_verbose_logs(settings)
+    variables.admit_verbose_logs(settings)
     return settings, overridden
 
 

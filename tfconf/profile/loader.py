@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from .. import _boot
 from .._errors import Problem, TfconfError
 from .._text import closest, quoted, shown
-from . import schema, tf_variables, variables, writer
+from . import schema, variables, writer
 from .loaded import Profile, ProfileSource
 from .paths import (
     BUILT_IN_FOLDER,
@@ -170,7 +170,7 @@ def _merge_variables(
 ) -> None:
     """Merge TensorFlow's variables and then tfconf's over `settings`. `applies` takes a variable's name and its key."""
     names = [name for name, key in variables.LAYER.items() if name in environ and applies(name, key)]
-    tf_variables.adopt(settings, {name: environ[name] for name in names}, problems)
+    variables.adopt(settings, {name: environ[name] for name in names}, problems)
     paths = Paths(start_folder(), environ)
     for name, key in _variable_keys(environ, problems).items():
         if applies(name, key):
@@ -218,7 +218,7 @@ def _override_layer(overrides: Overrides, environ: Mapping[str, str], problems: 
 def _finish(settings: Settings, problems: list[Problem]) -> Settings:
     """Return the merged settings in the schema's order, without unset keys, and add any conflicts to `problems`."""
     settings = without_unset(settings)
-    tf_variables.admit_verbose_logs(settings)
+    variables.admit_verbose_logs(settings)
     problems += _conflicts(settings)
     rank = {key: place for place, key in enumerate(["description", *schema.by_key()])}
     return dict(sorted(settings.items(), key=lambda item: (rank.get(item[0], len(rank)), item[0])))
@@ -248,7 +248,7 @@ def _conflicts(settings: Settings) -> Iterator[Problem]:
         yield clash("gpus.required", "gpus.visible", "no GPU is left; set gpus.required to false")
     if "cluster.connect" in settings and "cluster.workers" in settings:
         yield clash("cluster.connect", "cluster.workers", "TensorFlow cannot do both; set one of them to null")
-    if verbose := tf_variables.verbose_key(settings):
+    if verbose := variables.verbose_key(settings):
         yield clash(verbose, "logging.level", "that level hides verbose logs; set it to info")
     for name, variable in variables.TABLE.items():
         # There is no conflict if the key was read from this same variable: the inherited value wins with a warning.

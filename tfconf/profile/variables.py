@@ -1,19 +1,34 @@
-"""The environment variables that TensorFlow and its libraries read. This module needs only the standard library."""
+"""The environment variables that TensorFlow and its libraries read, and how they override a profile.
+
+This module needs only the standard library.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from .._text import whole_number
+from .._errors import Problem
+from .._text import quoted, shown, whole_number
 from .._timeline import Phase
+from .secrets import masked
+from .setting import BUILT_IN, Setting, Settings
 
 CPP_LEVELS = {"debug": "0", "info": "0", "warning": "1", "error": "2", "fatal": "3"}
 MASK, GROWTH, ALLOCATOR = "CUDA_VISIBLE_DEVICES", "TF_FORCE_GPU_ALLOW_GROWTH", "TF_GPU_ALLOCATOR"
 QUEUES_REMOTE_OPS = "TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE"
 BLAS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 POOLS = {"intra_op": "TF_NUM_INTRAOP_THREADS", "inter_op": "TF_NUM_INTEROP_THREADS"}
+
+# TensorFlow honours these, but a profile cannot name them.
+_DEBUG_ALLOCATORS = ("cuda_malloc", "memory_guard")
+_STEERING = (
+    r"(TF|TF2|AUTOGRAPH|KERAS|XLA|ONEDNN|DNNL|CUDA|CUDNN|CUBLAS|NCCL|OMP|GOMP|KMP|MKL|OPENBLAS|BLIS)_"
+    r"|(NVIDIA_TF32_OVERRIDE|GOTO_NUM_THREADS|VECLIB_MAXIMUM_THREADS)$"
+)
+# Terraform and Azure Pipelines use the prefix TF_ too, and their values may be secrets under any name.
+_OTHER_TOOLS = r"TF_(VAR|TOKEN|CLI|CLOUD|LOG|PLUGIN_CACHE|WORKSPACE|IN_AUTOMATION|INPUT|BUILD)(_|$)"
 
 
 class Variable(NamedTuple):
@@ -88,3 +103,43 @@ def about(name: str) -> Variable:
     """Return what is known about a variable, or else what its prefix suggests."""
     usual = (phase for family, phase in _FAMILIES.items() if re.match(family, name))
     return TABLE.get(name) or Variable(None, next(usual, Phase.NEVER))
+
+
+def steers(name: str) -> bool:
+    """Return whether a variable belongs to TensorFlow, Keras, XLA, CUDA or a BLAS library."""
+    return bool(re.match(_STEERING, name)) and not re.match(_OTHER_TOOLS, name)
+
+
+def adopt(settings: Settings, environ: Mapping[str, str], problems: list[Problem]) -> None:
+    """Override `settings` with TensorFlow's variables, and add a warning for each value that is lost or ignored."""
+    for name, key in LAYER.items():
+        if not (text := environ.get(name)) or text in _DEBUG_ALLOCATORS:
+            continue
+        value, earlier = TABLE[name].parse(text), settings.get(key)
+        if value is None:
+            message = f"TensorFlow would ignore {name}={quoted(masked(name, text))}; it takes {TABLE[name].takes}"
+            problems.append(Problem(message, key).as_warning())
+            continue
+        if earlier and (earlier.value, value) == ("debug", "info"):  # TensorFlow's C++ logs treat these alike.
+            continue
+        if earlier and earlier.value not in (None, value) and earlier.source != f"{BUILT_IN}default.yaml":
+            message = f"{name}={text} replaces {shown(earlier.value)} from {earlier.origin} with {shown(value)}"
+            problems.append(Problem(f"{message}; unset the variable to keep the former", key).as_warning())
+        settings[key] = Setting(value, name)
+
+
+def verbose_key(settings: Settings) -> str | None:
+    """Return the key that asks for verbose logs which `logging.level` would hide, if there is one."""
+    level = settings.get("logging.level")
+    if level and CPP_LEVELS.get(level.value, "0") != "0":
+        for key in ("logging.verbosity", "logging.vmodule"):
+            value = settings[key].value if key in settings else None
+            if any(value.values()) if isinstance(value, dict) else value:
+                return key
+    return None
+
+
+def admit_verbose_logs(settings: Settings) -> None:
+    """Lower a log level that came from a built-in profile, if it would hide verbose logs that the user asked for."""
+    if (key := verbose_key(settings)) and settings["logging.level"].built_in:
+        settings["logging.level"] = settings[key]._replace(value="info")

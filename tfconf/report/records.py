@@ -17,7 +17,7 @@ from ..host import cpus, description
 from ..host.files import write_atomically
 from ..plan.context import Context
 from ..plan.placement import Placement
-from ..profile import tf_variables
+from ..profile import variables
 from ..profile.secrets import masked
 from .snapshot import Snapshot
 
@@ -26,7 +26,7 @@ FORMAT_VERSION = 1
 
 def state_of(values: Mapping[str, object], environ: Mapping[str, str]) -> dict[str, Any]:
     """Return a record's `state`, from the keys' values in effect. It is sorted, so that two read well under diff."""
-    variables = {name: masked(name, text) for name, text in sorted(environ.items()) if tf_variables.steers(name)}
+    variables = {name: masked(name, text) for name, text in sorted(environ.items()) if variables.steers(name)}
     return {"settings": dict(sorted(values.items())), "variables": variables}
 
 
