@@ -7,7 +7,7 @@ import pytest
 
 from tfconf.doctor import findings
 from tfconf.host import processes
-from tfconf.host.machine import DescribedMachine
+from tfconf.host.machine import Machine
 from tfconf.host.processes import ThreadLimit
 from tfconf.plan.context import Context
 from tfconf.plan.placement import Placement
@@ -91,7 +91,7 @@ def test_a_variable_is_named_though_the_crash_does_not_mention_it(sh, name):
 
 
 def thread_problems(profile, limit):
-    machine = DescribedMachine([[[cpu] for cpu in range(64)]])
+    machine = Machine([[[cpu] for cpu in range(64)]])
     context = Context(loader.load(profile, None, {})[0], machine, Placement(), {"OMP_NUM_THREADS": "1"})
     return list(findings.of_threads(context, make_plan(context), [limit]))
 

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tfconf import settings
+from tfconf.host.machine import LiveMachine, Machine
 from tfconf.profile import schema, variables
 
 from support.shell import ROOT
@@ -128,6 +129,10 @@ def test_no_other_module_reads_a_private_attribute():
         "process.pinning",
         "profile.loader",
     }
+
+
+def test_the_live_machine_reads_every_fact():
+    assert Machine.__annotations__.keys() - vars(LiveMachine).keys() == set()
 
 
 def test_every_key_has_a_rule():

@@ -10,7 +10,7 @@ from tfconf.host import cgroups, installed, launchers, mask, schedulers
 from tfconf.host import cpus as host_cpus
 from tfconf.host.interpreter import Interpreter
 from tfconf.host.libraries import Files
-from tfconf.host.machine import DescribedMachine
+from tfconf.host.machine import Machine
 from tfconf.host.nvml import Card, Driver
 from tfconf.plan.context import Context
 from tfconf.plan.placement import Placement
@@ -53,18 +53,20 @@ def cards(count, mib=12288):
 def machine(environ, *, gpus=0, cpus=8, root=os.devnull, platform="linux", **facts):
     """Its files lie under `root`. With `gpus=None` there are four cards, and no NVML to show them."""
     found, root = cards(gpus) if isinstance(gpus, int) else gpus, str(root)
-    described = DescribedMachine(
-        topology=host_cpus.topology(root, list(range(cpus)) if isinstance(cpus, int) else cpus),
-        files=Files(environ, platform, root),
-        platform=platform,
-        quota=cgroups.cpu_quota(root),
-        ram_limit_mib=cgroups.memory_limit_mib(root),
-        driver=Driver(found, "" if found else "no card here"),
-        cuda_count=len(mask.allowed(environ.get(mask.VARIABLE), cards(4))),
-        python=Interpreter("python", f"{root}/venv", [f"{root}/venv/site"]),
-        tensorflow=installed.tensorflow([f"{root}/venv/site"]),
-    )
-    return described._replace(**facts)
+    described = Machine(host_cpus.topology(root, list(range(cpus)) if isinstance(cpus, int) else cpus))
+    usual = {
+        "files": Files(environ, platform, root),
+        "platform": platform,
+        "quota": cgroups.cpu_quota(root),
+        "ram_limit_mib": cgroups.memory_limit_mib(root),
+        "driver": Driver(found, "" if found else "no card here"),
+        "cuda_count": len(mask.allowed(environ.get(mask.VARIABLE), cards(4))),
+        "python": Interpreter("python", f"{root}/venv", [f"{root}/venv/site"]),
+        "tensorflow": installed.tensorflow([f"{root}/venv/site"]),
+    }
+    assert facts.keys() <= vars(Machine).keys() | vars(described).keys()
+    vars(described).update(usual | facts)
+    return described
 
 
 def placement(environ, described):

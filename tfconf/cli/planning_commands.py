@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from .._errors import Problem, TfconfError
 from ..entry.command import inheritance
 from ..host import description
-from ..host.machine import DescribedMachine
+from ..host.machine import Machine
 from ..plan import planner, reach
 from ..plan.context import Context
 from ..plan.gpu_choice import KEY
@@ -117,5 +117,5 @@ def _context(settings: Settings, host_path: str | None, command: Sequence[str]) 
     return inheritance().context(settings, command)
 
 
-def _read_machine(host_path: str) -> DescribedMachine:
+def _read_machine(host_path: str) -> Machine:
     return description.machine_from(host_file.read(host_path))

@@ -15,7 +15,7 @@ from .._text import whole_number
 from ..host import installed, launch, launchers, mask, names, schedulers
 from ..host.interpreter import Interpreter
 from ..host.launchers import Worker
-from ..host.live import LiveMachine
+from ..host.machine import LiveMachine
 from ..locks.lock_files import leased_among
 from ..plan import lists, tf_config
 from ..plan.context import Context, environ_with

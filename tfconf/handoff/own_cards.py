@@ -13,8 +13,7 @@ from .._boot.hook import CHECKED_MASK
 from .._errors import TfconfError
 from .._text import counted, quoted
 from ..host import cpus, mask, pools
-from ..host.live import LiveMachine
-from ..host.machine import Machine
+from ..host.machine import LiveMachine, Machine
 from ..plan import gpu_choice
 from ..plan.context import Context
 from ..plan.decision import Plan

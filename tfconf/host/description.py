@@ -8,7 +8,7 @@ from typing import Any
 from . import nvml
 from .cgroups import Quota
 from .installed import TensorFlow, dotted, version_in
-from .machine import DescribedMachine, Machine
+from .machine import Machine
 from .nvml import Card, Driver
 
 Data = dict[str, Any]
@@ -54,30 +54,31 @@ def _of_card(card: Card, with_index: bool) -> Data:
     }
 
 
-def machine_from(host: Mapping[str, Any]) -> DescribedMachine:
+def machine_from(host: Mapping[str, Any]) -> Machine:
     """Return the machine that a host file describes. Its cards count as idle, and none as leased."""
-    driver, build, gpus = host.get("driver", {}), host.get("tensorflow"), host.get("gpus", [])
-    cards = None if gpus == "unknown" else list(_cards(gpus))
+    machine = Machine(host.get("topology") or [[[cpu] for cpu in range(host["cpus"])]])
+    machine.platform = host.get("platform", machine.platform)
+    machine.architecture = host.get("architecture", machine.architecture)
+    machine.quota = Quota(host["quota"], "in the host file") if "quota" in host else None
+    machine.ram_mib, machine.ram_limit_mib = host.get("ram"), host.get("ram_limit")
+    machine.driver = _driver(host.get("driver", {}), host.get("gpus", []))
+    if build := host.get("tensorflow"):
+        machine.tensorflow = TensorFlow(
+            "", build.get("version"), [], build.get("cuda"), build.get("tensorrt", False), {}, build.get("kernels", ())
+        )
+    return machine
+
+
+def _driver(driver: Data, gpus: list[Data] | str) -> Driver:
+    cards = None if isinstance(gpus, str) else list(_cards(gpus))  # The only text that is allowed is "unknown".
     major, minor = (*version_in(driver.get("cuda", "")), 0, 0)[:2]
     trouble = "" if cards else "that host's cards are not known" if cards is None else "that host has no GPU"
-    return DescribedMachine(
-        topology=host.get("topology") or [[[cpu] for cpu in range(host["cpus"])]],
-        platform=host.get("platform", "linux"),
-        architecture=host.get("architecture", "x86_64"),
-        quota=Quota(host["quota"], "in the host file") if "quota" in host else None,
-        ram_mib=host.get("ram"),
-        ram_limit_mib=host.get("ram_limit"),
-        driver=Driver(
-            cards,
-            driver.get("trouble", trouble),
-            driver.get("version"),
-            1000 * major + 10 * minor or None,
-            is_installed=cards != [] or "version" in driver,
-        ),
-        tensorflow=build
-        and TensorFlow(
-            "", build.get("version"), [], build.get("cuda"), build.get("tensorrt", False), {}, build.get("kernels", ())
-        ),
+    return Driver(
+        cards,
+        driver.get("trouble", trouble),
+        driver.get("version"),
+        1000 * major + 10 * minor or None,
+        is_installed=cards != [] or "version" in driver,
     )
 
 

@@ -1,71 +1,158 @@
-"""The facts about a host that planning may use. `LiveMachine` reads them, and `DescribedMachine` holds them as data."""
+"""The facts about a host that planning may use. A `Machine` holds them as data, and a `LiveMachine` reads them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property
+from typing import Any, TypeVar, cast
 
-from .cgroups import Quota
-from .cpus import Node
+from . import cgroups, cpus, cuda_order, installed, interpreter, libraries, mask, nvml, programs
 from .cuda_order import Device
-from .installed import TensorFlow
 from .interpreter import Interpreter
-from .libraries import Files
-from .nvml import Driver
+
+_Fact = TypeVar("_Fact")
 
 
-class Machine(Protocol):
-    @property
-    def platform(self) -> str: ...
-    @property
-    def architecture(self) -> str: ...
-    @property
-    def cpus(self) -> list[int]: ...  # These are the CPUs that the inherited affinity mask allows.
-    @property
-    def topology(self) -> list[Node]: ...
-    @property
-    def instruction_sets(self) -> frozenset[str]: ...
-    @property
-    def quota(self) -> Quota | None: ...
-    @property
-    def ram_mib(self) -> int | None: ...
-    @property
-    def ram_limit_mib(self) -> int | None: ...  # This is the cgroup's limit.
-    @property
-    def free_ram_mib(self) -> int | None: ...  # It is read once in a process, so that every plan agrees.
-    @property
-    def driver(self) -> Driver: ...
-    @property
-    def leased_cards(self) -> frozenset[str] | None: ...  # These are UUIDs. None means that leases cannot be read.
-    @property
-    def cuda_order(self) -> Sequence[Device]: ...  # These are the cards as CUDA lists them with no mask.
-    @property
-    def cuda_count(self) -> int: ...  # CUDA shows this many GPUs under the inherited mask. Use it if NVML fails.
-    @property
-    def python(self) -> Interpreter: ...  # This is the interpreter that will import TensorFlow.
-    @property
-    def tensorflow(self) -> TensorFlow | None: ...
-    @property
-    def files(self) -> Files | None: ...  # It is None for a host that is known only from a host file.
+class Machine:
+    """A host that is described by a host file or a test. A fact that is not assigned keeps its default."""
 
-
-class DescribedMachine(NamedTuple):
-    topology: list[Node]
-    files: Files | None = None
     platform: str = "linux"
     architecture: str = "x86_64"
     instruction_sets: frozenset[str] = frozenset()
-    quota: Quota | None = None
+    quota: cgroups.Quota | None = None
     ram_mib: int | None = None
-    ram_limit_mib: int | None = None
-    free_ram_mib: int | None = None
-    driver: Driver = Driver([], "that host has no GPU")
-    leased_cards: frozenset[str] | None = frozenset()
-    cuda_order: Sequence[Device] = ()
-    cuda_count: int = 0
-    python: Interpreter = Interpreter("that host's Python", "", [])
-    tensorflow: TensorFlow | None = None
+    ram_limit_mib: int | None = None  # This is the cgroup's limit.
+    free_ram_mib: int | None = None  # It is read once in a process, so that every plan agrees.
+    driver: nvml.Driver = nvml.Driver([], "that host has no GPU")
+    leased_cards: frozenset[str] | None = frozenset()  # These are UUIDs. None means that leases cannot be read.
+    cuda_order: Sequence[Device] = ()  # These are the cards as CUDA lists them with no mask.
+    cuda_count: int = 0  # CUDA shows this many GPUs under the inherited mask. Use it if NVML fails.
+    python: Interpreter = Interpreter("that host's Python", "", [])  # This interpreter will import TensorFlow.
+    tensorflow: installed.TensorFlow | None = None
+    files: libraries.Files | None = None  # It is None for a host that is known only from a host file.
 
-    @property
-    def cpus(self) -> list[int]:
-        return sorted(cpu for node in self.topology for core in node for cpu in core)
+    def __init__(self, topology: list[cpus.Node]) -> None:
+        self.topology = topology
+        # These are the CPUs that the inherited affinity mask allows.
+        self.cpus = sorted(cpu for node in topology for core in node for cpu in core)
+
+
+def _lazy(read: Callable[[Any], _Fact]) -> _Fact:
+    """Make a cached property that a type checker lets stand in for a plain attribute."""
+    return cast(_Fact, cached_property(read))
+
+
+class LiveMachine(Machine):
+    """This host. Each fact is read when it is first needed."""
+
+    platform = sys.platform
+
+    def __init__(
+        self,
+        environ: Mapping[str, str],
+        allowed_cpus: list[int],
+        command: Sequence[str],
+        modules: Mapping[str, str],
+        python: Interpreter | None = None,
+        find_leased: Callable[[list[str], str | None], frozenset[str] | None] | None = None,
+    ) -> None:
+        """`command` is the program that this process will exec. `modules` has the paths of tfconf's dependencies.
+
+        `find_leased` says which of some cards are leased in a lease folder. Without it, that is not known.
+        """
+        self.cpus, self._python, self._find_leased = allowed_cpus, python, find_leased
+        self._environ, self._command, self._modules = environ, command, modules
+
+    @_lazy
+    def architecture(self) -> str:
+        return os.uname().machine if hasattr(os, "uname") else os.environ.get("PROCESSOR_ARCHITECTURE", "")
+
+    @_lazy
+    def topology(self) -> list[cpus.Node]:
+        return cpus.topology("/", self.cpus)
+
+    @_lazy
+    def instruction_sets(self) -> frozenset[str]:
+        return cpus.instruction_sets("/")
+
+    @_lazy
+    def quota(self) -> cgroups.Quota | None:
+        return cgroups.cpu_quota("/")
+
+    @_lazy
+    def ram_mib(self) -> int | None:
+        return _total_and_free_ram_mib()[0]
+
+    @_lazy
+    def free_ram_mib(self) -> int | None:
+        return _free_ram_mib_when_first_asked()
+
+    @_lazy
+    def ram_limit_mib(self) -> int | None:
+        return cgroups.memory_limit_mib("/")
+
+    @_lazy
+    def driver(self) -> nvml.Driver:
+        return nvml.read(self.platform, self._modules)
+
+    @_lazy
+    def leased_cards(self) -> frozenset[str] | None:
+        uuids = [card.uuid for card in self.driver.cards or []]
+        return self._find_leased(uuids, self._environ.get("TFCONF_LEASE_DIR")) if self._find_leased else None
+
+    @_lazy
+    def cuda_order(self) -> Sequence[Device]:
+        return _ask_cuda({name: value for name, value in self._environ.items() if name != mask.VARIABLE})
+
+    @_lazy
+    def cuda_count(self) -> int:
+        return len(_ask_cuda(_without_new_code(self._environ)))
+
+    @_lazy
+    def python(self) -> Interpreter:
+        if self._command:
+            return interpreter.for_command(self._command, _without_new_code(self._environ))
+        return self._python or interpreter.running()
+
+    @_lazy
+    def tensorflow(self) -> installed.TensorFlow | None:
+        return installed.tensorflow(self.python.path)
+
+    @_lazy
+    def files(self) -> libraries.Files | None:
+        return libraries.Files(self._environ, self.platform, "/")
+
+
+@cache
+def _free_ram_mib_when_first_asked() -> int | None:
+    return _total_and_free_ram_mib()[1]
+
+
+def _total_and_free_ram_mib() -> tuple[int | None, int | None]:
+    """Return the size of the RAM, and the figure that TensorFlow reads for how much of it is free."""
+    if sys.platform == "win32":
+        from . import windows
+
+        return windows.total_and_free_ram_mib()
+    return _pages_in_mib("SC_PHYS_PAGES"), _pages_in_mib("SC_AVPHYS_PAGES")  # The page cache does not count as free.
+
+
+def _pages_in_mib(name: str) -> int | None:
+    try:
+        return os.sysconf(name) * os.sysconf("SC_PAGE_SIZE") >> 20
+    except (ValueError, OSError):  # macOS does not count free pages.
+        return None
+
+
+def _without_new_code(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables for a child that only answers a question. It loads no code that a profile's `env` names."""
+    loads_code = ("LD_", "DYLD_", "PYTHON")
+    return {name: text for name, text in environ.items() if name in os.environ or not name.startswith(loads_code)}
+
+
+def _ask_cuda(environ: Mapping[str, str]) -> list[Device]:
+    """List CUDA's devices in a child process, since starting CUDA here would make a later fork unsafe."""
+    command = [interpreter.own_executable(), "-I", "-S", cuda_order.__file__]
+    return cuda_order.parse(programs.run_child(command, environ, 60).output)

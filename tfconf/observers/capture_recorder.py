@@ -18,7 +18,7 @@ from .._timeline import Phase
 from ..handoff import message
 from ..host import cpus, installed, launchers, pools
 from ..host.files import write_atomically
-from ..host.live import LiveMachine
+from ..host.machine import LiveMachine
 from ..plan import gpu_choice
 from ..process import tensorflow_internals
 from ..process.setter_calls import SETTERS, CallWatch
