@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from .._errors import Problem, TfconfError, print_problem
 from .._timeline import Phase
 from ..executor.preparation import Preparation
 from ..handoff.inheritance import Inheritance
-from ..host import cpus, files, names, programs
+from ..host import cpus, names, processes, programs
 from ..plan import reach
 from ..plan.context import Context
 from ..plan.decision import IfLate, Plan
@@ -30,9 +29,10 @@ def inheritance() -> Inheritance:
 def _environ_as_given() -> dict[str, str]:
     """Return the environment without the LC_CTYPE that Python sets for itself in the C locale."""
     environ = dict(os.environ)
-    if given := files.read("/", "/proc/self/environ"):
+    if given := processes.variables_at_exec():
         environ.pop("LC_CTYPE", None)
-        environ.update(re.findall("(?:^|\0)(LC_CTYPE)=([^\0]*)", given))
+        if "LC_CTYPE" in given:
+            environ["LC_CTYPE"] = given["LC_CTYPE"]
     return environ
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 from .. import _environ
 from .._errors import Problem, print_problem, say
 from .._timeline import Phase
-from ..host import cuda_order, files, mask, nvml
+from ..host import cuda_order, mask, nvml, processes
 from ..host.machine import Machine
 from ..host.nvml import Card
 from ..plan.context import Context
@@ -68,10 +68,8 @@ class Job(Protocol):
 
 def _as_the_loader_saw(environ: Mapping[str, str]) -> Mapping[str, str]:
     """Return the variables with the system loader's own as they were at exec. The program may have set them since."""
-    entries = files.read("/", "/proc/self/environ").removesuffix("\0").split("\0")
-    if not all("=" in entry for entry in entries):  # The system keeps no copy, or a new process title lies over it.
+    if not (at_exec := processes.variables_at_exec(only_intact=True)):
         return environ
-    at_exec = dict(entry.split("=", 1) for entry in entries)
     names = [name for name in {*environ, *at_exec} if re.match(variables.LOADERS_OWN, name)]
     return _environ.overlaid(environ, {name: at_exec.get(name) for name in names})
 
