@@ -12,8 +12,6 @@ from ..profile.secrets import masked_arguments
 from ..profile.setting import Settings
 from . import output, profiles
 
-_CANNOT_RUN, _NOT_FOUND = 126, 127  # Shells use the same exit codes.
-
 
 def run(arguments: argparse.Namespace) -> int:
     outer = command.inheritance().outer
@@ -30,9 +28,9 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             command.become(arguments.command, settings, warnings)
         except OSError as error:
-            message = f"cannot run {arguments.command[0]}: {error.strerror}; check its name, its permissions and PATH"
-            output.print_problems([Problem(message)], as_json=arguments.json)
-            return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
+            problem, code = programs.cannot_run(arguments.command[0], error)
+            output.print_problems([problem], as_json=arguments.json)
+            return code
     else:
         if not restarted:
             command.restart_if_needed(settings, warnings)

@@ -24,7 +24,7 @@ from ..host import cpus, mask, programs
 from ..observers import capture, capture_alarm, capture_recorder
 from . import capture_profile
 
-_CANNOT_RUN, _NOT_FOUND, _KILLED = 126, 127, 128  # Shells use the same exit codes, and add the signal to the last.
+_KILLED = 128  # Shells add the signal's number to this exit code.
 _NOT_SETTINGS = ("TFCONF_PATH", "TFCONF_LEASE_DIR")
 _PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")
 _NEVER_IMPORTED = (
@@ -44,9 +44,9 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             code = _run_to_its_end(arguments.command, _with_observer(environ, folder), folder)
         except OSError as error:
-            fix = "check its name, its permissions and PATH"
-            print_problem(Problem(f"cannot run {arguments.command[0]}: {error.strerror}; {fix}"))
-            return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
+            problem, code = programs.cannot_run(arguments.command[0], error)
+            print_problem(problem)
+            return code
         processes = [json.loads(file.read_bytes()) for file in sorted(Path(folder).glob("*.json"))]
         profile, gaps = capture_profile.of_job(processes, environ, cpus.allowed(), has_lost_notes=has_lost_notes())
     if gaps:

@@ -52,8 +52,8 @@ def start_rank(command: Sequence[str]) -> NoReturn:
     except TfconfError as error:
         problems, code = error.problems, 1
     except OSError as error:
-        problems = [Problem(f"cannot run {command[0]}: {error.strerror}; check its name, its permissions and PATH")]
-        code = 127 if isinstance(error, FileNotFoundError) else 126
+        problem, code = programs.cannot_run(command[0], error)
+        problems = [problem]
     for problem in problems:
         print_problem(problem._replace(message=f"{problem.message} (on {names.own()})"))
     sys.exit(code)

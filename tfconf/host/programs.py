@@ -11,7 +11,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from .._errors import TfconfError
+from .._errors import Problem, TfconfError
 from .._text import concealed, quoted
 
 _BATCH_FILES, _EXECUTABLES = (".bat", ".cmd"), (".com", ".exe")
@@ -37,6 +37,12 @@ def check(words: Sequence[str], environ: Mapping[str, str]) -> None:
         raise FileNotFoundError(errno.ENOENT, "command not found")
     if sys.platform == "win32":
         windows_command_line(words, environ)
+
+
+def cannot_run(program: str, error: OSError) -> tuple[Problem, int]:
+    """Return the problem to report when a program fails to start, and the exit code that a shell would give."""
+    problem = Problem(f"cannot run {program}: {error.strerror}; check its name, its permissions and PATH")
+    return problem, 127 if isinstance(error, FileNotFoundError) else 126
 
 
 def spelled(words: Sequence[str]) -> str:
