@@ -17,8 +17,8 @@ from ..host import cpus, description
 from ..host.files import write_atomically
 from ..plan.context import Context
 from ..plan.placement import Placement
-from ..profile import variables
 from ..profile.secrets import masked
+from ..profile.variables import steers
 from .snapshot import Snapshot
 
 FORMAT_VERSION = 1
@@ -26,7 +26,7 @@ FORMAT_VERSION = 1
 
 def state_of(values: Mapping[str, object], environ: Mapping[str, str]) -> dict[str, Any]:
     """Return a record's `state`, from the keys' values in effect. It is sorted, so that two read well under diff."""
-    variables = {name: masked(name, text) for name, text in sorted(environ.items()) if variables.steers(name)}
+    variables = {name: masked(name, text) for name, text in sorted(environ.items()) if steers(name)}
     return {"settings": dict(sorted(values.items())), "variables": variables}
 
 
