@@ -17,7 +17,7 @@ from tfconf.host import cpus, interpreter
 from tfconf.host.libraries import Files
 
 from support.build import BUILD
-from support.forks import Forks
+from support.forks import Forks, Parent
 from support.shell import ROOT, SUPPORT, Shell, compile_c
 
 hypothesis.settings.register_profile(
@@ -105,9 +105,30 @@ def many_cores(tmp_path_factory):
     return {"LD_PRELOAD": str(compile_c(tmp_path_factory.mktemp("cores") / "manycores.so", source))}
 
 
+@pytest.fixture(scope="session")
+def shared_parent(tmp_path_factory, request):
+    """Returns a function that gives a `Parent` with no profile, for forks that have those variables.
+
+    It has the log level of the built-in profiles, which would otherwise come too late in a fork.
+    """
+    started = {}
+
+    def get(env):
+        # A fork gets all other variables after the import, but the loader reads these only as a process starts.
+        of_the_loader = {name: env[name] for name in ("LD_LIBRARY_PATH", "LD_PRELOAD") if name in env}
+        key = repr(of_the_loader)
+        if key not in started or started[key].has_ended:
+            shell = Shell(tmp_path_factory.mktemp("parent"))
+            request.addfinalizer(shell.close)
+            started[key] = Parent(shell, of_the_loader | {"TF_CPP_MIN_LOG_LEVEL": "1"})
+        return started[key]
+
+    return get
+
+
 @pytest.fixture
-def sh(tmp_path, request):
-    shell = Shell(tmp_path, lambda: request.getfixturevalue("simgpu"))
+def sh(tmp_path, request, shared_parent):
+    shell = Shell(tmp_path, lambda: request.getfixturevalue("simgpu"), shared_parent)
     yield shell
     shell.close()
 
@@ -125,17 +146,22 @@ def module_sh(tmp_path_factory, request):
 
 
 @pytest.fixture(scope="module")
-def forks(module_sh):
-    """Returns a function that gives a `Forks`. The module's tests that pass equal arguments share one import."""
+def forks(module_sh, shared_parent):
+    """Returns a function that gives a `Forks`. The module's tests that pass equal arguments share one import.
+
+    With no profile and no variables, other modules share it too.
+    """
     started = {}
 
-    def get(profile=None, way="command", cards=None, env=None):
-        key = repr((profile, way, cards, env))
+    def get(profile=None, way="command", cards=None, env=None, prefix=()):
+        key = repr((profile, way, cards, env, prefix))
         if key not in started:
             shell = module_sh()
             if cards:
                 shell.gpus(cards)
-            started[key] = Forks(shell, profile, way, env or {})
+            is_plain = profile is None and not env and not prefix
+            parent = shared_parent(shell.env) if is_plain else Parent(shell, env or {}, profile, way, prefix)
+            started[key] = Forks(shell, parent)
         return started[key]
 
     return get

@@ -13,4 +13,4 @@ def all_reduce():
 
 def start_server(sh, address, **options):
     server = f"import tensorflow as tf; tf.distribute.Server({{'worker': ['{address}']}}, 'worker', 0).join()"
-    sh.start("python", "-c", server, **options)
+    sh.start("python", sh.script(server), **options)

@@ -70,8 +70,9 @@ def checked(result, command, code):
 
 
 class Shell:
-    def __init__(self, folder, find_simgpu):
-        self.folder, self._find_simgpu, self._started, self._scripts = folder, find_simgpu, [], 0
+    def __init__(self, folder, find_simgpu=None, find_parent=None):
+        self.folder, self._started, self._scripts = folder, [], 0
+        self._find_simgpu, self._find_parent = find_simgpu, find_parent
         self.env = {name: value for name, value in os.environ.items() if not re.match(_STEERING, name)} | {
             "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],
             "XDG_CONFIG_HOME": str(folder / "user"),
@@ -94,6 +95,11 @@ class Shell:
     def script(self, code):
         self._scripts += 1
         return self.write(f"script{self._scripts}.py", "from watch import *\n" + textwrap.dedent(code))
+
+    def import_quickly(self):
+        """From now on, a Python that does not run one of our scripts gets watch.py's savings too."""
+        self.write("quick/sitecustomize.py", (SUPPORT / "watch.py").read_text())
+        self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [self.env.get("PYTHONPATH"), str(self.folder / "quick")]))
 
     def gpus(self, devices):
         """From now on, the simulated driver with these cards."""
@@ -141,14 +147,20 @@ class Shell:
     def python(self, source, **options):
         return self.run("python", self.script(source), **options)
 
+    def forked(self, source, env=None, code=0):
+        """Runs a script as `python` does, but in a fork of a process that has imported TensorFlow already."""
+        return self._find_parent(self.env | (env or {})).run(self, source, env or {}, code)
+
     def under(self, profile, source, way="command", python="python", env=None, **options):
-        """Runs a script under a profile's text, by one of the ways in."""
+        """Runs a script under a profile's text, by one of the ways in. "fork" is the API, after a shared import."""
         path = self.write("p.yaml", profile)
         if way == "command":
             return self.run("tfconf", "apply", path, "--", python, self.script(source), env=env, **options)
         if way == "variable":
             return self.run(python, self.script(source), env={"TFCONF_PROFILE": path, **(env or {})}, **options)
         source = f"import tfconf; report = tfconf.apply({path!r})\n" + textwrap.dedent(source)
+        if way == "fork":
+            return self.forked(source, env, **options)
         return self.run(python, self.script(source), env=env, **options)
 
     def close(self):

@@ -1,21 +1,38 @@
 """For scripts under test: looks at effects, since TensorFlow's getters only echo requests."""
 
 import atexit
+import functools
 import gc
 import json
 import os
+import sys
 import time
+import typing
 
 # Collecting garbage, during the import and at exit, takes about a quarter of a short TensorFlow script's time.
 _USUAL_THRESHOLDS = gc.get_threshold()
-gc.set_threshold(1_000_000)
+gc.set_threshold(5_000_000)
 atexit.register(gc.freeze)
+
+# These save another fifth. Most of the functions in TensorFlow's libraries are never called, so need not be looked up.
+if sys.platform != "win32":
+    sys.setdlopenflags(os.RTLD_LAZY)
+# For the annotations of TensorFlow's ops, `typing` compiles the same few names thousands of times.
+typing.compile = functools.cache(compile)
+# Only the tests' own tools install these, and TensorFlow and Keras import them if they can.
+for _name in ("IPython", "PIL", "fsspec"):
+    sys.modules.setdefault(_name, None)
 
 
 def collect_as_usual():
     """Call this first in a script that depends on the garbage collector, or on finalizers that run at exit."""
     gc.set_threshold(*_USUAL_THRESHOLDS)
     atexit.unregister(gc.freeze)
+
+
+def compile_as_usual():
+    """Call this first in a script that looks at how often `typing` compiles."""
+    del typing.compile
 
 
 def tell(**facts):
