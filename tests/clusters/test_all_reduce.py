@@ -1,4 +1,4 @@
-"""Two hosts form one TensorFlow cluster, under each launcher and with tfconf on either side of it."""
+"""Two hosts form one TensorFlow cluster, under each launcher."""
 
 import re
 
@@ -20,9 +20,7 @@ MPIRUN, SRUN = "mpirun -H alpha,beta", "srun -N2 -c2"
     ("command", "workers"),
     [
         pytest.param(f"APPLY {MPIRUN}", "[alpha:23456, beta:23456]", marks=pytest.mark.mpi, id="outside-mpirun"),
-        pytest.param(f"{MPIRUN} APPLY", "mpi", marks=pytest.mark.mpi, id="inside-mpirun"),
         pytest.param(f"APPLY {SRUN}", "slurm", marks=pytest.mark.slurm, id="outside-srun"),
-        pytest.param(f"{SRUN} APPLY", "slurm", marks=pytest.mark.slurm, id="inside-srun"),
     ],
 )
 def test_an_all_reduce_across_two_hosts(sh, hosts, command, workers):

@@ -18,6 +18,7 @@ def messages(report, severity="error"):
 
 @pytest.mark.tensorflow
 def test_a_host_with_no_gpu_is_healthy_and_no_other_variable_shows(sh):
+    sh.import_quickly()
     text = sh.tfconf(
         "doctor", "gpu-dev", env={"API_TOKEN": "hunter2", "CUDA_VISIBLE_DEVICES": "-1", **worker(1, 2)}
     ).out
@@ -42,6 +43,7 @@ def test_a_tensorflow_that_crashes_conflicting_packages_and_a_bad_profile(sh):
 @pytest.mark.gpu
 def test_libraries_out_of_reach_or_missing_are_named(sh, simgpu):
     wheels = driver_and_wheels(sh, simgpu)
+    sh.import_quickly()
     [unreached] = messages(sh.tfconf("doctor", "--json", code=1).json)
     assert f"TensorFlow does not look where {CUDART}" in unreached
     assert "preload: {presets: [cuda]}" in unreached
@@ -58,6 +60,7 @@ def test_libraries_out_of_reach_or_missing_are_named(sh, simgpu):
 @pytest.mark.gpu
 @since(2, 14, reason="does not say which minor version of cuDNN it needs")
 def test_an_old_cudnn_first_on_the_path_is_named(sh):
+    sh.import_quickly()
     sh.gpus("12288")
     major = installed.tensorflow(sys.path).needs["cudnn"][0]
     old, new = cudnn(sh.folder / "old", major, 0), cudnn(sh.folder / "new", major, 99)
@@ -77,6 +80,7 @@ def test_an_old_cudnn_first_on_the_path_is_named(sh):
 
 @pytest.mark.gpu
 def test_each_cards_abilities_and_faults_are_shown(sh):
+    sh.import_quickly()
     sh.gpus("46068/reserved=602/cc=89/mode=3,8192/cc=130,8192/lost,8192/no_memory/no_pci,2048/sms=6,8192/mode=2")
     report = sh.tfconf("doctor", "--json").json
     fields = ("capability", "mode", "usable", "has_kernels", "display_only")
@@ -110,6 +114,7 @@ def test_a_cudnn_that_another_wheel_overwrote_is_named(sh, on_disk, overwritten)
 
 @pytest.mark.tensorflow
 def test_another_interpreter_is_examined_and_suggested(sh):
+    sh.import_quickly()
     bare, site = other_python(sh.folder / "pipx", without=("tensorflow", "keras"))
     advice = sh.run(bare, "-m", "tfconf", "doctor", env={"VIRTUAL_ENV": sys.prefix}, code=1).out
     assert f"run `tfconf doctor --python {sys.prefix}/bin/python`" in advice

@@ -37,6 +37,7 @@ def problems(sh, *arguments, **options):
 
 @pytest.mark.gpu
 def test_variables_that_the_build_lacks_are_named_and_no_others(sh):
+    sh.import_quickly()
     profile = sh.write("p.yaml", "env:\n  TF_ENABLE_AUTO_MIXED_PRECISION: '1'\n")
     inherited = {"TF_CPP_MIN_LOG_LEVLE": "2", "TF_GPU_THREAD": "hunter2", "TF_XLA_FLAGS": "--tf_xla_auto_jit=1"}
     found = problems(sh, profile, env=READ | inherited)
@@ -69,6 +70,7 @@ def test_the_build_decides_whether_a_variable_is_known(sh, library, warning):
 @pytest.mark.tensorflow
 @pytest.mark.parametrize("name", ["TF_XLA_FLAGS", "XLA_FLAGS"])
 def test_an_inherited_variable_with_an_unknown_flag_is_named(sh, name):
+    sh.import_quickly()
     [problem] = problems(sh, env={name: "--no_such_flag", "OMP_NUM_THREADS": "1"}, code=1)
     assert problem["message"].startswith(f'with {name}="--no_such_flag", a process that used TensorFlow')
     assert "Unknown flag" in problem["message"]
@@ -141,6 +143,7 @@ def test_the_limits_of_the_user_and_of_each_cgroup_are_read(sh):
 @pytest.mark.compiler
 @pytest.mark.root
 def test_the_doctor_foresees_an_abort_under_ulimit(sh, many_cores):
+    sh.import_quickly()
     env = many_cores | {"OPENBLAS_NUM_THREADS": "1"}
     report = sh.run("bash", "-c", "ulimit -u 150; exec tfconf doctor", env=env).out
     foreseen = int(re.search(r"about (\d+) threads .* `ulimit -u` allows 150", report)[1])

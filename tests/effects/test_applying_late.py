@@ -4,7 +4,7 @@ pytestmark = pytest.mark.tensorflow
 
 
 def test_a_setting_after_an_op_is_refused_with_nothing_changed(sh):
-    result = sh.python("""
+    result = sh.forked("""
         import tensorflow as tf, tfconf
         tf.config.threading.set_inter_op_parallelism_threads(3)
         tf.add(1, 2)
@@ -26,7 +26,7 @@ def test_a_setting_after_an_op_is_refused_with_nothing_changed(sh):
 
 
 def test_after_the_import_and_twice(sh):
-    seen = sh.python("""
+    seen = sh.forked("""
         import tensorflow, tfconf, threadpoolctl
         tell(level=error_of(tfconf.apply, {"logging": {"level": "fatal"}}))
         tfconf.apply("cpu", {"threads.intra_op": 40, "threads.blas": 1})
@@ -47,7 +47,7 @@ def test_the_same_profile_again_is_fine_and_another_limit_is_late(sh):
         touch_gpus()
         tell(repeat=error_of(tfconf.apply, "p.yaml"), change=error_of(tfconf.apply, "p.yaml", {"memory.limit": "4GiB"}))
     """
-    result = sh.under("memory: {growth: true, limit: 2GiB}", script, "python")
+    result = sh.under("memory: {growth: true, limit: 2GiB}", script, "fork")
     assert (result.seen["repeat"], result.warnings) == (None, [])
     assert result.seen["change"].startswith("memory.limit: too late: it is 2048, and 4096 must be set")
 
@@ -55,7 +55,7 @@ def test_the_same_profile_again_is_fine_and_another_limit_is_late(sh):
 @pytest.mark.gpu
 def test_after_a_listing_the_mask_is_late_and_a_limit_is_not(sh):
     sh.gpus("12288,12288")
-    seen = sh.python("""
+    seen = sh.forked("""
         import tensorflow as tf, tfconf
         tf.config.list_physical_devices("GPU")
         tell(error=error_of(tfconf.apply, {"gpus": {"visible": [1]}}), mask=os.environ.get("CUDA_VISIBLE_DEVICES"))
@@ -68,7 +68,7 @@ def test_after_a_listing_the_mask_is_late_and_a_limit_is_not(sh):
 
 
 def test_a_tensorflow_without_the_private_names_is_refused_with_nothing_changed(sh):
-    seen = sh.python("""
+    seen = sh.forked("""
         import tensorflow as tf, tfconf
         from tfconf.process import tensorflow_internals
         tensorflow_internals.LISTING = "renamed_in_a_later_version"
@@ -82,7 +82,7 @@ def test_a_tensorflow_without_the_private_names_is_refused_with_nothing_changed(
 @pytest.mark.gpu
 def test_null_undoes_a_setting_or_is_too_late(sh):
     sh.gpus("12288")
-    seen = sh.python("""
+    seen = sh.forked("""
         import signal, tfconf, threadpoolctl, keras, tensorflow as tf
         def state():
             return [

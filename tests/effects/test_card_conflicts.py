@@ -13,9 +13,12 @@ def card_0_is_leased(sh):
 
 
 @pytest.mark.usefixtures("card_0_is_leased")
-@pytest.mark.parametrize(("visible", "is_warned"), [("0", True), ("1", False), ("free", False)])
-def test_only_a_profile_that_names_the_leased_card_is_warned(sh, visible, is_warned):
-    warnings = sh.under(f"gpus: {{visible: {visible}}}", "touch_gpus()").warnings
+@pytest.mark.parametrize(
+    ("visible", "way", "is_warned"),
+    [("0", "command", True), ("0", "fork", True), ("1", "fork", False), ("free", "fork", False)],
+)
+def test_only_a_profile_that_names_the_leased_card_is_warned(sh, visible, way, is_warned):
+    warnings = sh.under(f"gpus: {{visible: {visible}}}", "touch_gpus()", way).warnings
     assert [text.partition(";")[0] for text in warnings] == ["card 0 is leased by another job"] * is_warned
 
 

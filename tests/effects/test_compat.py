@@ -41,7 +41,7 @@ def test_a_small_limit_holds_with_growth_on_top_of_the_active_profile(sh):
 
 def test_serial_threads_and_a_second_call(sh):
     calls = "initialize_tensorflow(5, allow_parallel_threads=False)\n" * 2 + "initialize_tensorflow()\n"
-    result = sh.under("threads: {intra_op: 40, inter_op: 20}", f"{START}{calls}tell(threads=threads_started())")
+    result = sh.under("threads: {intra_op: 40, inter_op: 20}", f"{START}{calls}tell(threads=threads_started())", "fork")
     assert result.seen["threads"] < 14
     [warning] = result.warnings
     assert "already been initialized with other arguments" in warning
@@ -49,5 +49,5 @@ def test_serial_threads_and_a_second_call(sh):
 
 def test_a_late_call_only_warns(sh):
     early = "import tensorflow as tf; tf.config.threading.set_intra_op_parallelism_threads(3); tf.add(1, 2)\n"
-    warnings = sh.python(f"{START}{early}initialize_tensorflow(allow_parallel_threads=False)").warnings
+    warnings = sh.forked(f"{START}{early}initialize_tensorflow(allow_parallel_threads=False)").warnings
     assert "threads.intra_op: too late: it is 3" in warnings[0]

@@ -36,7 +36,7 @@ def test_the_pool_bounds_every_kind_of_iteration_unless_the_dataset_has_its_own(
     tf.function(lambda data: data.reduce(0, lambda count, _: count + 1))(rows("own, passed in").with_options(own))
     tell(**most)
     """
-    seen = sh.under("data: {threads: 3}\nruntime: {cpu_devices: 2}", AT_ONCE + script, env=many_cores).seen
+    seen = sh.under("data: {threads: 3}\nruntime: {cpu_devices: 2}", AT_ONCE + script, "fork", env=many_cores).seen
     assert {name: most for name, most in seen.items() if most > 3}.keys() == {"own", "own, passed in"}
     assert (seen["plain"], seen["own"], len(seen)) == (3, 6, 8)
 
@@ -44,7 +44,7 @@ def test_the_pool_bounds_every_kind_of_iteration_unless_the_dataset_has_its_own(
 def test_a_built_in_leaves_slow_reads_their_overlap(sh, many_cores):
     script = AT_ONCE + "\n    list(rows('reads')); tell(**most)"
     profile = "extends: container\nthreads: {inter_op: 1}\nworkers: {count: 32}"  # a budget of two CPUs
-    assert sh.under(profile, script, env=many_cores).seen["reads"] > 6
+    assert sh.under(profile, script, "fork", env=many_cores).seen["reads"] > 6
 
 
 def test_a_small_container_on_a_large_host_gets_few_threads(sh, many_cores):
@@ -93,4 +93,4 @@ def test_a_dataset_is_freed_as_soon_as_without_tfconf(sh):
         del rows
         tell(freed=gone() is None)
     """
-    assert sh.under("extends: container", script).seen == sh.python(script).seen
+    assert sh.under("extends: container", script, "fork").seen == sh.forked(script).seen

@@ -25,7 +25,7 @@ CALLS_AT_ONCE = """
 @pytest.mark.compiler
 def test_auto_threads_report_the_number_that_bounds_an_autotuned_map(sh, many_cores):
     profile = "data: {threads: auto}\nthreads: {intra_op: auto}"
-    seen = sh.under(profile, CALLS_AT_ONCE, "python", env=many_cores | worker(0, 32)).seen
+    seen = sh.under(profile, CALLS_AT_ONCE, "fork", env=many_cores | worker(0, 32)).seen
     cpu_budget = seen["settings"]["threads.intra_op"]["actual"]
     assert cpu_budget == 2
     assert seen["at_once"] > cpu_budget

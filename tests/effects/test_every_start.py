@@ -70,8 +70,8 @@ def test_every_setting_holds(forks, loopback, way):
 
 
 @pytest.mark.gpu
-def test_a_sessions_own_config_wins_with_a_warning_for_each_setting(sh):
-    sh.gpus("12288,12288")
+def test_a_sessions_own_config_wins_with_a_warning_for_each_setting(forks, loopback):
+    job = forks(PROFILE, "variable", "12288,12288", loopback)
     script = """
         import tensorflow as tf
         config = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=3, inter_op_parallelism_threads=4)
@@ -79,8 +79,8 @@ def test_a_sessions_own_config_wins_with_a_warning_for_each_setting(sh):
         with tf.compat.v1.Session(config=config) as session, tf.device("GPU:0"):
             session.run(tf.identity([1.0]))
     """
-    result = sh.under(PROFILE, script)
-    assert sh.driver_log("alloc") == [(1, 6144)]
+    result = job.run(script)
+    assert job.driver_log("alloc") == [(1, 6144)]
     assert [warning.split(": ")[1:3] for warning in result.warnings] == [
         ["memory.limit", "it is 50% of each card, not 1024"],
         ["runtime.cpu_devices", "it is 2, not 3"],
@@ -98,7 +98,7 @@ def test_a_session_that_picks_a_card_keeps_that_cards_limit(sh):
         with tf.compat.v1.Session(config=config) as session, tf.device("GPU:0"):
             session.run(tf.identity([1.0]))
     """
-    sh.under("memory: {limit: [1GiB, 2GiB]}", script)
+    sh.under("memory: {limit: [1GiB, 2GiB]}", script, "fork")
     assert sh.driver_log("alloc") == [(1, 2048)]
 
 
@@ -170,7 +170,7 @@ def test_devices_that_were_made_before_tfconf_came_make_their_settings_late(fork
 
 
 def test_other_libraries_threads_are_not_taken_for_tensorflows(sh):
-    seen = sh.python("""
+    seen = sh.forked("""
         import numpy, threading, tensorflow as tf, tfconf
         numpy.ones((500, 500)) @ numpy.ones((500, 500))
         threading.Thread(target=threading.Event().wait, daemon=True).start()

@@ -16,25 +16,27 @@ for gpu in tf.config.list_physical_devices("GPU"):
 
 def test_growth_and_a_limit_both_hold(sh):
     sh.gpus("12288")
-    seen = sh.under("memory: {growth: true, limit: 2GiB}", "touch_gpus(); tell(small=fits(512), large=fits(3072))").seen
+    seen = sh.under(
+        "memory: {growth: true, limit: 2GiB}", "touch_gpus(); tell(small=fits(512), large=fits(3072))", "fork"
+    ).seen
     assert sh.driver_log("alloc")[0][1] <= 4
     assert seen == {"small": True, "large": False}
 
 
 @pytest.mark.parametrize(
-    ("profile", "inherited", "taken"),
+    ("way", "profile", "inherited", "taken"),
     [
-        ("memory: {limit: 1024}", "0,1", [(0, 1024), (1, 1024)]),
-        ("gpus: {visible: [2, 0]}\nmemory: {limit: [4GiB, 25%]}", None, [(2, 4096), (0, 3072)]),
-        ("gpus: {visible: [1]}\nmemory: {split: [1GiB, 512]}", "5,6", [(6, 1024), (6, 512)]),
-        ("gpus: {visible: all}\nmemory: {limit: auto}", "0,GPU-02,-1,1", [(0, 10240), (2, 10240)]),
-        ("gpus: {visible: free}\nmemory: {growth: true}\nruntime: {cpu_devices: 2}", "7,3", [(3, 2)]),
-        ("extends: cpu", None, []),
+        ("fork", "memory: {limit: 1024}", "0,1", [(0, 1024), (1, 1024)]),
+        ("fork", "gpus: {visible: [2, 0]}\nmemory: {limit: [4GiB, 25%]}", None, [(2, 4096), (0, 3072)]),
+        ("variable", "gpus: {visible: [1]}\nmemory: {split: [1GiB, 512]}", "5,6", [(6, 1024), (6, 512)]),
+        ("fork", "gpus: {visible: all}\nmemory: {limit: auto}", "0,GPU-02,-1,1", [(0, 10240), (2, 10240)]),
+        ("fork", "gpus: {visible: free}\nmemory: {growth: true}\nruntime: {cpu_devices: 2}", "7,3", [(3, 2)]),
+        ("fork", "extends: cpu", None, []),
     ],
 )
-def test_what_is_taken_on_which_card(sh, profile, inherited, taken):
+def test_what_is_taken_on_which_card(sh, way, profile, inherited, taken):
     sh.gpus("12288," * 7 + "12288:9000")
-    result = sh.under(profile, "touch_gpus()", "variable", env=inherited and {"CUDA_VISIBLE_DEVICES": inherited})
+    result = sh.under(profile, "touch_gpus()", way, env=inherited and {"CUDA_VISIBLE_DEVICES": inherited})
     assert sh.driver_log("alloc") == taken
     assert {card for card, _ in sh.driver_log("context")} == {card for card, _ in taken}
     assert result.warnings == []
@@ -141,7 +143,7 @@ def test_a_subprocess_whose_allocator_voids_the_limit_is_told(sh):
 
 def test_a_pasted_snippet_works_beside_the_limit(sh):
     sh.gpus("12288,12288")
-    result = sh.under(LIMIT, SNIPPET + "touch_gpus(); tell(fits=fits(2048))")
+    result = sh.under(LIMIT, SNIPPET + "touch_gpus(); tell(fits=fits(2048))", "fork")
     assert result.seen == {"fits": False}
     assert result.warnings == []
     assert sh.driver_log("alloc")[:2] == [(0, 2), (1, 2)]
@@ -183,7 +185,7 @@ def test_old_device_listings_do_not_void_the_limit(forks):
 
 def test_the_report_in_a_jobs_log(sh):
     sh.gpus("12288,8192")
-    log = sh.under("gpus: {visible: 1}\nmemory: {limit: 50%}\nlogging: {report: true}", "touch_gpus()").err
+    log = sh.under("gpus: {visible: 1}\nmemory: {limit: 50%}\nlogging: {report: true}", "touch_gpus()", "fork").err
     rows = [line.split() for line in log.splitlines()]
     assert ["memory.limit", "50%", "4096MiB", "observed", "p.yaml:2"] in rows
     assert [row[-2:] for row in rows if row[:1] == ["/device:GPU:0"]] == [["4096MiB", uuid(1)]]
@@ -205,7 +207,7 @@ tell(tensorflows=touch_gpus(), cudas=count.value)
 )
 def test_cards_hidden_from_tensorflow_alone_stay_for_other_libraries(sh, profile, taken):
     sh.gpus("12288,12288")
-    result = sh.under(profile, CARDS_THAT_CUDA_SHOWS)
+    result = sh.under(profile, CARDS_THAT_CUDA_SHOWS, "fork")
     assert result.seen == {"tensorflows": len(taken), "cudas": 2}
     assert result.warnings == []
     assert sh.driver_log("alloc") == taken
@@ -213,8 +215,10 @@ def test_cards_hidden_from_tensorflow_alone_stay_for_other_libraries(sh, profile
         assert len(sh.driver_log("context")) == len(taken)
 
 
-@pytest.mark.parametrize(("cards", "dtype"), [("8192/cc=89", "bfloat16"), ("8192/cc=75", "float32")])
-def test_auto_precision(sh, cards, dtype):
+@pytest.mark.parametrize(
+    ("way", "cards", "dtype"), [("command", "8192/cc=89", "bfloat16"), ("fork", "8192/cc=75", "float32")]
+)
+def test_auto_precision(sh, way, cards, dtype):
     sh.gpus(cards)
     script = """
         import keras
@@ -222,4 +226,4 @@ def test_auto_precision(sh, cards, dtype):
         touch_gpus()
         tell(dtypes=[one.compute_dtype for one in (before, keras.layers.ReLU())])
     """
-    assert sh.under("runtime: {precision: auto}", script).seen == {"dtypes": [dtype] * 2}
+    assert sh.under("runtime: {precision: auto}", script, way).seen == {"dtypes": [dtype] * 2}

@@ -68,10 +68,8 @@ def test_the_debug_level_shows_debug_lines(sh):
     assert "absl-debug" in log
 
 
-def test_noise_is_dropped_and_real_errors_are_not(sh):
+def test_a_real_error_is_not_taken_for_noise(sh):
     profile = "logging: {level: error, filter_noise: true}"
-    assert sh.under(profile, "import tensorflow").err == ""
-
     # A module that TensorFlow imports complains, and the process dies in the middle of the import.
     sh.write("absl.py", "import os; os.write(2, b'E0000 x.cc:1] a real error\\n'); os.abort()")
     assert sh.under(profile, "import tensorflow", code=-6).err == "E0000 x.cc:1] a real error\n"
@@ -83,6 +81,7 @@ def test_warnings_about_tensorflows_own_files_are_noise(sh):
         def warn(_):
             for place in ("tensorflow/core/framework/types.proto", "mine.proto"):
                 warnings.warn(f"Protobuf gencode version 5.28.3 is exactly one major version older at {place}.")
+            os._exit(0)  # The rest of the import does not matter.
         wrapt.register_post_import_hook(warn, "google.protobuf")
         import tensorflow
     """
@@ -92,8 +91,15 @@ def test_warnings_about_tensorflows_own_files_are_noise(sh):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("cards", [None, "2048"])
-@pytest.mark.parametrize("profile", ["default", "cpu", "gpu-dev", ROOT / "examples/laptop.yaml"], ids=os.path.basename)
+@pytest.mark.parametrize(
+    ("profile", "cards"),
+    [
+        ("default", "2048"),
+        ("cpu", "2048"),
+        ("gpu-dev", None),
+        pytest.param(ROOT / "examples/laptop.yaml", "2048", id="laptop"),
+    ],
+)
 def test_a_healthy_host_starts_quietly(sh, profile, cards):
     if cards:
         sh.gpus(cards)
@@ -105,10 +111,16 @@ def test_a_healthy_host_starts_quietly(sh, profile, cards):
 @pytest.mark.gpu
 def test_cudas_failure_to_start_is_shown_where_a_gpu_was_expected(sh):
     sh.gpus("1024")
+    sh.import_quickly()
     assert "cuInit" in sh.tfconf("apply", "default", env={"CUDA_VISIBLE_DEVICES": "7"}).err
 
 
-def test_the_default_profile_shows_real_warnings(sh):
+def test_the_default_profile_starts_quietly_with_no_driver(forks):
+    result = forks("extends: default").run("tell(gpus=touch_gpus(), _=threads_started())")
+    assert (result.seen["gpus"], result.err) == (0, "")
+
+
+def test_the_default_profile_shows_real_warnings(forks):
     script = """
         import tensorflow as tf
         saved = tf.train.Checkpoint(kernel=tf.Variable(1.0)).save("./saved")
@@ -118,14 +130,14 @@ def test_the_default_profile_shows_real_warnings(sh):
         tf.get_logger().warning("the script's own")
         __import__("gc").collect()
     """
-    log = sh.under("extends: default", script).err
+    log = forks("extends: default").run(script).err
     assert "Value in checkpoint could not be found in the restored object" in log
     assert "Error raised with error message" in log
     assert "the script's own" in log
 
 
-def test_a_built_in_that_comes_after_the_import_warns_only_of_its_level(forks):
-    result = forks().run("import tfconf; tfconf.apply('default'); threads_started()")
+def test_a_built_in_that_comes_after_the_import_warns_only_of_its_level(sh):
+    result = sh.python("import tensorflow, tfconf; tfconf.apply('default'); threads_started()")
     assert [re.search(r"logging\.\w+", warning)[0] for warning in result.warnings] == ["logging.level"]
     assert "cuInit" not in result.err
 

@@ -15,9 +15,7 @@ def used(job):
     return [card for card, _ in job.driver_log("context")]
 
 
-@pytest.mark.parametrize(
-    ("way", "lease"), [("command", "job"), ("variable", "job"), ("variable", "worker"), ("api", "job")]
-)
+@pytest.mark.parametrize(("way", "lease"), [("command", "job"), ("variable", "worker"), ("fork", "job")])
 def test_a_leftover_mask_runs_on_the_jobs_own_card_and_keeps_its_lease(sh, way, lease):
     sh.gpus("2048,2048,2048")
     holder = sh.start("tfconf", "apply", "--set", "gpus.visible=free", "--", "sh", "-c", "echo leased; read line")

@@ -1,8 +1,10 @@
 """Real servers and pools, with real TensorFlow in each worker."""
 
+import textwrap
+
 import pytest
 
-from support.pools import POOLS
+from support.pools import POOLS, Ran
 from support.pools_servers import Gunicorn
 
 pytestmark = [pytest.mark.gpu, pytest.mark.two_cpus]
@@ -26,16 +28,51 @@ def in_order(results):
     return sorted(results, key=lambda result: str(result["mask"]))
 
 
+@pytest.fixture
+def preloaded(forks):
+    """A parent of pools, under the profile `pool`, that has imported TensorFlow. No lease folder exists yet."""
+    parent = forks("extends: pool", cards="16384,16384", prefix=TWO_CPUS)
+    yield parent
+    parent.sh.run("rm", "-rf", "leases")
+
+
+IN_TWO_WORKERS = """
+import multiprocessing
+fork = multiprocessing.get_context("fork")
+both = fork.Barrier(2)
+def meet(_):
+    result = job()
+    both.wait(300)
+    return result
+with fork.Pool(2) as pool:
+    tell(results=pool.map(meet, range(2), 1))
+"""
+
+
+def in_two_workers(parent, source):
+    result = parent.run(textwrap.dedent(source) + IN_TWO_WORKERS)
+    return Ran(result.seen["results"], result.err)
+
+
 def warnings_in(log):
     return [line for line in log.splitlines() if "tfconf: warning" in line]
 
 
-@pytest.mark.parametrize("kind", POOLS)
-def test_each_worker_gets_one_core_and_one_card(sh, loopback, kind):
+@pytest.mark.parametrize(
+    ("kind", "way", "preload"),
+    [
+        ("uvicorn", "command", False),
+        ("celery", "variable", True),
+        ("pool-spawn", "variable", False),
+        ("joblib-loky", "variable", False),
+        ("dask", "command", False),
+    ],
+)
+def test_each_worker_gets_one_core_and_one_card(sh, loopback, kind, way, preload):
+    """gunicorn has the next test. tests/workers shows that a worker knows its pool, whichever way it was started."""
     sh.gpus("12288,12288")
-    # Both ways in, by turns.
-    prefix, env = (UNDER_POOL, {}) if list(POOLS).index(kind) % 2 else ([], {"TFCONF_PROFILE": "pool"})
-    ran = POOLS[kind](sh, [*TWO_CPUS, *prefix], env | loopback, PLACEMENT, 2)
+    prefix, env = (UNDER_POOL, {}) if way == "command" else ([], {"TFCONF_PROFILE": "pool"})
+    ran = POOLS[kind](sh, [*TWO_CPUS, *prefix], env | loopback, PLACEMENT, 2, preload=preload)
     assert (in_order(ran.results), warnings_in(ran.err)) == (APART, [])
     assert sorted(sh.driver_log("context")) == [(0, 0), (1, 0)]
 
@@ -83,11 +120,10 @@ MEET_AND_TELL = """
 """
 
 
-@pytest.mark.parametrize("start", ["tfconf apply p.yaml --", "TFCONF_PROFILE=p.yaml"])
-def test_a_number_serves_any_pool_through_wrappers(sh, start):
+def test_a_number_serves_any_pool_through_wrappers(sh):
     sh.gpus("12288,12288")
     sh.write("p.yaml", "extends: pool\nworkers: {count: 2}")
-    line = f"seq 2 | {start} xargs -P2 -n1 sh -c 'python {sh.script(PLACEMENT + MEET_AND_TELL)}; true'"
+    line = f"seq 2 | TFCONF_PROFILE=p.yaml xargs -P2 -n1 sh -c 'python {sh.script(PLACEMENT + MEET_AND_TELL)}; true'"
     result = sh.run(*TWO_CPUS, "sh", "-c", line)
     assert (in_order(result.each_seen), result.warnings) == (APART, [])
 
@@ -122,26 +158,24 @@ def test_a_workers_child_is_placed_as_it_is_and_a_scripts_own_call_wins(sh):
         ("tf.constant(1)", "the parent had started TensorFlow before the fork", [[[0, 1]]] * 2),
     ],
 )
-def test_a_fork_after_cuda_has_started_gets_one_warning(sh, in_parent, cause, cpus):
+def test_a_fork_after_cuda_has_started_gets_one_warning(preloaded, in_parent, cause, cpus):
     source = f"import tensorflow as tf\n{in_parent}\ndef job():\n    tf.constant(1)\n    return affinities()"
-    ran = POOLS["pool-fork"](sh, [*TWO_CPUS, *UNDER_POOL], {}, source, 2, preload=True)
+    ran = in_two_workers(preloaded, source)
     [warning] = warnings_in(ran.err)
     assert cause in warning
     assert "or start them with spawn" in warning
     assert sorted(ran.results) == cpus
 
 
-def test_with_an_unusable_lease_folder_a_pool_divides_warns_once_and_does_not_pin(sh):
-    sh.gpus("12288,12288")
-    (sh.folder / "leases").write_text("a file")
-    ran = POOLS["pool-fork"](sh, ["timeout", "90", *TWO_CPUS, *UNDER_POOL], {}, PLACEMENT, 2, preload=True)
+def test_with_an_unusable_lease_folder_a_pool_divides_warns_once_and_does_not_pin(preloaded):
+    (preloaded.sh.folder / "leases").write_text("a file")
+    ran = in_two_workers(preloaded, PLACEMENT)
     assert ran.results == [{"cpus": [[0, 1]], "gpus": 2, "mask": None, "threads": [1, 1]}] * 2
     [warning] = warnings_in(ran.err)
     assert "Not a directory; set TFCONF_LEASE_DIR" in warning
 
 
-@pytest.mark.parametrize("kind", ["joblib-loky", "dask"])
-@pytest.mark.parametrize("imports", ["", "import tensorflow"])
+@pytest.mark.parametrize(("kind", "imports"), [("joblib-loky", ""), ("joblib-loky", "import tensorflow"), ("dask", "")])
 def test_auto_never_raises_a_pools_own_blas_limit(sh, loopback, kind, imports):
     source = f"""
         import numpy, threadpoolctl
@@ -154,7 +188,7 @@ def test_auto_never_raises_a_pools_own_blas_limit(sh, loopback, kind, imports):
     assert (ran.results, warnings_in(ran.err)) == ([1, 1], [])
 
 
-def test_the_blas_limit_holds_when_a_second_thread_lists_devices_first(sh):
+def test_the_blas_limit_holds_when_a_second_thread_lists_devices_first(preloaded):
     source = """
         import threading, threadpoolctl, tensorflow as tf
         def job():
@@ -163,14 +197,13 @@ def test_the_blas_limit_holds_when_a_second_thread_lists_devices_first(sh):
             tf.add(1, 2)
             return max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
     """
-    ran = POOLS["pool-fork"](sh, [*TWO_CPUS, *UNDER_POOL], {}, source, 2, preload=True)
+    ran = in_two_workers(preloaded, source)
     assert ran.results == [1, 1]
     assert warnings_in(ran.err) == []
 
 
-def test_nested_pools_divide_the_cards_and_unknown_workers_get_one_warning(sh):
-    sh.gpus("16384,16384")
-    script = sh.script("""
+def test_nested_pools_divide_the_cards_and_unknown_workers_get_one_warning(preloaded):
+    result = preloaded.run("""
         import multiprocessing, sys, tensorflow as tf
         from concurrent.futures import ProcessPoolExecutor
 
@@ -196,18 +229,17 @@ def test_nested_pools_divide_the_cards_and_unknown_workers_get_one_warning(sh):
         for _ in range(2):
             fork.Process(target=work, args=[two]).start()
     """)
-    result = sh.run(*UNDER_POOL, "python", script)
     assert in_order(result.each_seen[:4]) == [{"mask": str(card), "limits": [6912]} for card in (0, 0, 1, 1)]
     [warning] = warnings_in(result.err.partition("unknown workers")[2])
     assert "set workers.count to" in warning
     assert len(result.warnings) == 1
 
 
-def test_a_pool_that_never_starts_tensorflow_is_left_alone(sh):
+def test_a_pool_that_never_starts_tensorflow_is_left_alone(preloaded):
     source = "import tensorflow\ndef job():\n    return affinities()"
-    ran = POOLS["pool-fork"](sh, [*TWO_CPUS, *UNDER_POOL], {}, source, 2, preload=True)
+    ran = in_two_workers(preloaded, source)
     assert (ran.results) == ([[[0, 1]]] * 2)
-    assert (sh.folder / "leases").exists() is False
+    assert (preloaded.sh.folder / "leases").exists() is False
 
 
 def test_each_worker_leases_its_own_card_and_a_reload_succeeds(sh):

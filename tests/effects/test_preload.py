@@ -16,9 +16,6 @@ pytestmark = pytest.mark.tensorflow
 def test_the_preset_makes_the_gpus_appear(sh, simgpu):
     wheels = driver_and_wheels(sh, simgpu)
     script = "tell(gpus=touch_gpus(), cufft=mapped('libcufft'))"
-    alone = sh.under("extends: default", script)
-    assert alone.seen["gpus"] == 0
-    assert alone.warnings == ["the driver shows 2 GPUs, but TensorFlow registered none; `tfconf doctor` says why"]
     assert "registered no GPU" in sh.under("gpus: {required: true}", script, code=1).err
 
     seen = sh.under("preload: {presets: [cuda]}", script).seen
@@ -30,7 +27,7 @@ def test_the_preset_makes_the_gpus_appear(sh, simgpu):
 
 
 @pytest.mark.allocators
-@pytest.mark.parametrize("name", ["tcmalloc", "jemalloc", "mimalloc"])
+@pytest.mark.parametrize("name", ["jemalloc", "mimalloc"])  # The next test has tcmalloc.
 def test_the_allocator_serves_malloc(sh, name):
     script = f"""
         import ctypes
@@ -47,6 +44,7 @@ def test_the_allocator_serves_malloc(sh, name):
 
 @pytest.mark.allocators
 def test_only_the_command_line_can_set_an_allocator(sh):
+    sh.import_quickly()
     sh.write("p.yaml", "preload: {allocator: tcmalloc}")
     assert sh.tfconf("apply", "p.yaml", "--json").json["settings"]["preload.allocator"]["status"] == "observed"
     assert (

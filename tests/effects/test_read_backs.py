@@ -75,7 +75,7 @@ def test_what_is_read_from_a_variable(sh):
 def test_what_is_fixed_at_the_start(sh):
     sh.gpus("12288,12288")
     finish = "touch_gpus(); tell(**statuses())"
-    untouched = sh.under(profile_of(BEFORE_THE_START), STATUSES + finish, "python").seen
+    untouched = sh.under(profile_of(BEFORE_THE_START), STATUSES + finish, "fork").seen
     assert untouched == {key: status for key, (_, status, _) in BEFORE_THE_START.items()}
 
     lines = [
@@ -85,7 +85,7 @@ def test_what_is_fixed_at_the_start(sh):
         "small_pool = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=2).SerializeToString()",
         *(undo for _, _, undo in reversed(BEFORE_THE_START.values())),
     ]
-    undone = sh.under(profile_of(BEFORE_THE_START), STATUSES + "\n".join([*lines, finish]), "python").seen
+    undone = sh.under(profile_of(BEFORE_THE_START), STATUSES + "\n".join([*lines, finish]), "fork").seen
     assert undone == dict.fromkeys(BEFORE_THE_START, "overridden")
 
 
@@ -128,7 +128,7 @@ def test_a_local_session_is_not_on_the_remote_server(sh, loopback, free_port):
     address = f"127.0.0.1:{free_port()}"
     start_server(sh, address, env=loopback)
     script = STATUSES + "import tensorflow as tf; tell(before=statuses()); tf.compat.v1.Session(); tell(**statuses())"
-    seen = sh.under(f"cluster: {{connect: '{address}', timeout: 5m}}", script, "python", env=loopback).seen
+    seen = sh.under(f"cluster: {{connect: '{address}', timeout: 5m}}", script, "fork", env=loopback).seen
     assert (seen["before"]["cluster.connect"], seen["cluster.connect"]) == ("observed", "overridden")
 
 

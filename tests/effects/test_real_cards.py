@@ -48,7 +48,8 @@ def mask_under(sh, visible, code=0, **options):
 )
 def test_an_odd_card_costs_only_itself(sh, devices, profile, taken):
     sh.gpus(devices)
-    result = sh.under(profile, "touch_gpus()", "variable")
+    way = "variable" if "laptop" in profile else "fork"  # That profile acts during the import.
+    result = sh.under(profile, "touch_gpus()", way)
     assert sh.driver_log("alloc") == taken
     assert sh.driver_log("oom") == []
     assert result.warnings == []
@@ -68,7 +69,7 @@ def test_a_limit_above_what_is_free_is_told_once_and_in_a_dry_run(sh):
 @pytest.mark.gpu
 def test_a_process_does_not_take_its_own_memory_for_anothers(sh):
     sh.gpus("12288")
-    result = sh.under("memory: {limit: 8GiB}", "touch_gpus(); print(tfconf.apply('p.yaml'))", "api")
+    result = sh.under("memory: {limit: 8GiB}", "touch_gpus(); print(tfconf.apply('p.yaml'))", "fork")
     assert sh.driver_log("alloc") == [(0, 8192)]
     assert result.warnings == []
     assert "can be had" not in result.out
@@ -84,7 +85,7 @@ def test_a_process_does_not_take_its_own_memory_for_anothers(sh):
 )
 def test_a_profile_that_chooses_no_card_is_told_of_an_odd_one_that_it_gets(sh, devices, taken, cause):
     sh.gpus(devices)
-    [warning] = sh.under("memory: {limit: 50%}", "touch_gpus()").warnings
+    [warning] = sh.under("memory: {limit: 50%}", "touch_gpus()", "fork").warnings
     assert sh.driver_log("alloc") == taken
     assert cause in warning
 
@@ -92,7 +93,7 @@ def test_a_profile_that_chooses_no_card_is_told_of_an_odd_one_that_it_gets(sh, d
 @pytest.mark.gpu
 def test_the_default_profile_says_that_the_build_has_no_kernels(sh):
     sh.gpus("8192/cc=130/garbled")
-    [warning] = sh.under("extends: default", "touch_gpus()").warnings
+    [warning] = sh.under("extends: default", "touch_gpus()", "fork").warnings
     assert "no kernels for compute capability 13.0" in warning
     assert "NVIDIA's TensorFlow container" in warning
 

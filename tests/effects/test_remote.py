@@ -38,8 +38,7 @@ def test_ops_run_on_a_server_that_starts_late(sh, loopback, free_port):
     assert "/job:worker/replica:0/task:0/device:CPU:0" in result.err
 
 
-@pytest.mark.parametrize("way", ["command", "python"])
-def test_a_remote_op_is_done_when_its_call_returns(sh, loopback, free_port, way):
+def test_a_remote_op_is_done_when_its_call_returns(sh, loopback, free_port):
     address = f"127.0.0.1:{free_port()}"
     start_server(sh, address, env=loopback)
     script = """
@@ -55,8 +54,10 @@ def test_a_remote_op_is_done_when_its_call_returns(sh, loopback, free_port, way)
         except tf.errors.OpError:
             tell(raised=True)
     """
-    result = sh.under(f"cluster: {{connect: '{address}', timeout: 5m}}", script, way, env=loopback)
-    assert result.seen == {"total": 6, "written": True, "raised": True}
+    for way in ("command", "fork"):
+        result = sh.under(f"cluster: {{connect: '{address}', timeout: 5m}}", script, way, env=loopback)
+        assert result.seen == {"total": 6, "written": True, "raised": True}
+        (sh.folder / "result").unlink()
 
 
 @pytest.mark.parametrize(

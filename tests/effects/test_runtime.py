@@ -13,6 +13,7 @@ from support.shell import ROOT
 pytestmark = pytest.mark.tensorflow
 WATCH_ALL = """
     import collections, gc, sys, wrapt
+    compile_as_usual()
     compiled = collections.Counter()
     def count(event, arguments):
         is_importing = "tensorflow.python" in sys.modules
@@ -144,11 +145,18 @@ def test_ctrl_c_ends_a_long_op(sh):
 @pytest.mark.two_cpus
 def test_affinity_holds_for_threads_that_had_started(sh):
     cpu = max(os.sched_getaffinity(0))
-    script = "import numpy, tensorflow; threads_started(); tell(masks=affinities())"
-    assert sh.under(f"threads: {{affinity: {cpu}}}", script, "variable").seen == {"masks": [[cpu]]}
+    script = f"""
+        import threading, tfconf
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        tfconf.apply({{"threads": {{"affinity": {cpu}}}}})
+        threads_started()
+        tell(masks=affinities())
+    """
+    assert sh.forked(script).seen == {"masks": [[cpu]]}
 
 
 def test_an_unknown_xla_flag_is_refused_before_it_can_kill_the_job(sh):
+    sh.import_quickly()
     result = sh.under("env: {XLA_FLAGS: --xla_no_such_flag}", "print('ran')", code=1)
     assert "env.XLA_FLAGS" in result.err
     assert "--xla_no_such_flag" in result.err
@@ -156,6 +164,7 @@ def test_an_unknown_xla_flag_is_refused_before_it_can_kill_the_job(sh):
 
 
 def test_xla_reads_the_inherited_flags_and_the_profiles(sh):
+    sh.import_quickly()
     profile = "env: {XLA_FLAGS: --xla_dump_hlo_as_dot, TF_XLA_FLAGS: --tf_xla_cpu_global_jit}"
     inherited = {"XLA_FLAGS": "--xla_dump_to=dump", "TF_XLA_FLAGS": "--tf_xla_auto_jit=2"}
     script = """
@@ -174,14 +183,13 @@ def test_a_seed_makes_tf_data_warn_of_nothing(sh):
         tf.compat.v1.disable_eager_execution()
         tell(seed=tf.compat.v1.get_default_graph().seed)
     """
-    result = sh.under("runtime: {seed: 1}", script)
+    result = sh.under("runtime: {seed: 1}", script, "fork")
     assert "from outer graph" not in result.err
     assert result.seen == {"seed": 1}
 
 
 def test_precision_is_reported_with_no_caveat(sh):
-    entry = sh.tfconf("apply", "--set", "runtime.precision=mixed_bfloat16", "--json").json["settings"][
-        "runtime.precision"
-    ]
+    script = "threads_started(); tell(**report.to_dict()['settings']['runtime.precision'])"
+    entry = sh.under("runtime: {precision: mixed_bfloat16}", script, "fork").seen
     assert entry["actual"] == "mixed_bfloat16"
     assert entry["reason"] == ""

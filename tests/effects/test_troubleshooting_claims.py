@@ -18,7 +18,7 @@ def test_gpu_memory_is_kept_after_its_tensors_are_gone(sh):
         tell(in_use=tf.config.experimental.get_memory_info("GPU:0")["current"] >> 20)
         os._exit(0)
     """
-    assert sh.under("memory: {growth: true}", script).seen["in_use"] == 0
+    assert sh.under("memory: {growth: true}", script, "fork").seen["in_use"] == 0
     assert sum(mib for _, mib in sh.driver_log("alloc")) >= 512
     assert sh.driver_log("free") == []
 
@@ -44,7 +44,7 @@ def test_tflite_obeys_neither_threads_nor_the_log_level(sh):
 
 def test_a_profile_reaches_a_test_run_whose_pythonpath_was_replaced(sh):
     test = """
-        import os, tensorflow as tf
+        import os, watch, tensorflow as tf
         tf.ones(1)
         def test_threads():
             assert len(os.listdir("/proc/self/task")) >= 40

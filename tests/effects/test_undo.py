@@ -100,7 +100,7 @@ def test_every_key_is_either_undone_below_or_cannot_be():
 def test_unsetting_each_key_restores_its_earlier_value(sh):
     sh.gpus("12288,12288")
     script = APPLY_AND_UNSET.replace("EARLY", repr(UNDONE_BEFORE_LISTING)).replace("LATE", repr(UNDONE))
-    seen = sh.python(script, env={"CUDA_VISIBLE_DEVICES": "1,0", "TF_XLA_FLAGS": "--tf_xla_min_cluster_size=3"}).seen
+    seen = sh.forked(script, env={"CUDA_VISIBLE_DEVICES": "1,0", "TF_XLA_FLAGS": "--tf_xla_min_cluster_size=3"}).seen
     assert seen.keys() == UNDONE.keys() | UNDONE_BEFORE_LISTING.keys()
     for key, (before, during, after) in seen.items():
         is_skipped = key == "runtime.xla_cache" and is_before(2, 16)
@@ -111,7 +111,7 @@ def test_unsetting_each_key_restores_its_earlier_value(sh):
 @pytest.mark.gpu
 def test_growth_holds_after_it_was_unset_and_set_again(sh):
     sh.gpus("12288")
-    sh.python("""
+    sh.forked("""
         import tfconf
         tfconf.apply({"memory.growth": True})
         import tensorflow as tf

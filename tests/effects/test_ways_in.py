@@ -53,6 +53,7 @@ def test_settings_are_in_effect(sh, way):
 
 @pytest.mark.gpu
 def test_the_bare_form_reports_settings_and_devices(sh):
+    sh.import_quickly()
     sh.gpus("12288,8192")
     sh.write("p.yaml", "extends: debug\ngpus: {visible: [1, 0]}\nmemory: {limit: 25%}\nenv: {A: b}")
     report = sh.tfconf("apply", "p.yaml", "--json").json
@@ -65,22 +66,20 @@ def test_the_bare_form_reports_settings_and_devices(sh):
     assert sh.driver_log("context") == [(1, 0), (0, 0)]
 
 
-@pytest.mark.parametrize("way", HOOKED)
-def test_a_module_that_makes_a_tensor_at_import_is_configured(sh, way):
+def test_a_module_that_makes_a_tensor_at_import_is_configured(sh):
     sh.write("eager.py", "import keras, watch\nstarted = watch.threads_started()")
     script = "import importlib.util; importlib.util.find_spec('tensorflow'); import eager; tell(threads=eager.started)"
-    assert sh.under(POOLS, script, way).seen["threads"] in BOTH_POOLS
+    assert sh.under(POOLS, script).seen["threads"] in BOTH_POOLS
 
 
-@pytest.mark.parametrize("way", HOOKED)
-def test_a_variable_that_the_script_sets_wins_with_one_warning(sh, way):
+def test_a_variable_that_the_script_sets_wins_with_one_warning(sh):
     script = """
         os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_NUM_INTRAOP_THREADS="40")
         import tensorflow
         os.environ.update(TF_NUM_INTEROP_THREADS="20")
         tell(threads=threads_started())
     """
-    result = sh.under("threads: {intra_op: 1, inter_op: 2}\nlogging: {level: warning}", script, way)
+    result = sh.under("threads: {intra_op: 1, inter_op: 2}\nlogging: {level: warning}", script, "variable")
     assert result.seen["threads"] in BOTH_POOLS
     assert sorted(warning.partition(": ")[2] for warning in result.warnings) == [
         "logging.level: script1.py:3 set TF_CPP_MIN_LOG_LEVEL=3 (fatal), which wins over warning",
@@ -108,7 +107,7 @@ def test_an_interpreter_without_tfconf_and_its_subprocess(sh, without_tfconf):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", ["command", "fork"])
 def test_a_fork_after_the_import_is_safe(sh, way):
     sh.gpus("12288,12288")
     script = """

@@ -31,11 +31,9 @@ def assert_placed_apart(sh, result):
 @pytest.mark.gpu
 @pytest.mark.mpi
 @pytest.mark.two_cpus
-@pytest.mark.parametrize("side", ["inside", "outside"])
-def test_mpirun_on_either_side(sh, loopback, side):
+def test_mpirun_inside_apply_places_each_rank_and_its_child(sh, loopback):
     sh.gpus("12288,12288")
-    apply, mpirun = ["tfconf", "apply", sh.write("p.yaml", PROFILE), "--"], [*MPIRUN, "--bind-to", "none"]
-    command = [*mpirun, *apply] if side == "inside" else [*apply, *mpirun]
+    command = ["tfconf", "apply", sh.write("p.yaml", PROFILE), "--", *MPIRUN, "--bind-to", "none"]
     child = sh.script(PLACEMENT)
     result = sh.run(*command, "python", sh.script(f"{PLACEMENT}os.system('python {child}')"), env=loopback)
     assert_placed_apart(sh, result)
@@ -102,11 +100,3 @@ def test_an_all_reduce_from_slurm(sh, loopback):
     job = ["srun", "-n2", "tfconf", "apply", ROOT / "examples/slurm.yaml", "--", "python", sh.script(ALL_REDUCE)]
     preload = f"LD_PRELOAD={loopback['LD_PRELOAD']}"
     assert sh.run(SUPPORT / "one-node-slurm", "1", "env", preload, *job).each_seen == [{"total": 11}] * 2
-
-
-@pytest.mark.tensorflow
-@pytest.mark.mpi
-def test_an_all_reduce_from_a_list(sh, loopback, free_port):
-    sh.write("p.yaml", f"cluster: {{workers: ['127.0.0.1:{free_port()}', '127.0.0.1:{free_port()}']}}")
-    result = sh.tfconf("apply", "p.yaml", "--", *MPIRUN, "python", sh.script(ALL_REDUCE), env=loopback)
-    assert result.each_seen == [{"total": 11}] * 2

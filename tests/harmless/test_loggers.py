@@ -17,7 +17,7 @@ def test_the_level_governs_keras_lines_and_not_the_scripts(sh):
             {SAVE_AS_HDF5}
         app.run(main)
     """
-    assert "HDF5" in sh.python(script).err
+    assert "HDF5" in sh.forked(script).err
     log = sh.under("logging: {level: error}", script).err
     assert "own absl line" in log
     assert "own stdlib line" in log

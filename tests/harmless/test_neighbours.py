@@ -18,8 +18,9 @@ sys.meta_path.sort(key=lambda finder: finder is not ours)
 CONFIGURED = "tell(threads=threads_started(), seed=tf.compat.v1.get_seed(1)[0])"
 
 
-@pytest.mark.parametrize("order", ["", OURS_FIRST], ids=["theirs-first", "ours-first"])
-@pytest.mark.parametrize("neighbour", NEIGHBOURS)
+@pytest.mark.parametrize(
+    ("neighbour", "order"), [("mlflow", ""), ("wrapt", OURS_FIRST)], ids=["theirs-first", "ours-first"]
+)
 def test_both_hooks_run(sh, neighbour, order):
     install, ran = NEIGHBOURS[neighbour]
     script = f"import sys\n{install}\n{order}\nimport tensorflow as tf\n{CONFIGURED}"

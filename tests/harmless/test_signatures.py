@@ -20,4 +20,4 @@ WRAPPED = """
 @pytest.mark.tensorflow
 def test_wrapped_functions_keep_their_arguments(sh):
     profile = "extends: container\nruntime: {seed: 1, precision: mixed_bfloat16}"
-    assert sh.under(profile, WRAPPED).seen == sh.python(WRAPPED).seen
+    assert sh.under(profile, WRAPPED, "fork").seen == sh.forked(WRAPPED).seen

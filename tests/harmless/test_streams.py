@@ -8,17 +8,19 @@ from support.shell import worker
 
 WARNS = {"TF_NUM_INTRAOP_THREADS": "3"}  # it replaces the profile's value
 LOUD = "extends: gpu-dev\nthreads: {intra_op: 2}\nlogging: {report: true}"
-JOB = "import tensorflow as tf; print(int(tf.add(1, 2)))"
+JOB = "import watch, tensorflow as tf; print(int(tf.add(1, 2)))"
 IN_A_DELETED_FOLDER = "mkdir gone && cd gone && rmdir ../gone && "
 
 
 @pytest.mark.tensorflow
-@pytest.mark.parametrize("stderr", ["2>&-", "2>/dev/full"])
-@pytest.mark.parametrize("start", ["tfconf apply p.yaml --", "TFCONF_PROFILE=p.yaml"])
+@pytest.mark.parametrize(
+    ("start", "stderr"), [("tfconf apply p.yaml --", "2>&-"), ("TFCONF_PROFILE=p.yaml", "2>/dev/full")]
+)
 def test_a_job_runs_whatever_stderr_is(sh, start, stderr):
     sh.write("p.yaml", LOUD)
     sh.env.pop("PYTHONUNBUFFERED", None)
     assert sh.run("sh", "-c", f"{start} python -c '{JOB}' {stderr}", env=WARNS).out == "3\n"
+    assert sh.run("sh", "-c", f"tfconf apply p.yaml -- echo ran {stderr}", env=WARNS).out == "ran\n"
 
 
 @pytest.mark.tensorflow

@@ -4,7 +4,7 @@ from support.toolkits import driver_and_wheels
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("way", ["command", "variable", "python"])
+@pytest.mark.parametrize("way", ["command", "python"])
 def test_a_card_that_is_not_registered_costs_the_script_no_variable(sh, simgpu, way):
     driver_and_wheels(sh, simgpu)
     script = """

@@ -1,4 +1,5 @@
 import ast
+import functools
 import graphlib
 import importlib.util
 import os
@@ -38,7 +39,12 @@ FILES = {
 }
 
 
+@functools.cache
 def imports(module, *, at_once=False):
+    return list(read_imports(module, at_once))
+
+
+def read_imports(module, at_once):
     """With `at_once`, not those inside a function or for the type checker."""
     file = FILES[module]
     tree, package = ast.parse(file.read_text()), ".".join(file.relative_to(ROOT).parts[:-1])

@@ -11,6 +11,12 @@ from support.toolkits import other_python
 pytestmark = [pytest.mark.tensorflow, pytest.mark.installs]
 
 
+@pytest.fixture(autouse=True)
+def quickly(sh):
+    sh.import_quickly()
+    sh.env |= {"PIP_COMPILE": "no", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+
+
 def advice_in(text):
     return re.search(r"run `(.* -m pip install .*?)`", text)[1]
 

@@ -24,6 +24,7 @@ def needs(page):
     "page", [pytest.param(page, id=page.name, marks=needs(page)) for page in PAGES if blocks(page)]
 )
 def test_every_block_works(sh, loopback, page):
+    sh.import_quickly()
     for folder in ("examples", "docs"):
         shutil.copytree(ROOT / folder, sh.folder / folder)
     sh.env |= dict.fromkeys(

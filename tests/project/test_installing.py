@@ -34,13 +34,13 @@ def repository(tmp_path_factory):
 
 @pytest.mark.installs
 @pytest.mark.tensorflow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_all_four_ways_work_once_installed(sh, repository, source):
+def test_all_four_ways_work_once_installed(sh, repository):
+    """pre-commit installs from git, in the tests below."""
+    sh.import_quickly()
     sh.run(sys.executable, "-m", "venv", "venv")
     sh.env["PATH"] = f"{sh.folder}/venv/bin:{sh.env['PATH']}"
-    if source == "wheel":
-        sh.run(sys.executable, "-m", "build", "--outdir", "dist", repository)  # It builds the wheel from the sdist.
-    sh.run("pip", "install", *(sh.folder.glob("dist/*.whl") if source == "wheel" else [f"git+file://{repository}"]))
+    sh.run(sys.executable, "-m", "build", "--outdir", "dist", repository)  # It builds the wheel from the sdist.
+    sh.run("pip", "install", *sh.folder.glob("dist/*.whl"))
 
     assert "pip install 'tfconf[tensorflow]'" in sh.tfconf("apply", code=1).err
     assert "TensorFlow is not installed" in sh.tfconf("doctor", code=1).out

@@ -32,5 +32,8 @@ def _note(path, process):
 
 
 if "FINAL_STATE" in os.environ and "tfconf" not in os.path.basename(sys.orig_argv[1]):
-    gc.set_threshold(1_000_000)  # Frequent collections only slow TensorFlow's import.
+    # These only shorten TensorFlow's import, as in tests/support/watch.py.
+    gc.set_threshold(5_000_000)
+    sys.setdlopenflags(os.RTLD_LAZY)
+    sys.modules.update(dict.fromkeys(["IPython", "PIL", "fsspec"]))
     atexit.register(_note, os.environ.pop("FINAL_STATE"), os.getpid())
