@@ -11,7 +11,7 @@ import shutil
 import struct
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from . import installed
 from .files import absolute, entries, read
@@ -251,7 +251,7 @@ def is_loaded(name: str) -> bool:
     return True
 
 
-def _header(path: str) -> bytes:
+def _elf_header(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
             return file.read(_HEADER_BYTES)
@@ -267,7 +267,7 @@ def _architecture(header: bytes) -> str:
 
 def _architecture_fault(header: bytes) -> str | None:
     """Return a message if the header is for another architecture than this Python's."""
-    ours = _header(sys.executable)
+    ours = _elf_header(sys.executable)
     if len(header) == _HEADER_BYTES and ours[:4] == header[:4] and _architecture(header) != _architecture(ours):
         return f"it is for another architecture, {_architecture(header)}, and this is {_architecture(ours)}"
     return None
@@ -275,7 +275,7 @@ def _architecture_fault(header: bytes) -> str | None:
 
 def _is_for_another_use(path: str) -> bool:
     """Return whether the file is a linker script or is for another architecture. The system's loader skips both."""
-    header = _header(path)
+    header = _elf_header(path)
     return header.startswith((b"/*", b"INPUT", b"GROUP")) or bool(_architecture_fault(header))
 
 
@@ -292,13 +292,18 @@ def elf_fault(path: str) -> str | None:
                 return f"it is truncated, at {size} bytes"
             if header[4] != _CLASS_64_BIT or _architecture_fault(header):
                 return _architecture_fault(header)
-            # The file must hold its table of segments, and every segment that gets loaded.
-            table_start, entry_size, count = struct.unpack_from("=Q14xHH", header, 32)
-            needed = table_start + entry_size * count
-            if needed <= size and entry_size >= 40:
-                file.seek(table_start)
-                segments = [struct.unpack_from("=I4xQ16xQ", file.read(entry_size)) for _ in range(count)]
-                needed = max((offset + length for kind, offset, length in segments if kind == _LOAD_SEGMENT), default=0)
+            needed = _bytes_needed(file, header, size)
             return f"it is truncated, at {size} of at least {needed} bytes" if needed > size else None
     except OSError as error:
         return f"it cannot be read: {error.strerror}"
+
+
+def _bytes_needed(file: BinaryIO, header: bytes, size: int) -> int:
+    """Return how long a 64-bit ELF file must be to hold its table of segments, and every segment that gets loaded."""
+    table_start, entry_size, count = struct.unpack_from("=Q14xHH", header, 32)
+    table_end: int = table_start + entry_size * count
+    if table_end > size or entry_size < 40:
+        return table_end
+    file.seek(table_start)
+    segments = [struct.unpack_from("=I4xQ16xQ", file.read(entry_size)) for _ in range(count)]
+    return max((offset + length for kind, offset, length in segments if kind == _LOAD_SEGMENT), default=0)

@@ -178,16 +178,16 @@ class _Reader(NamedTuple):
         whole = self._with_details(card, handle)
         mig_modes = self.ask("nvmlDeviceGetMigMode", handle)  # The current mode comes before the pending one.
         is_mig_enabled = mig_modes and mig_modes[0]
-        if not is_mig_enabled:
-            yield whole
-            return
+        yield from self._mig_instances(card, handle, whole.uuid) if is_mig_enabled else [whole]
+
+    def _mig_instances(self, card: Card, handle: Any, uuid: str) -> Iterator[Card]:
         for slot in range(self.ask("nvmlDeviceGetMaxMigDeviceCount", handle) or 0):
             if instance := self.ask("nvmlDeviceGetMigDeviceHandleByIndex", handle, slot):
                 ids = (
                     self.ask("nvmlDeviceGetGpuInstanceId", instance),
                     self.ask("nvmlDeviceGetComputeInstanceId", instance),
                 )
-                yield self._with_details(card._replace(alias=f"MIG-{whole.uuid}/{ids[0]}/{ids[1]}"), instance)
+                yield self._with_details(card._replace(alias=f"MIG-{uuid}/{ids[0]}/{ids[1]}"), instance)
 
     def _with_details(self, card: Card, handle: Any) -> Card:
         """Return the card with its name, jobs, memory and UUID, which differ between MIG instances."""
