@@ -41,21 +41,26 @@ def initialize_tensorflow(
     profile: dict[str, object] | None = (
         None if running.applied or start.outer or start.users_environ.get("TFCONF_PROFILE") else {}
     )
+    if gpus is None and horovod is not None:
+        gpus = _gpu_of(horovod, profile)
+    _api.apply(profile, _overrides(gpus, gpu_memory_limit, allow_parallel_threads), "warn")
+    _first_call = call
+
+
+def _overrides(gpus: object, gpu_memory_limit: float | None, allow_parallel_threads: bool) -> dict[str, object]:
+    """Return the settings that Ludwig's arguments stand for."""
     overrides: dict[str, object] = {"memory.growth": True}
     if gpu_memory_limit is not None:
         overrides |= {"memory.limit": f"{gpu_memory_limit}MiB", "memory.split": None}
     if not allow_parallel_threads:
         overrides |= {"threads.intra_op": 1, "threads.inter_op": 1}
-    if gpus is None and horovod is not None:
-        gpus = _gpu_of(horovod, profile)
     if gpus is not None:
         overrides["gpus.visible"] = gpus
         hides_all = (
             _api.merged({}, overrides | {"gpus.required": None}, keep_applied=False)[0]["gpus.visible"].value == "none"
         )
         overrides |= {"gpus.required": None} if hides_all else {}
-    _api.apply(profile, overrides, "warn")
-    _first_call = call
+    return overrides
 
 
 def _gpu_of(horovod: _typing.Any, profile: dict[str, object] | None) -> int | None:
