@@ -65,7 +65,7 @@ def test_a_saved_host_plans_as_the_machine_itself(tmp_path_factory, profile, car
     cores = [[cpu, cpu + cpus] for cpu in range(cpus)]
     topology = list(filter(None, [cores[: cpus // 2], cores[cpus // 2 :]]))
     real = machine({}, gpus=cards, topology=topology, quota=quota and Quota(quota, "in the host file"))
-    real = real._replace(ram_mib=8192, ram_limit_mib=ram_limit)
+    real.ram_mib, real.ram_limit_mib = 8192, ram_limit
     (file := tmp_path_factory.mktemp("host") / "host.yaml").write_text(
         host_file.to_yaml(description.as_written(description.of(real)))
     )

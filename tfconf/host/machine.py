@@ -35,8 +35,11 @@ class Machine:
 
     def __init__(self, topology: list[cpus.Node]) -> None:
         self.topology = topology
-        # These are the CPUs that the inherited affinity mask allows.
-        self.cpus = sorted(cpu for node in topology for core in node for cpu in core)
+
+    @cached_property
+    def cpus(self) -> list[int]:
+        """The CPUs that the inherited affinity mask allows."""
+        return sorted(cpu for node in self.topology for core in node for cpu in core)
 
 
 def _lazy(read: Callable[[Any], _Fact]) -> _Fact:
