@@ -2,6 +2,8 @@
 
 import pytest
 
+from support.shell import SUPPORT
+
 pytestmark = [pytest.mark.slurm, pytest.mark.two_cpus]
 WORKER = """
 import tensorflow as tf
@@ -75,3 +77,11 @@ def test_slurms_count_bounds_auto_where_it_binds_no_cores(hosts, many_cores):
     task = f"env LD_PRELOAD={many_cores['LD_PRELOAD']} tfconf apply container -- printenv TF_NUM_INTRAOP_THREADS"
     result = hosts.run(f"srun -w beta -n2 -c4 {task}; sbatch -Q --wait -n3 -N1 -o out --wrap '{task}'; cat out", True)
     assert result.out.split() == ["4", "4", "3"]
+
+
+def test_a_job_that_a_step_submits_gets_all_of_its_own_cpus(sh, many_cores):
+    task = f"env LD_PRELOAD={many_cores['LD_PRELOAD']} tfconf apply container -- printenv TF_NUM_INTRAOP_THREADS"
+    sh.write("job.sh", f"#!/bin/sh\n{task}\nsrun -n2 -c2 {task}")
+    sh.write("submit", '[ "$SLURM_PROCID" != 0 ] || sbatch -Q --wait -n4 -o "$1" job.sh')
+    steps = "srun -n4 -c1 sh submit four && srun -n1 -c1 sh submit one && cat four one"
+    assert sh.run(SUPPORT / "one-node-slurm", "1", "sh", "-c", steps).out.split() == ["4", "2", "2"] * 2

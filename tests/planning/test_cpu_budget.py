@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tfconf.host import cgroups
 from tfconf.plan.cpu_budget import own_cpus
 
 from support.plans import plan, refusal, save
@@ -51,6 +52,19 @@ def test_a_container_sees_its_own_cgroup_as_the_mount(tmp_path):
     quota = {"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "300000", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000"}
     save(tmp_path, {"proc/self/cgroup": "1:cpu:/docker/abc", "proc/self/mountinfo": mount} | quota)
     assert plan(AUTO, root=tmp_path).decisions["threads.intra_op"].value == 3
+
+
+def test_a_container_has_the_memory_limit_of_a_parent_that_it_cannot_see(tmp_path):
+    mount = "1 0 0:1 /pod/box /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory"
+    save(tmp_path, {"proc/self/cgroup": "1:memory:/pod/box", "proc/self/mountinfo": mount})
+    statistics = f"cache 4096\nhierarchical_memory_limit {2 << 30}\nhierarchical_memsw_limit {1 << 30}\n"
+    save(tmp_path / "sys/fs/cgroup/memory", {"memory.limit_in_bytes": str(2**63 - 4096), "memory.stat": statistics})
+    assert cgroups.memory_limit_mib(str(tmp_path)) == 2048
+
+
+def test_a_quota_is_believed_over_a_schedulers_count(tmp_path):
+    save(tmp_path, v2(4, None))
+    assert plan(AUTO, {"NSLOTS": "2"}, root=tmp_path).decisions["threads.intra_op"].value == 4
 
 
 def test_workers_divide_the_quota(tmp_path):

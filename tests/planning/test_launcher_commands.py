@@ -48,6 +48,12 @@ def warnings_of(command, **environ):
         ("mpiexec -f both python x.py", {}, True),
         ("mpirun python x.py", {"SLURM_JOB_NUM_NODES": "2"}, True),
         ("mpirun python x.py", ONLY_NODE, False),
+        ("mpiexec python x.py", {"HYDRA_HOST_FILE": "both"}, True),
+        ("mpiexec python x.py", {"I_MPI_HYDRA_HOST_FILE": "both"}, True),
+        ("mpiexec -f local python x.py", {"HYDRA_HOST_FILE": "both"}, False),
+        ("horovodrun -np 2 --gloo -H localhost:1,other:1 python x.py", {}, True),
+        ("horovodrun -np 2 --hostfile both python x.py", {}, True),
+        ("horovodrun -np 2 --mpi python x.py -H other", {"SLURM_JOB_NUM_NODES": "2"}, False),
         ("mpirun python x.py", {"LSB_MCPU_HOSTS": "other 4"}, True),
     ],
 )
@@ -79,6 +85,8 @@ def test_no_profile_is_judged_or_sized_by_the_login_node(profile):
         ("sbatch clean.sh", {}, "its #SBATCH --export does not say ALL"),
         ("qsub clean.sh", {}, "it is not given -V"),
         ("bsub -env none python x.py", {}, "its -env does not say all"),
+        ("mpiexec -genvnone python x.py", {}, "use `mpiexec tfconf apply PROFILE -- ...`"),
+        ("spark-submit --conf spark.master=yarn x.py", {}, "its executors run on a cluster"),
         ("ssh other python x.py", {}, "use `ssh HOST tfconf apply PROFILE -- ...`"),
         ("spark-submit --master yarn x.py", {}, "pass --conf spark.executorEnv.TFCONF_PROFILE=PROFILE"),
     ],
@@ -97,6 +105,10 @@ def test_a_launcher_that_drops_the_profile(here, command, environ, cause):
         "sbatch --export=ALL job.sh",
         "qsub -V other.sh",
         "qsub job.sh",
+        "qsub -pe smp 4 -V other.sh",
+        "qsub -N a -q b -l c=1 -o d -e e job.sh",
+        "mpiexec -genvnone tfconf apply cpu -- python x.py",
+        "spark-submit --master local --conf spark.master=yarn x.py",
         "spark-submit --master local[2] x.py",
         "sh job.sh",
     ],
@@ -114,6 +126,16 @@ def test_an_open_mpi_that_takes_no_agent_is_named_and_another_mpi_needs_none(her
     [warning] = warnings_of("five/mpirun -H other python x.py")
     assert "only under Open MPI 4; use `mpirun tfconf apply PROFILE -- ...`" in warning
     assert warnings_of("mpich/mpirun -hosts other python x.py") == []
+    assert warnings_of("five/mpirun -H other python x.py", PBS_JOBID="7.server") == []
+
+
+@pytest.mark.linux
+def test_open_mpi_keeps_no_variable_to_its_own_host_in_a_pbs_job(sh):
+    ask = "from tfconf.host import launch; import os; print(launch.keeps_to_this_host('NOTE', os.environ))"
+    os.symlink("/bin/sh", sh.folder / "mpirun")
+    command = [sh.folder / "mpirun", "-c", f'python -c "{ask}"; true']
+    answers = [sh.run(*command, env={"NOTE": "1"} | job).out for job in ({}, {"PBS_JOBID": "7.server"})]
+    assert answers == ["True\n", "False\n"]
 
 
 def test_any_launcher_that_carries_the_hand_off_to_another_host_gets_a_plan_for_it(monkeypatch):

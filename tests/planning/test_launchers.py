@@ -75,6 +75,9 @@ def tf_config(role, index, name="cluster", members=("a:1", "b:1")):
     ("text", "named"),
     [
         ("{'cluster': 1}", "not valid JSON"),
+        (tf_config("worker", 0, members=["a:1", "a:01"]), "it lists a:1 twice"),
+        (json.dumps({"cluster": {"chief": ["a:1"], "worker": {"0": "a:1"}}}), "it lists a:1 twice"),
+        *((tf_config("worker", 0, members=bad), "as host:port") for bad in (["a:70000"], ["a/b:1"], "a:1", 7)),
         (tf_config("chief", 0), '"chief" is not in the cluster, which has worker'),
         (tf_config("worker", 2), 'index is 2, but the role "worker" has 2 tasks'),
     ],

@@ -129,9 +129,10 @@ def test_the_job_and_its_children_end_when_tfconf_is_terminated(sh, way):
     wait_for(lambda: not is_open_elsewhere(held))
 
 
-def test_what_a_finished_job_has_left_running_runs_on(sh):
+@pytest.mark.parametrize("command", ["python -m tfconf", "tfconf"])  # tfconf.exe has a job object of its own.
+def test_what_a_finished_job_has_left_running_runs_on(sh, command):
     job = sh.script(f"import subprocess, sys; subprocess.Popen([sys.executable, {sh.script(HOLDER)!r}], {SILENT})")
-    assert sh.start("python", "-m", "tfconf", "apply", "cpu", "--", "python", job).wait() == 0
+    assert sh.start(*command.split(), "apply", "cpu", "--", "python", job).wait() == 0
     wait_for((sh.folder / "held").exists)
     time.sleep(1)
     assert is_open_elsewhere(sh.folder / "held")

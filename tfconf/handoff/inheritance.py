@@ -124,7 +124,8 @@ class Inheritance:
             blas_limit=blas_limit,
             blas_variable=blas_variable,
             fault=fault,
-            batch_job=schedulers.detect(environ, worker, cpus, "/"),
+            # A mask that an outer tfconf has narrowed is no sign that the scheduler binds its jobs.
+            batch_job=schedulers.detect(environ, worker, outer.cpus[0] if outer and outer.cpus else cpus, "/"),
             assigned_gpus=outer.assigned_gpus if outer else (),
             work_is_elsewhere=launch.may_run_elsewhere(command, environ),
         )

@@ -62,6 +62,8 @@ def assign(context: Context, phase: Phase) -> Seating:
             _end_with_spark_task()
         if not pool:  # A pool inside the task divides the task's share, as any other pool does.
             return _as_spark_task(placement, task, ancestor, context, phase)
+    if pools.is_fork_server():  # Its workers would all inherit one seat, so they take their own.
+        return Seating(placement)
     if count is None:
         return Seating(placement, _warning_without_count(pool, context) if pool and pool.size != 1 else None)
     if count == "auto":

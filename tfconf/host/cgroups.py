@@ -29,8 +29,10 @@ def cpu_quota(root: str) -> Quota | None:
 
 def memory_limit_mib(root: str) -> int | None:
     """Return the tightest memory limit on this process, if it has one."""
-    names = ("memory.max", "memory.limit_in_bytes")
-    texts = [read(root, f"{folder}/{name}") for folder in folders_of(root, "memory") for name in names]
+    # In a container, cgroups v1 shows the limit of the parents that are not mounted only in memory.stat.
+    names = ("memory.max", "memory.limit_in_bytes", "memory.stat")
+    text = "\n".join(read(root, f"{folder}/{name}") for folder in folders_of(root, "memory") for name in names)
+    texts = re.findall(r"^(?:hierarchical_memory_limit )?([0-9]+)$", text, re.MULTILINE)
     # For no limit, cgroups v1 writes a number of 19 digits, which `whole_number` rejects.
     return min((limit >> 20 for limit in map(whole_number, texts) if limit), default=None)
 

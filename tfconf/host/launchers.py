@@ -11,7 +11,7 @@ from typing import NamedTuple
 from .._errors import TfconfError
 from .._text import quoted, whole_number
 from . import cpus
-from .files import link
+from .files import link, read
 
 
 class Launcher(NamedTuple):
@@ -61,7 +61,8 @@ LAUNCHERS = [
     Launcher(MPICH, "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "PMI_RANK", "PMI_SIZE"),
     # Only srun sets the step's counts: a batch script is one process, whatever SLURM_NTASKS says.
     Launcher(SLURM, "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-    _mpi(CRAY, "PMI"),  # It comes last, since srun on a Cray may set these variables too.
+    _mpi(CRAY, "PMI"),  # It comes after Slurm, since srun on a Cray may set these variables too.
+    Launcher(CRAY, "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE", "PALS_RANKID", "PMI_SIZE"),
 ]
 
 
@@ -71,7 +72,7 @@ def detect(environ: Mapping[str, str]) -> Worker | None:
     Return None if there is no such launcher, and raise if its numbers make no sense.
     """
     launcher = next((one for one in LAUNCHERS if environ.get(one.local_rank) and environ.get(one.local_size)), None)
-    if not launcher or (launcher.name == SLURM and _is_slurm_shell(environ)):
+    if not launcher or (launcher.name == SLURM and not is_in_slurm_step(environ)):
         return None
     try:
         return _worker(launcher, environ)
@@ -101,7 +102,7 @@ def _worker(launcher: Launcher, environ: Mapping[str, str]) -> Worker:
 
     local_rank = number(launcher.local_rank)
     if launcher.name == SLURM:
-        counts, node = slurm_task_counts(environ[launcher.local_size]) or [], number("SLURM_NODEID", 0)
+        counts, node = slurm_task_counts(environ[launcher.local_size]), number("SLURM_NODEID", 0)
         if node >= len(counts):
             raise ValueError(f"there is no task count for node {node}")
         local_size = counts[node]
@@ -118,42 +119,41 @@ def _worker(launcher: Launcher, environ: Mapping[str, str]) -> Worker:
     return Worker(launcher.name, local_rank, local_size, rank, size)
 
 
-def _is_slurm_shell(environ: Mapping[str, str]) -> bool:
-    """Return whether this task is the shell of `srun --pty`. It runs alone, since the other tasks' shells exit."""
-    if not environ.get("SLURM_PTY_PORT") or environ.get("SLURM_PROCID", "0") != "0":
-        return False
-    # A step that is started from that shell inherits the variable, but its task reads from no terminal.
-    stdin = link(f"/proc/{environ.get('SLURM_TASK_PID')}/fd/0")
-    return not stdin or stdin.startswith("/dev/pts/")
+def is_in_slurm_step(environ: Mapping[str, str]) -> bool:
+    """Return whether this is one of a step's tasks. A batch script or a shell may have a step's variables too."""
+    counts = slurm_task_counts(environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    task = f"/proc/{environ.get('SLURM_TASK_PID')}"
+    # A job inherits the step that submitted it. Slurm still lists one task for it, and names its daemon after it.
+    parent = re.search(r"^PPid:\s*(\d+)", read("/", f"{task}/status"), re.MULTILINE)
+    is_batch = parent and f"[{environ.get('SLURM_JOB_ID')}.batch" in read("/", f"/proc/{parent[1]}/cmdline")
+    is_batch = is_batch or (environ.get("SLURM_GTIDS") == "0" and min(counts, default=0) > 1)
+    # The shell of `srun --pty` runs alone. A step that it starts inherits the port, but reads from no terminal.
+    is_shell = environ.get("SLURM_PTY_PORT") and environ.get("SLURM_PROCID", "0") == "0"
+    is_shell = is_shell and (link(f"{task}/fd/0") or "/dev/pts/").startswith("/dev/pts/")
+    return "SLURM_STEP_TASKS_PER_NODE" in environ and not is_batch and not is_shell
 
 
-def slurm_task_counts(text: str) -> list[int] | None:
-    """Expand Slurm's task counts, so that "2(x3),1" gives 2, 2, 2, 1. Return None if they are invalid or too large."""
-    counts: list[int] = []
-    for part in text.split(","):
-        match = re.fullmatch(r"([0-9]{1,6})(?:\(x([0-9]{1,6})\))?", part)
-        if not match:
-            return None
-        tasks, nodes = int(match[1]), int(match[2] or 1)
-        counts += [tasks] * nodes
-        if len(counts) > _MOST_NODES:
-            return None
-    return counts
+def slurm_task_counts(text: str) -> list[int]:
+    """Expand Slurm's task counts, so that "2(x3),1" gives 2, 2, 2, 1. Return none if they are invalid or too large."""
+    parts = [re.fullmatch(r"([0-9]{1,6})(?:\(x([0-9]{1,6})\))?", part) for part in text.split(",")]
+    runs = [(int(part[1]), int(part[2] or 1)) for part in parts if part]
+    is_valid = all(parts) and sum(nodes for _, nodes in runs) <= _MOST_NODES
+    return [tasks for tasks, nodes in runs for _ in range(nodes)] if is_valid else []
 
 
-def slurm_host_names(text: str) -> list[str] | None:
-    """Expand a host list, so that "a[01-02,7],b" gives a01, a02, a7, b. Return None if it is invalid or too large."""
+def slurm_host_names(text: str) -> list[str]:
+    """Expand a host list, so that "a[01-02,7],b" gives a01, a02, a7, b. Return none if it is invalid or too large."""
     span = r"[0-9]{1,6}(?:-[0-9]{1,6})?"
     group = rf"(?:[\w.-]|\[{span}(?:,{span})*\])+"
     if not re.fullmatch(f"{group}(?:,{group})*", text):
-        return None
+        return []
     names = []
     for pattern in re.findall(group, text):
         pieces = re.split(r"[][]", pattern)  # Every second piece was inside brackets.
         choices = [_numbers(piece) if place % 2 else [piece] for place, piece in enumerate(pieces)]
         names += ["".join(parts) for parts in itertools.islice(itertools.product(*choices), _MOST_NODES + 1)]
         if len(names) > _MOST_NODES:
-            return None
+            return []
     return names
 
 
@@ -183,11 +183,10 @@ def cpu_share(worker: Worker, environ: Mapping[str, str], mask: list[int], root:
         masks = [listed[task % len(listed)] for task in range(size)]  # Slurm repeats a list that is too short.
         return Share(masks[:rank].count(masks[rank]), masks.count(masks[rank]))
     masks_on_host = len(cpus.before_binding(root)) // len(mask)
-    if worker.launcher == MPICH and environ.get("I_MPI_PIN_INFO"):  # This is Intel MPI, which pins by default.
-        return _round_robin(worker, masks_on_host) if masks_on_host > 1 else Share(0, 1)
+    is_pinned = environ.get("I_MPI_PIN_INFO")  # Intel MPI pins by default.
     if masks_on_host < 2:
-        return Share(rank, size)
-    if worker.launcher == MPICH and environ.get("HYDRA_USER_PROVIDED_BINDING") == "1":
+        return Share(0, 1) if worker.launcher == MPICH and is_pinned else Share(rank, size)
+    if worker.launcher == MPICH and (is_pinned or environ.get("HYDRA_USER_PROVIDED_BINDING") == "1"):
         return _round_robin(worker, masks_on_host)
     if worker.launcher == OPEN_MPI and environ.get("OMPI_MCA_orte_bound_at_launch") == "1":
         cores = sum(len(node) for node in cpus.topology(root, mask))
@@ -230,10 +229,8 @@ def gpu_sharers(worker: Worker, environ: Mapping[str, str], visible: int) -> int
         return None
     bind = re.search(r"gpu:(?:verbose,)?([a-z_]+)(?::([0-9]{1,6}))?", environ.get("SLURMD_TRES_BIND", ""))
     policy, count = bind.groups() if bind else ("none", None)
-    if policy == "single":
-        return max(1, int(count or 1))
-    if policy == "per_task":
-        return 1
+    if policy in ("single", "per_task"):  # The count is of tasks for one GPU, or else of GPUs for one task.
+        return max(1, int(count or 1)) if policy == "single" else 1
     on_node = whole_number(environ.get("SLURM_GPUS_ON_NODE", ""))
     if on_node and on_node > visible:
         return max(1, math.ceil(worker.local_size * visible / on_node))

@@ -196,6 +196,11 @@ def is_worker() -> bool:
     return is_spawned or processes.is_bare_fork(os.getpid()) or bool(_worker_stack())
 
 
+def is_fork_server() -> bool:
+    """Return whether this is multiprocessing's fork server. From Python 3.14, it imports the main script itself."""
+    return any("multiprocessing.forkserver import main" in word for word in sys.orig_argv) and not is_worker()
+
+
 def _describe(start: _Start) -> dict[str, Any]:
     is_gunicorn = bool(start.parent_calls) and _where(start.parent_calls[0])[0] == _GUNICORN
     module = _GUNICORN if is_gunicorn else start.process._target.__module__

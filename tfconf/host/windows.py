@@ -14,10 +14,11 @@ assert sys.platform == "win32"
 
 _EXTENDED_LIMIT_INFORMATION = 9
 _BREAKAWAY_OK, _KILL_ON_JOB_CLOSE = 0x800, 0x2000
+_MAY_ASSIGN = 0x100 | 0x1  # These rights are PROCESS_SET_QUOTA and PROCESS_TERMINATE.
 _THIS_PROCESS = wintypes.HANDLE(-1)
 
 _kernel = ctypes.WinDLL("kernel32")  # The shared `ctypes.windll` belongs to the program, which may declare other types.
-_kernel.CreateJobObjectW.restype = _kernel.GetModuleHandleW.restype = wintypes.HANDLE
+_kernel.CreateJobObjectW.restype = _kernel.GetModuleHandleW.restype = _kernel.OpenProcess.restype = wintypes.HANDLE
 
 
 class _MemoryStatus(ctypes.Structure):
@@ -65,9 +66,15 @@ def run_in_our_place(command_line: str, environ: Mapping[str, str], stdout: IO[A
     is all that the program has started. What the program leaves running when it ends by itself runs on.
     """
     earlier = {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGINT, signal.SIGBREAK)}
-    job = end_descendants_with_this_process()
+    job = _new_job()
     try:
-        code = subprocess.call(command_line, env=environ, stdout=stdout, close_fds=False)
+        with subprocess.Popen(command_line, env=environ, stdout=stdout, close_fds=False) as program:
+            # This process stays out of the job. In it, the program could not leave the job of a launcher such as
+            # tfconf.exe, which ends all of its processes when it exits.
+            handle = wintypes.HANDLE(_kernel.OpenProcess(_MAY_ASSIGN, False, program.pid))
+            _kernel.AssignProcessToJobObject(job, handle)
+            _kernel.CloseHandle(handle)
+        code = program.returncode
     finally:
         _set_limits(job, _BREAKAWAY_OK)
         for number, handler in earlier.items():
@@ -75,11 +82,14 @@ def run_in_our_place(command_line: str, environ: Mapping[str, str], stdout: IO[A
     return ctypes.c_int32(code).value  # A crash's code is above 2**31, and `sys.exit` takes it only as a signed number.
 
 
-def end_descendants_with_this_process() -> wintypes.HANDLE:
-    """Join a new job object, and return it. Windows ends its processes when this one, which has its handle, is gone."""
+def end_descendants_with_this_process() -> None:
+    _kernel.AssignProcessToJobObject(_new_job(), _THIS_PROCESS)  # A sandbox may refuse, and the program must still run.
+
+
+def _new_job() -> wintypes.HANDLE:
+    """Return a new job object. Windows ends its processes when this one, which has its handle, is gone."""
     job = wintypes.HANDLE(_kernel.CreateJobObjectW(None, None))
     _set_limits(job, _KILL_ON_JOB_CLOSE | _BREAKAWAY_OK)
-    _kernel.AssignProcessToJobObject(job, _THIS_PROCESS)  # A sandbox may refuse this, and the program must still run.
     return job
 
 

@@ -71,15 +71,8 @@ def scheduler_warnings(machine: Machine, placement: Placement, own: Budget) -> I
     """Yield what a job whose profile says `auto` should know about its batch scheduler."""
     yield from placement.batch_job.warnings
     if own.scheduler_variable and own.threads == 1:
-        yield (
-            f"auto is 1 thread, by the batch job's {own.scheduler_variable}, on a host with {len(machine.cpus)} CPUs; "
-            "ask the scheduler for more CPUs, or give the threads as numbers"
-        )
-    if placement.batch_job.unknown and not machine.quota and own.threads > 1:
-        yield (
-            f"{placement.batch_job.unknown} shows a batch job whose count of CPUs tfconf cannot find, so auto uses the "
-            "whole host; if the job has less, set NSLOTS to its CPUs"
-        )
+        cause = f"by the batch job's {own.scheduler_variable}, on a host with {len(machine.cpus)} CPUs"
+        yield f"auto is 1 thread, {cause}; ask the scheduler for more CPUs, or give the threads as numbers"
 
 
 def _restricted(nodes: list[Node], cpus: list[int]) -> list[Node]:
@@ -93,7 +86,10 @@ def own_cpus(nodes: list[Node], place: int, among: int) -> list[int]:
     """Return one worker's CPUs: whole NUMA nodes if possible, else whole cores of one node, else single CPUs."""
     if among < len(nodes):
         return sorted(cpu for node in _part(nodes, place, among) for core in node for cpu in core)
-    workers = _workers_per_node([sum(map(len, node)) for node in nodes], among)
+    sizes = [sum(map(len, node)) for node in nodes]
+    workers = [among * size // sum(sizes) for size in sizes]  # Each node gets workers in proportion to its CPUs.
+    for _ in range(among - sum(workers)):  # Each worker left over by rounding goes where it gets the most CPUs.
+        workers[max(range(len(nodes)), key=lambda node: sizes[node] / (workers[node] + 1))] += 1
     home = 0
     while place >= workers[home]:  # Find the worker's node, and its place among the workers there.
         place -= workers[home]
@@ -103,15 +99,6 @@ def own_cpus(nodes: list[Node], place: int, among: int) -> list[int]:
         return sorted(cpu for core in _part(cores, place, among) for cpu in core)
     cpus = [cpu for core in cores for cpu in core]
     return sorted(_part(cpus, place, among)) if among <= len(cpus) else [cpus[place % len(cpus)]]
-
-
-def _workers_per_node(sizes: list[int], among: int) -> list[int]:
-    """Spread the workers over the nodes in proportion to their CPUs."""
-    total = sum(sizes)
-    workers = [among * size // total for size in sizes]
-    for _ in range(among - sum(workers)):  # Each worker left over by rounding goes where it gets the most CPUs.
-        workers[max(range(len(sizes)), key=lambda node: sizes[node] / (workers[node] + 1))] += 1
-    return workers
 
 
 def _part(items: list[Item], place: int, among: int) -> list[Item]:

@@ -116,7 +116,7 @@ def _launcher_warnings(context: Context) -> Iterator[str]:
     """Yield the warnings about launchers and schedulers, if the profile has a setting that depends on them."""
     placement, worker = context.placement, context.worker
     dividing = [key for key in context.settings if key.startswith(DIVIDING_KEYS) and context.value(key) in SHARES]
-    is_first_worker = not (worker and worker.rank) and not any(seat.place for seat in placement.seats)
+    is_first_worker = not (worker and worker.local_rank) and not any(seat.place for seat in placement.seats)
     if is_first_worker and any("threads" in key for key in dividing):
         yield from cpu_budget.scheduler_warnings(context.machine, placement, context.budget)
     is_divided = worker or isinstance(context.value("workers.count"), int)

@@ -12,11 +12,12 @@ from .decision import Decision, IfLate, LeaseRequest, Plan, Status, Step
 
 def unreached_by_command(plan: Plan, context: Context) -> list[Problem]:
     """Return warnings of the settings that COMMAND, or the workers that it launches, will lack."""
-    if not context.command:
+    if not context.command or not plan.settings:
         return []
     if context.machine.python.links_tensorflow:
         return unreached(plan, through_exec=True)
-    warning = (_of_launcher(plan, context) or _of_python(plan, context)) if plan.settings else None
+    launcher = launch.parse(context.command)
+    warning = (_of_launcher(launcher, plan, context) if launcher else _of_script(context)) or _of_python(plan, context)
     return [Problem(warning).as_warning()] if warning else []
 
 
@@ -29,11 +30,8 @@ def _of_python(plan: Plan, context: Context) -> str | None:
     return f"{blocker.partition('=')[0]} keeps tfconf out of COMMAND's Python, so it will lack {', '.join(lost)}; {fix}"
 
 
-def _of_launcher(plan: Plan, context: Context) -> str | None:
+def _of_launcher(launcher: launch.Launch, plan: Plan, context: Context) -> str | None:
     command, environ = context.command, context.environ
-    launcher = launch.parse(command)
-    if not launcher:
-        return _of_script(context)
     fix, has_own_tfconf = _fix_for(launcher.name), "tfconf" in map(os.path.basename, launcher.program)
     cause = launch.why_variables_are_dropped(launcher, launch.text_of(command, environ), environ)
     if cause and not has_own_tfconf:
@@ -41,7 +39,7 @@ def _of_launcher(plan: Plan, context: Context) -> str | None:
     if not context.placement.work_is_elsewhere:
         return None
     if launcher.name in launch.MPIRUN and launch.is_open_mpi(command[0], environ):
-        obstacle = launch.why_no_agent(command, environ)
+        obstacle = None if environ.keys() & launch.JOBS_THAT_PASS_VARIABLES else launch.why_no_agent(command, environ)
         return obstacle and f"the profile will not reach other hosts, since {obstacle}; {fix}"
     lost = [key for key, decision in plan.decisions.items() if _is_lost(decision, through_exec=False)]
     if lost and launcher.program and interpreter.for_command(launcher.program, context.inherited).is_absent:

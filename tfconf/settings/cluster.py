@@ -49,18 +49,12 @@ def connect(value: str, context: Context) -> Decision:
     # Before exec the server is not tried, since COMMAND itself may start it. Behind a proxy, only gRPC knows the way.
     is_tried = not context.command and not names.proxy_advice([names.in_address(value)], context.environ)
     trials = [ServerAnswers(value, context.value("cluster.timeout", _CONNECT_SECONDS))] if is_tried else []
-    steps = [*_steps_to_wait_for_each_op(context), step]
-    return Decision(value, "", steps, trials, reader=lambda state: _read_server(state, value))
-
-
-def _steps_to_wait_for_each_op(context: Context) -> list[Step]:
-    """Keep TensorFlow from queueing remote ops, since it drops those that are still queued when the job ends.
-
-    Waiting only at the end would hang a job whose server has died.
-    """
+    # TensorFlow drops the remote ops that are still queued when a job ends. Waiting only then would hang a job whose
+    # server has died, so each op is waited for.
     name = variables.QUEUES_REMOTE_OPS
     user_has_chosen = name in context.inherited or f"env.{name}" in context.settings
-    return [] if user_has_chosen else [set_variable(name, "false")]
+    steps = [step] if user_has_chosen else [set_variable(name, "false"), step]
+    return Decision(value, "", steps, trials, reader=lambda state: _read_server(state, value))
 
 
 def connect_to_server(state: TensorFlowState, server: str) -> None:
@@ -88,12 +82,10 @@ def connect_to_server(state: TensorFlowState, server: str) -> None:
 
 
 def _timeout_problem(server: str, seconds: float, context: Context) -> Problem:
-    text = (
-        f"{server} answered, but could not be joined within {seconds:g}s; restart the server, or raise cluster.timeout"
-    )
-    if advice := names.proxy_advice([names.in_address(server)], context.environ):
-        text = f"no TensorFlow server at {server} within {seconds:g}s; start the server, or check the proxy: {advice}"
-    return Problem(text, "cluster.connect")
+    advice = names.proxy_advice([names.in_address(server)], context.environ)
+    cause = "could not be joined" if advice else "answered, but could not be joined"
+    fix = "restart the server, or raise cluster.timeout" + (f". Also, {advice}" if advice else "")
+    return Problem(f"{server} {cause} within {seconds:g}s; {fix}", "cluster.connect")
 
 
 def _read_server(state: TensorFlowState, server: str) -> Reading:
@@ -175,15 +167,14 @@ def _addresses_from_slurm(context: Context) -> list[str]:
         cause = "this process is not a task of a Slurm step; start it with srun, or list the addresses"
         raise CannotApply(cause, *_proxy_warnings([], context))
     nodes, tasks = environ.get("SLURM_STEP_NODELIST", ""), environ.get("SLURM_STEP_TASKS_PER_NODE", "")
-    hosts, counts = launchers.slurm_host_names(nodes) or [], launchers.slurm_task_counts(tasks) or []
+    hosts, counts = launchers.slurm_host_names(nodes), launchers.slurm_task_counts(tasks)
     if len(hosts) != len(counts) or sum(counts) != worker.size:
         found = f"SLURM_STEP_NODELIST={quoted(nodes)} and SLURM_STEP_TASKS_PER_NODE={quoted(tasks)}"
         raise CannotApply(f"{found} do not describe {counted(worker.size, 'task')}; list the addresses instead")
     node, job, step = (whole_number(environ.get(f"SLURM_{name}", "")) or 0 for name in ("NODEID", "JOB_ID", "STEP_ID"))
     if sum(counts[:node]) + worker.local_rank != worker.rank:
-        raise CannotApply(
-            f"rank {worker.rank} is not where a block distribution puts it; use srun --distribution=block"
-        )
+        fix = "use srun --distribution=block"
+        raise CannotApply(f"rank {worker.rank} is not where a block distribution puts it; {fix}")
     first_port = _FIRST_PORT + (job * 7 + step) * 32 % _PORTS
     if len(hosts) == 1:
         hosts = ["localhost"]  # A node's name in Slurm need not resolve.
