@@ -25,7 +25,6 @@ LAYERS = [
     "process",
     "settings",
     "handoff",
-    "preflight",
     "executor",
     "observers",
     "entry",

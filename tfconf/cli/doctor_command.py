@@ -20,11 +20,10 @@ from ..doctor.rehearsal import Rehearsal, failed_compilation, rehearse
 from ..entry import command
 from ..host import cpus, installed, interpreter, mask, nvml, processes, programs
 from ..host.launchers import Worker
-from ..plan import cpu_budget, presets
+from ..plan import cpu_budget, presets, trials
 from ..plan.context import Context
 from ..plan.decision import CannotApply, Plan
 from ..plan.planner import make_plan
-from ..preflight import trials
 from ..profile import loader
 from . import output, profiles
 

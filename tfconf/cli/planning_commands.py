@@ -14,12 +14,11 @@ from .._errors import Problem, TfconfError
 from ..entry.command import inheritance
 from ..host import description
 from ..host.machine import Machine
-from ..plan import planner, reach
+from ..plan import planner, reach, trials
 from ..plan.context import Context
 from ..plan.gpu_choice import KEY
 from ..plan.placement import Placement
 from ..plan.planner import make_plan
-from ..preflight import trials
 from ..profile import host_file
 from ..profile.setting import Settings
 from ..report import exports, snapshot, table

@@ -9,13 +9,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._errors import Problem
-from ..host import installed, libraries
+from ..host import installed, libraries, trial_child
 from ..host.installed import Version, dotted
 from ..host.libraries import Place
 from ..plan import presets
 from ..plan.context import Context
 from ..plan.decision import Plan
-from ..preflight import child, trials
 from ..settings.preload import own_libraries
 from .rehearsal import Rehearsal
 
@@ -60,7 +59,7 @@ def survey(context: Context, plan: Plan | None, rehearsal: Rehearsal) -> Iterato
                 else:
                     winner = _copy_without_preload(lookup, context, rehearsal)
                 yield Library(lookup.file, preset, lookup.entry.required, _copies(lookup, winner, context))
-    for key, path in trials.library_files(plan) if plan else []:
+    for key, path in plan.library_files() if plan else []:
         if key != "preload.presets":
             copy = Copy(path, key, dotted(libraries.version_of(path)) or None, True, None)
             yield Library(os.path.basename(path), key, True, [copy])
@@ -116,7 +115,7 @@ def _folders(copies: list[Copy]) -> set[str]:
 
 def _cudnn_version(path: str, context: Context) -> Version:
     """Load a copy of cuDNN in a child process, and return the version that it reports."""
-    reply = child.ask(sys.executable, child.Request(cudnn=path), context.inherited)
+    reply = trial_child.ask(sys.executable, trial_child.Request(cudnn=path), context.inherited)
     return installed.version_in(reply.version or "")
 
 

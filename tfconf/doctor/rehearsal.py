@@ -10,10 +10,11 @@ from typing import NamedTuple, TypeVar
 from .. import _environ
 from .._text import concealed, quoted
 from .._timeline import Phase
+from ..host import trial_child
+from ..host.trial_child import Library
+from ..plan import trials
 from ..plan.context import Context
 from ..plan.decision import Plan
-from ..plan.trials import Library
-from ..preflight import child, trials
 from ..profile import variables
 from ..profile.secrets import masked
 
@@ -21,7 +22,6 @@ Item = TypeVar("Item")
 
 # This matches the log lines in which TensorFlow says why it will not use a GPU.
 _GPU_COMPLAINT = r"\] (.*(?:failed call to|Ignoring visible gpu|Could not find cuda drivers).*)"
-_FATAL_LINE = r"^(?:F[0-9]{4} |.*: F ).*?\] (.*)"
 _NO_THREAD = r"pthread_create|can't start new thread"
 _LOG_EVERYTHING = {"TF_CPP_MIN_LOG_LEVEL": "0"}
 _XLA_VARIABLES = ("XLA_FLAGS", "TF_XLA_FLAGS")
@@ -42,9 +42,9 @@ def rehearse(context: Context, plan: Plan | None) -> Rehearsal:
     """Import TensorFlow in a child. If that fails, find the preloaded library or the variable to blame."""
     loads, environ = plan.libraries if plan else [], _environ_of(context, plan)
 
-    def import_after_loading(count: int) -> child.Reply:
-        request = child.Request(loads[:count], tensorflow=True, survey=True)
-        return child.ask(context.machine.python.executable, request, environ | _LOG_EVERYTHING)
+    def import_after_loading(count: int) -> trial_child.Reply:
+        request = trial_child.Request(loads[:count], tensorflow=True, survey=True)
+        return trial_child.ask(context.machine.python.executable, request, environ | _LOG_EVERYTHING)
 
     reply = import_after_loading(len(loads))
     if not reply.failure:
@@ -55,7 +55,9 @@ def rehearse(context: Context, plan: Plan | None) -> Rehearsal:
         fix = "raise `ulimit -u` or the cgroup's pids.max, or lower threads.blas"
         return Rehearsal(reply.failure, f"a process that imported TensorFlow could not start a thread; {fix}")
     culprit = _first_to_fail(loads, lambda count: not import_after_loading(count).finished)
-    blame = None if culprit else _blame_variable(child.Request(tensorflow=True, survey=True), reply, context, environ)
+    blame = (
+        None if culprit else _blame_variable(trial_child.Request(tensorflow=True, survey=True), reply, context, environ)
+    )
     return Rehearsal(reply.failure, blame or trials.failed_import(reply, context.machine), culprit)
 
 
@@ -63,12 +65,12 @@ def failed_compilation(context: Context, plan: Plan | None) -> str | None:
     """Say why XLA fails under inherited flags, if it does. It reads some of them only when it first compiles."""
     if not any(context.inherited.get(name) for name in _XLA_VARIABLES):
         return None
-    request = child.Request(tensorflow=True, compile=True)
+    request = trial_child.Request(tensorflow=True, compile=True)
     environ = _environ_of(context, plan) | {variables.MASK: "-1"}  # The doctor must take no GPU's memory.
-    reply = child.ask(context.machine.python.executable, request, environ)
+    reply = trial_child.ask(context.machine.python.executable, request, environ)
     if not reply.failure:
         return None
-    unexplained = f"a process that compiled a function with XLA {reply.failure}: {_cause(reply)}"
+    unexplained = f"a process that compiled a function with XLA {reply.failure}: {reply.cause}"
     return _blame_variable(request, reply, context, environ) or unexplained
 
 
@@ -77,18 +79,18 @@ def _environ_of(context: Context, plan: Plan | None) -> dict[str, str]:
 
 
 def _blame_variable(
-    request: child.Request, failed: child.Reply, context: Context, environ: dict[str, str]
+    request: trial_child.Request, failed: trial_child.Reply, context: Context, environ: dict[str, str]
 ) -> str | None:
     """Say which variable makes a request fail. Return None if it fails without any that TensorFlow may read."""
     suspects = [name for name in environ if variables.about(name).deadline != Phase.NEVER and name != variables.MASK]
     # Those that the failure mentions go last, where one more try shows whether they are the cause.
-    mentioned = set(re.findall(r"\w+", _cause(failed)))
+    mentioned = set(re.findall(r"\w+", failed.cause))
     suspects.sort(key=lambda name: name in mentioned)
     replies = {len(suspects): failed}
 
     def fails_with_first(count: int) -> bool:
         kept = {name: text for name, text in environ.items() if name not in suspects[count:]}
-        replies[count] = child.ask(context.machine.python.executable, request, kept)
+        replies[count] = trial_child.ask(context.machine.python.executable, request, kept)
         return not replies[count].finished
 
     if not (name := _first_to_fail(suspects, fails_with_first)):
@@ -96,7 +98,7 @@ def _blame_variable(
     reply = replies[suspects.index(name) + 1]
     fix = "correct the variable, or unset it" if name in context.inherited else "correct it in the profile"
     assignment = f"{name}={quoted(masked(name, environ[name]))}"
-    return f"with {assignment}, a process that used TensorFlow {reply.failure}: {masked(name, _cause(reply))}; {fix}"
+    return f"with {assignment}, a process that used TensorFlow {reply.failure}: {masked(name, reply.cause)}; {fix}"
 
 
 def _first_to_fail(items: Sequence[Item], fails_with_first: Callable[[int], bool]) -> Item | None:
@@ -105,8 +107,3 @@ def _first_to_fail(items: Sequence[Item], fails_with_first: Callable[[int], bool
         return items[-1]
     fewest_that_fail = bisect.bisect(range(len(items) - 1), False, key=fails_with_first)
     return items[fewest_that_fail - 1] if fewest_that_fail else None
-
-
-def _cause(reply: child.Reply) -> str:
-    fatal = re.search(_FATAL_LINE, reply.ending.errors, re.MULTILINE)
-    return concealed(fatal[1])[:300] if fatal else reply.ending.last_error_line or "it printed nothing"

@@ -12,12 +12,12 @@ from ..handoff import fork_agent, message, overbooking, seating
 from ..handoff.inheritance import Inheritance
 from ..host import nvml, pools
 from ..locks import lock_files
+from ..plan import trials
 from ..plan.context import Context
 from ..plan.decision import AddressExchange, LeaseRequest, Plan
 from ..plan.gpu_choice import KEY
 from ..plan.placement import Lease
 from ..plan.planner import make_plan
-from ..preflight import trials
 from ..profile.setting import Setting
 
 Warn = Callable[[Problem], None]

@@ -19,11 +19,11 @@ from .._timeline import Phase
 from ..handoff import own_cards, seating
 from ..handoff.inheritance import Inheritance
 from ..host import cpus, mask
+from ..plan import trials
 from ..plan.context import Context
 from ..plan.decision import Outcome, Plan, Status, as_warnings
 from ..plan.planner import make_plan
 from ..plan.reconcile import Difference, changed_by_calls, changed_keys, changed_variables, follow_variables, reconcile
-from ..preflight import trials
 from ..process import callers, graph_internals, keras_internals, pinning, tensorflow_internals
 from ..process.state import EntryPoint, StartKind, TensorFlowState
 from ..process.tensorflow_internals import LISTING, RUNTIME, Config

@@ -91,5 +91,5 @@ def decode(environ: Mapping[str, str]) -> Handoff | None:
 
 
 def mark(thing: object) -> int:
-    """Return the checksum that stands for a warning or a trial in `Handoff.done`."""
+    """Return the checksum that stands for a warning in `Handoff.done`."""
     return zlib.crc32(ascii(thing).encode())

@@ -1,1 +1,1 @@
-"""Turns settings and facts into a plan. It changes nothing, and needs only the standard library."""
+"""Turns settings and facts into a plan, and tries it. It changes nothing, and needs only the standard library."""

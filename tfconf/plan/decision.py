@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from .._errors import Problem
 from .._timeline import Phase
+from ..host.trial_child import Library
 from ..profile import variables
 from ..profile.secrets import masked
 from ..profile.setting import Setting, Settings
-from .trials import Library, Trial
 
 
 class Status(enum.Enum):
@@ -43,6 +43,16 @@ class Call(NamedTuple):
     """A setter and its arguments. Two calls are equal if they would do the same."""
 
     setter: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+
+class Trial(NamedTuple):
+    """A check to run before anything changes, and its arguments. It is given the context and the plan first.
+
+    A check raises if it fails. It returns whether it has passed for good, so that no child on this host repeats it.
+    """
+
+    check: Callable[..., bool]
     arguments: tuple[Any, ...]
 
 
@@ -113,6 +123,7 @@ class Decision(NamedTuple):
     reader: Callable[[Any], Reading | None] | None = None
     can_be_checked: bool = True  # If not, nothing is read back, since no particular value is expected.
     gpu_mib: list[int] | None = None  # The decision lets TensorFlow take this much of each card.
+    files: Sequence[str] = ()  # It loads these native files, beside the libraries of its steps.
 
 
 class Plan(NamedTuple):
@@ -134,6 +145,12 @@ class Plan(NamedTuple):
     @property
     def libraries(self) -> list[Library]:
         return [step.library for _, step in self.steps() if step.library]
+
+    def library_files(self) -> Iterator[tuple[str, str]]:
+        """Yield the key and the path of each library, allocator and file of ops that the plan loads."""
+        for key, decision in self.decisions.items():
+            yield from ((key, step.library.path) for step in decision.steps if step.library)
+            yield from ((key, path) for path in decision.files)
 
     @property
     def gpu_mib(self) -> list[int] | None:

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from .._text import shown
 from .._timeline import Phase
+from ..host.trial_child import Library
 from ..profile import variables
 from ..profile.secrets import masked
 from ..profile.setting import Setting, Settings
 from . import lists
 from .decision import AddToVariable, Call, Decision, IfLate, Lifetime, Outcome, Plan, SetVariable, Status, Step
-from .trials import Library
 
 # This has the file:line that last set each variable or key, where it is known.
 Places = Mapping[str, str | None]

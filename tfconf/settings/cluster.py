@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import sys
 import threading
+import time
 from collections.abc import Sequence
 
 from .._errors import Problem, TfconfError
@@ -18,13 +20,14 @@ from ..plan.decision import (
     CannotApply,
     Decision,
     Lifetime,
+    Plan,
     Reading,
     Status,
     Step,
     set_variable,
     skipped,
 )
-from ..plan.trials import AddressIsLocal, ServerAnswers
+from ..plan.trials import Doubt, trial
 from ..process import time_limit
 from ..process.state import StartKind, TensorFlowState
 from ..profile import variables
@@ -36,6 +39,9 @@ _REMOTE_DEVICE = "/job:worker/replica:0/task:0"
 # These ports lie below Linux's range for outgoing connections. Each Slurm step gets a block of them, so that two jobs
 # on one node seldom meet.
 _FIRST_PORT, _PORTS = 20000, 12000
+# This is HTTP/2's preface and an empty SETTINGS frame. A gRPC server answers with its own SETTINGS frame.
+_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
+_SETTINGS_TYPE = b"\x04"
 
 
 def connect(value: str, context: Context) -> Decision:
@@ -48,13 +54,48 @@ def connect(value: str, context: Context) -> Decision:
     )
     # Before exec the server is not tried, since COMMAND itself may start it. Behind a proxy, only gRPC knows the way.
     is_tried = not context.command and not names.proxy_advice([names.in_address(value)], context.environ)
-    trials = [ServerAnswers(value, context.value("cluster.timeout", _CONNECT_SECONDS))] if is_tried else []
+    trials = [trial(server_answers, value, context.value("cluster.timeout", _CONNECT_SECONDS))] if is_tried else []
     # TensorFlow drops the remote ops that are still queued when a job ends. Waiting only then would hang a job whose
     # server has died, so each op is waited for.
     name = variables.QUEUES_REMOTE_OPS
     user_has_chosen = name in context.inherited or f"env.{name}" in context.settings
     steps = [step] if user_has_chosen else [set_variable(name, "false"), step]
     return Decision(value, "", steps, trials, reader=lambda state: _read_server(state, value))
+
+
+def server_answers(context: Context, plan: Plan, server: str, seconds: float) -> bool:
+    """Check the server, since with a wrong address TensorFlow would wait for ever."""
+    if silence := _wait_for(server, seconds):
+        fix = "start the server, check the address, or raise cluster.timeout"
+        raise CannotApply(f"no TensorFlow server at {server} within {seconds:g}s: {silence}; {fix}")
+    return False
+
+
+def _wait_for(server: str, seconds: float) -> str | None:
+    """Wait for the server. Return None once it answers, or the reason if it has not answered in `seconds`."""
+    import socket
+
+    address = names.in_address(server), int(server.rpartition(":")[2])
+    began = time.monotonic()
+    deadline = began + seconds
+    while True:
+        try:
+            with socket.create_connection(address, max(0.25, deadline - time.monotonic())) as connection:
+                connection.sendall(_GREETING)
+                connection.settimeout(max(0.25, deadline - time.monotonic()))
+                with connection.makefile("rb") as reply:
+                    frame_type = reply.read(4)[3:]  # A frame's type follows its three-byte length.
+                    if frame_type == _SETTINGS_TYPE:
+                        time_limit.note_used(server, time.monotonic() - began)
+                        return None
+            reason = "what answers there does not speak gRPC"
+        except TimeoutError:
+            reason = "it does not answer"
+        except (OSError, ValueError) as error:
+            reason = str(getattr(error, "strerror", None) or error)
+        if time.monotonic() + 0.2 >= deadline:
+            return reason
+        time.sleep(0.2)
 
 
 def connect_to_server(state: TensorFlowState, server: str) -> None:
@@ -135,9 +176,33 @@ def _write_tf_config(addresses: list[str], context: Context, *, is_users_list: b
         addresses,
         f"this is worker {rank} of {size}",
         [set_variable(tf_config.VARIABLE, text)],
-        [AddressIsLocal(addresses[rank], rank)] if is_users_list else [],
+        [trial(address_is_local, addresses[rank], rank)] if is_users_list else [],
         warnings=_proxy_warnings(addresses, context),
     )
+
+
+def address_is_local(context: Context, plan: Plan, address: str, rank: int) -> bool:
+    """Warn unless this worker is on the host that the list of workers gives for its rank."""
+    if not _is_local(names.in_address(address)):
+        raise Doubt(
+            f"rank {rank} runs on {names.own()}, but its address in the list is {address}, so the others may "
+            "never reach it; list the workers in the order of their ranks, or use mpi or slurm"
+        )
+    return True
+
+
+def _is_local(host: str) -> bool:
+    """Return whether a name or an IP address leads to this host. Nothing is sent to it."""
+    if names.is_own(host):
+        return True
+    import socket
+
+    with contextlib.suppress(OSError, UnicodeError):
+        for family, kind, _, _, address in socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM):
+            with contextlib.suppress(OSError), socket.socket(family, kind) as probe:
+                probe.bind(address)
+                return True
+    return False
 
 
 def _exchange_through_mpi(context: Context) -> Decision:

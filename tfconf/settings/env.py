@@ -11,7 +11,7 @@ from ..host.files import absolute
 from ..plan import lists
 from ..plan.context import Context
 from ..plan.decision import Decision, IfLate, Lifetime, Status, Step, add_to_variable, set_variable
-from ..plan.trials import ProcessStarts, XlaAccepts
+from ..plan.trials import process_starts, trial, xla_accepts
 from ..process.state import TensorFlowState
 from ..profile import variables
 from ..profile.secrets import MASKED, masked
@@ -43,8 +43,8 @@ def _list_variable(name: str, value: str) -> Decision:
         steps.append(Step("add it to sys.path", action, Phase.STARTED, lifetime=Lifetime.PERMANENT))
         return Decision(value, "", steps)
     if name == "LD_PRELOAD":
-        return Decision(value, "", steps, trials=[ProcessStarts(name, items)])
-    return Decision(value, "", steps, trials=[XlaAccepts(name, value)] if items else [])
+        return Decision(value, "", steps, trials=[trial(process_starts, name, items)])
+    return Decision(value, "", steps, trials=[trial(xla_accepts, name, value)] if items else [])
 
 
 def extend_python_path(state: TensorFlowState, folders: list[str]) -> None:

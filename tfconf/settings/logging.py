@@ -14,7 +14,7 @@ from ..host import mask
 from ..host.installed import version_in
 from ..plan.context import Context
 from ..plan.decision import Call, Decision, IfLate, Lifetime, Reading, Step, set_variable
-from ..plan.trials import FolderIsWritable
+from ..plan.trials import folder_is_writable, trial
 from ..process import change, tensorflow_internals
 from ..process.change import Change
 from ..process.state import TensorFlowState
@@ -193,7 +193,7 @@ def print_report(state: TensorFlowState) -> None:
 
 def record(value: str, context: Context) -> Decision:
     step = Step(f"write a record in {value} when the runtime starts", call(write_record, value), Phase.RUNNING)
-    return Decision(value, "", [step], trials=[FolderIsWritable(value)])
+    return Decision(value, "", [step], trials=[trial(folder_is_writable, value)])
 
 
 def write_record(state: TensorFlowState, folder: str) -> None:

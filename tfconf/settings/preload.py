@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import re
 import sys
@@ -11,11 +12,12 @@ from typing import Any, NamedTuple
 from .._errors import TfconfError
 from .._timeline import Phase
 from ..host.libraries import Place, file_patterns, is_loaded
+from ..host.trial_child import Library
 from ..plan import lists
 from ..plan import presets as preset_files
 from ..plan.context import Context
-from ..plan.decision import CannotApply, Decision, Lifetime, Reading, Status, Step, add_to_variable, skipped
-from ..plan.trials import LibrariesLoad, Library, OpsLoad, ProcessStarts
+from ..plan.decision import CannotApply, Decision, Lifetime, Reading, Status, Step, Trial, add_to_variable, skipped
+from ..plan.trials import libraries_load, ops_load, process_starts, trial
 from ..process.state import TensorFlowState
 from . import Key, Reader, call, echo, seen
 
@@ -65,36 +67,39 @@ def own_libraries(context: Context) -> list[Place]:
 
 
 def presets(value: list[str], context: Context) -> Decision:
-    steps: list[Step] = []
-    reasons, warnings, faults, required_files = [], [], [], {}
-    for name in (name for name in preset_files.PRESETS if name in value):
-        if why := preset_files.why_skipped(name, context):
-            reasons.append(f"{name} skipped: {why}")
-            if name == "tensorrt" and not context.why_no_gpu:
-                warnings.append(reasons[-1])
-            continue
-        lookups = list(preset_files.look_up(name, own_libraries(context), context))
-        if missing := [lookup.file for lookup in lookups if lookup.entry.required and not lookup.copies]:
-            fix = f"{preset_files.how_to_install(name, context.machine.tensorflow)}, or add the folder to preload.paths"
-            faults.append(f"{name} needs {', '.join(missing)}, not found in {context.search.described()}; {fix}")
-            continue
-        found = [lookup for lookup in lookups if lookup.copies]
-        steps += [_load_step(one.copies[0], one.deadline, answers_to=one.answers_to) for one in found]
-        required_files[name] = [lookup.answers_to for lookup in found if lookup.entry.required]
-        note = ", though PyPI's TensorFlow does not call MKL" if name == "mkl" else ""
-        reasons.append(f"{name}: {len(found)} libraries{note}")
-        if name == "cuda":
-            steps += preset_files.xla_tool_steps(context)
+    skips = {name: preset_files.why_skipped(name, context) for name in preset_files.PRESETS if name in value}
+    used = [name for name, why in skips.items() if not why]
+    lookups = {name: list(preset_files.look_up(name, own_libraries(context), context)) for name in used}
     if context.command and not context.machine.python.certain:
         reason = "looked for by each Python process, as COMMAND does not show which"
         return Decision(value, reason, status=Status.PENDING)
-    if faults:
+    if faults := [fault for name in used if (fault := _why_incomplete(name, lookups[name], context))]:
         raise CannotApply(*faults)
-    reason = "; ".join(reasons) or "the list is empty"
-    if not required_files:
+    reasons = {name: f"{name} skipped: {why}" if why else _summary(name, lookups[name]) for name, why in skips.items()}
+    reason = "; ".join(reasons.values()) or "the list is empty"
+    warnings = [reasons["tensorrt"]] if skips.get("tensorrt") and not context.why_no_gpu else []
+    if not used:
         return Decision(None, reason, status=Status.SKIPPED, warnings=warnings)
-    reader = _reader_of_loaded(required_files)
-    return Decision(list(required_files), reason, steps, [_trial_of(steps)], warnings=warnings, reader=reader)
+    steps = [step for name in used for step in _preset_steps(name, lookups[name], context)]
+    required = {name: [lookup.answers_to for lookup in lookups[name] if lookup.entry.required] for name in used}
+    return Decision(used, reason, steps, [_trial_of(steps)], warnings=warnings, reader=_reader_of_loaded(required))
+
+
+def _why_incomplete(preset: str, lookups: list[preset_files.Lookup], context: Context) -> str | None:
+    if missing := [lookup.file for lookup in lookups if lookup.entry.required and not lookup.copies]:
+        fix = f"{preset_files.how_to_install(preset, context.machine.tensorflow)}, or add the folder to preload.paths"
+        return f"{preset} needs {', '.join(missing)}, not found in {context.search.described()}; {fix}"
+    return None
+
+
+def _summary(preset: str, lookups: list[preset_files.Lookup]) -> str:
+    note = ", though PyPI's TensorFlow does not call MKL" if preset == "mkl" else ""
+    return f"{preset}: {sum(bool(lookup.copies) for lookup in lookups)} libraries{note}"
+
+
+def _preset_steps(preset: str, lookups: list[preset_files.Lookup], context: Context) -> list[Step]:
+    steps = [_load_step(one.copies[0], one.deadline, answers_to=one.answers_to) for one in lookups if one.copies]
+    return steps + preset_files.xla_tool_steps(context) if preset == "cuda" else steps
 
 
 def libraries(value: list[Item], context: Context) -> Decision:
@@ -118,8 +123,8 @@ def libraries(value: list[Item], context: Context) -> Decision:
         return skipped(reason or "the list is empty")
     steps = list(steps_by_file.values())
     files = [step.library.path for step in steps if step.library]
-    trial = _trial_of([*presets(context.value("preload.presets", []), context).steps, *steps])
-    return Decision(files, reason, steps, [trial], reader=_reader_of_loaded({file: [file] for file in files}))
+    trials = [_trial_of([*presets(context.value("preload.presets", []), context).steps, *steps])]
+    return Decision(files, reason, steps, trials, reader=_reader_of_loaded({file: [file] for file in files}))
 
 
 def _load_step(place: Place, deadline: Phase, *, is_global: bool = False, answers_to: str | None = None) -> Step:
@@ -128,8 +133,8 @@ def _load_step(place: Place, deadline: Phase, *, is_global: bool = False, answer
     return Step(text, action, Phase.STARTED, deadline, lifetime=Lifetime.PERMANENT, library=library)
 
 
-def _trial_of(steps: list[Step]) -> LibrariesLoad:
-    return LibrariesLoad([step.library for step in steps if step.library])
+def _trial_of(steps: list[Step]) -> Trial:
+    return trial(libraries_load, [step.library for step in steps if step.library])
 
 
 def load_library(state: TensorFlowState, library: Library) -> None:
@@ -167,8 +172,9 @@ def allocator(value: str, context: Context) -> Decision:
         cause = f"{variable} cannot carry a space, a colon or a loader token such as $LIB, as in {place.path}"
         raise CannotApply(f"{cause}; link the library from a plainer path")
     step = add_to_variable(variable, place.path, first=True)  # The first library that has a malloc serves it.
-    reason, trial = f"{place.path}, found in {place.how}", ProcessStarts(variable, [place.path])
-    return Decision(value, reason, [step], [trial], reader=lambda state: _read_whether_serving(state, value))
+    reason, trials = f"{place.path}, found in {place.how}", [trial(process_starts, variable, [place.path])]
+    reader = functools.partial(_read_whether_serving, wanted=value)
+    return Decision(value, reason, [step], trials, reader=reader, files=[place.path])
 
 
 def _preload_variable(platform: str) -> str:
@@ -209,7 +215,7 @@ def ops(value: list[str], context: Context) -> Decision:
         raise CannotApply(*(f"{path} does not exist; build it, or correct the path" for path in absent))
     steps = [Step(f"load the ops in {path}", call(load_ops, path), lifetime=Lifetime.PERMANENT) for path in value]
     reader = _reader_of_loaded({path: [path] for path in value})
-    return Decision(value, "", steps, [OpsLoad(value)] if value else [], reader=reader)
+    return Decision(value, "", steps, [trial(ops_load, value)] if value else [], reader=reader, files=value)
 
 
 def load_ops(state: TensorFlowState, path: str) -> None:

@@ -29,7 +29,7 @@ from ..plan.decision import (
     set_variable,
     skipped,
 )
-from ..plan.trials import FolderIsWritable
+from ..plan.trials import folder_is_writable, trial
 from ..process import change, environment, keras_internals, setter_calls, tensorflow_internals, tensorflow_seeds
 from ..process.change import Change
 from ..process.state import StartKind, TensorFlowState
@@ -241,7 +241,7 @@ def xla_cache(value: str, context: Context) -> Decision:
         cause = "TensorFlow before 2.16 crashes if it has a cache when it compiles for the CPU"
         return skipped(f"{cause}; upgrade it, or put --{_XLA_CACHE_FLAG} in env.TF_XLA_FLAGS yourself", warn=True)
     step = add_to_variable("TF_XLA_FLAGS", lists.flag(_XLA_CACHE_FLAG, value))
-    return Decision(value, "", [step], trials=[FolderIsWritable(value)])
+    return Decision(value, "", [step], trials=[trial(folder_is_writable, value)])
 
 
 def read_xla_cache(state: TensorFlowState) -> Reading:

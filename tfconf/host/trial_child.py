@@ -1,0 +1,151 @@
+"""Tries, in a child process, what could crash this one: loading libraries, and importing and using TensorFlow.
+
+The child runs this file as a program, in a Python that may lack tfconf. It prints fields of its `Reply` as it goes, so
+that the parent knows what it was doing if it crashes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from . import programs
+
+_MARK = "tfconf-reply:"
+_SECONDS, _SECONDS_WITH_TENSORFLOW = 60, 300
+
+
+class Library(NamedTuple):
+    """A native library to load."""
+
+    path: str
+    is_global: bool = False  # Its symbols are offered to the libraries that are loaded later.
+    answers_to: str | None = None  # TensorFlow will open it by this name.
+
+
+class Request(NamedTuple):
+    """A request says what the child should try, in order."""
+
+    libraries: Sequence[Library] = ()
+    cudnn: str | None = None  # The child reports the version of this copy of cuDNN.
+    tensorflow: bool = False  # The child imports TensorFlow, which the fields below need.
+    ops: Sequence[str] = ()  # It loads these op libraries.
+    compile: bool = False  # It compiles a function with XLA.
+    survey: bool = False  # It reports TensorFlow's version, the number of GPUs and the mapped files.
+
+
+class Reply(NamedTuple):
+    """A reply is how the child ended, and what it had reported by then."""
+
+    ending: programs.Answer
+    finished: bool = False
+    trying: str | None = None  # The child was loading this file when it ended.
+    error: str | None = None  # This says why that file did not load, unless loading it killed the child.
+    version: str | None = None
+    gpus: int | None = None
+    mapped: Sequence[str] = ()
+
+    @property
+    def failure(self) -> str | None:
+        return None if self.finished else self.ending.failure or "ended early"
+
+    @property
+    def cause(self) -> str:
+        """The fatal line that TensorFlow logged, or else the child's last line."""
+        from .._text import concealed
+
+        fatal = re.search(r"^(?:F[0-9]{4} |.*: F ).*?\] (.*)", self.ending.errors, re.MULTILINE)
+        return concealed(fatal[1])[:300] if fatal else self.ending.last_error_line or "it printed nothing"
+
+
+def ask(python: str, request: Request, environ: Mapping[str, str]) -> Reply:
+    """Run the request in a child of the interpreter `python`, and return its reply."""
+    from . import programs
+
+    flags, seconds = ([], _SECONDS_WITH_TENSORFLOW) if request.tensorflow else (["-I", "-S"], _SECONDS)
+    command = [python, *flags, __file__, json.dumps(request._asdict())]
+    ending = programs.run_child(command, environ, seconds)
+    fields: dict[str, Any] = {}
+    for line in ending.output.splitlines():
+        if line.startswith(_MARK):
+            with contextlib.suppress(ValueError, TypeError):  # A library's own output may have garbled the line.
+                fields |= json.loads(line.removeprefix(_MARK))
+    reported = {name: value for name, value in fields.items() if name in Reply._fields and name != "ending"}
+    return Reply(ending, **reported)
+
+
+# The rest runs in the child.
+
+
+def _reply(**fields: object) -> None:
+    os.write(1, f"\n{_MARK}{json.dumps(fields)}\n".encode())
+
+
+def _give_up(error: str) -> None:
+    _reply(error=error)
+    os._exit(1)
+
+
+def _load(path: str, is_global: bool, answers_to: str | None) -> None:
+    """Load a library, and check that a later search for the name `answers_to` would find it."""
+    _reply(trying=path)
+    try:
+        ctypes.CDLL(path, ctypes.RTLD_GLOBAL if is_global else ctypes.RTLD_LOCAL)
+    except OSError as error:
+        _give_up(str(error))
+    try:
+        if answers_to and hasattr(os, "RTLD_NOLOAD"):
+            ctypes.CDLL(answers_to, os.RTLD_NOLOAD)
+    except OSError:
+        _give_up(f"it does not answer to the name {answers_to}, so only LD_LIBRARY_PATH can lead TensorFlow to it")
+
+
+def _cudnn_version(path: str) -> str:
+    cudnn, number = ctypes.CDLL(path), ctypes.c_int()
+    parts = []
+    for part in range(3):  # These select the major, minor and patch numbers.
+        error_code = cudnn.cudnnGetProperty(part, ctypes.byref(number))
+        parts.append(error_code or number.value)
+    return ".".join(map(str, parts))
+
+
+def _use_tensorflow(request: Request) -> None:
+    _reply(trying=None)
+    tf: Any = __import__("tensorflow")
+    for path in request.ops:
+        _reply(trying=path)
+        try:
+            tf.load_op_library(path)
+        except tf.errors.OpError as error:
+            _give_up(" ".join(error.message.split()))
+    if request.compile:
+        tf.function(lambda x: x + 1, jit_compile=True)(tf.ones(1))
+    if request.survey:
+        _reply(version=tf.__version__, gpus=len(tf.config.list_physical_devices("GPU")))
+    if request.survey and sys.platform == "linux":
+        with open("/proc/self/maps", errors="surrogateescape") as maps:
+            _reply(mapped=sorted({line[line.index("/") :].rstrip("\n") for line in maps if "/" in line}))
+
+
+def _main(request: Request) -> None:
+    # Python put this file's folder on the path, where tfconf's modules could shadow others.
+    sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(os.path.realpath(__file__))]
+    for library in request.libraries:
+        _load(*library)
+    if request.cudnn:
+        _reply(version=_cudnn_version(request.cudnn))
+    if request.tensorflow:
+        _use_tensorflow(request)
+    _reply(finished=True)
+    os._exit(0)  # A normal exit would wait a second for TensorFlow to shut down.
+
+
+if __name__ == "__main__":
+    _main(Request(**json.loads(sys.argv[1])))

@@ -1,1 +1,0 @@
-"""Checks that come before the first change. What can kill a process is tried in a child. Standard library only."""
