@@ -7,7 +7,7 @@ import yaml
 
 from tfconf.cli import capture_command, capture_profile
 from tfconf.host import cpus, installed
-from tfconf.observers import capture_recorder
+from tfconf.observers import recorder
 from tfconf.profile import loader
 
 
@@ -39,7 +39,7 @@ def parsed():
 def capture_in_fork(forks, tmp_path_factory):
     """Returns a function that captures a script which runs after a shared import, on a host with two cards."""
     folder = tmp_path_factory.mktemp("notes")
-    (folder / capture_recorder.MODULES_FILE).write_text(json.dumps(installed.locate_dependencies({})))
+    (folder / recorder.MODULES_FILE).write_text(json.dumps(installed.locate_dependencies({})))
     parent = forks(cards="2048,2048", env=capture_command._with_observer({}, str(folder)))
     parent.run("")
     of_the_import = set(folder.glob(f"{parent._parent.pid}-*.json"))

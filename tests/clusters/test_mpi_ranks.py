@@ -13,8 +13,7 @@ JOIN = """
 import sys
 from tfconf.entry.command import inheritance
 from tfconf.executor import session
-from tfconf.process.state import EntryPoint
-session.current().configure(*inheritance().settings(), EntryPoint(), "error")
+session.current().configure(*inheritance().settings(), session.EntryPoint(), "error")
 rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
 """
 

@@ -21,9 +21,9 @@ LAYERS = [
     "host",
     "locks",
     "plan",
-    "report",
     "process",
     "settings",
+    "report",
     "handoff",
     "executor",
     "observers",
@@ -88,7 +88,7 @@ def test_what_runs_in_other_interpreters_needs_only_the_standard_library():
     optional = {"tfconf.profile.loader", "packaging.requirements"}
     roots = [module for module in FILES if LAYERS.index("host") <= layer_of(module) <= LAYERS.index("observers")]
     direct = {name for module in roots for name in imports(module)} - optional
-    reached = {name for module in [*direct, "tfconf.entry.hook"] for name in reached_from(module, at_once=True)}
+    reached = {name for module in [*direct, "tfconf.entry.job"] for name in reached_from(module, at_once=True)}
     outside = {name.partition(".")[0] for name in reached} - sys.stdlib_module_names
     assert outside == {"tfconf"}
 

@@ -1,4 +1,7 @@
-"""Waits for `import tensorflow`. Every Python under a profile runs this at start, so it imports next to nothing."""
+"""The finder, where tfconf's work in a job begins. It waits for `import tensorflow`, and then calls entry/job.py.
+
+Every Python under a profile runs this as it starts, so it imports next to nothing.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +30,10 @@ _POOLS = (
     "pyspark.worker",
     "pyspark.worker_util",
 )
+# `tfconf capture` and `tfconf tune` each name a folder in a variable, and this module then leaves its notes there.
+CAPTURE_FOLDER, STEP_FOLDER = "__TFCONF_CAPTURE", "__TFCONF_STEP_FOLDER"
+_OBSERVERS = {CAPTURE_FOLDER: "observers.recorder", STEP_FOLDER: "observers.step_counter"}
+_IS_TOO_OLD = sys.version_info < (3, 10)  # The command may be any Python.
 # A job that has cards of its own keeps a copy of the last GPU mask that was checked against them.
 CHECKED_MASK, NO_MASK = "__TFCONF_CHECKED_MASK", "unset"
 _MASK = "CUDA_VISIBLE_DEVICES"
@@ -36,13 +43,11 @@ _BYPASSED = (
 )
 
 
-class Watcher:
+class Finder:
     """An import finder that watches for TensorFlow. It stays installed, since a find_spec call may only be a probe."""
 
     def __init__(self) -> None:
         self.armed = False
-        self.depth = 0
-        self.on_settled: Callable[[], None] | None = None
         self.start_environ = dict(os.environ)
         self._start_stderr = _file_behind(2) if sys.__stderr__ else None
         self._saw_tensorflow = False
@@ -66,9 +71,9 @@ class Watcher:
         self._warn_if_bypassed()
         if name not in (*_WATCHED, *_POOLS, *STATE_FUNCTIONS) or self not in sys.meta_path:
             return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+        for other in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             made = self._loaders_made
-            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            spec = other.find_spec(name, path, target) if hasattr(other, "find_spec") else None
             if spec:
                 # Another library's finder may have called this one, which has then wrapped the loader already.
                 if spec.loader and made == self._loaders_made:
@@ -82,32 +87,36 @@ class Watcher:
         if name in STATE_FUNCTIONS:
             execute()
             seeds.watch(name)
-            return
-        if name in _POOLS:
+        elif name in _POOLS:
             execute()
             _extend_imported_pools()
-            return
+        elif _IS_TOO_OLD:
+            self._import(name, execute)
+        else:
+            if name == "tensorflow":
+                self._start_observers()
+            import_ours("process.watcher").run_import(name, lambda: self._import(name, execute))
+
+    def _start_observers(self) -> None:
+        for variable, module in _OBSERVERS.items():
+            if self.start_environ.get(variable):
+                import_ours(module).start(self.start_environ[variable])
+
+    def _import(self, name: str, execute: Callable[[], None]) -> None:
+        """Import TensorFlow or a Keras, under the profile if the finder is armed."""
         self._saw_tensorflow |= name == "tensorflow"
-        if name == "keras" and self.armed and not self._saw_tensorflow and os.environ.get("TFCONF_PROFILE"):
-            _require_recent_python(self)
-            import_ours("entry.hook").before_keras(self)
-        self.depth += 1
-        try:
-            if name == "tensorflow" and self.armed:
-                _require_recent_python(self)
-                import_ours("entry.hook").import_tensorflow(self, execute)
-            else:
-                execute()
-        finally:
-            self.depth -= 1
-        if self.on_settled and not self.depth:
-            self.on_settled()
+        if self.armed and name == "keras" and not self._saw_tensorflow and os.environ.get("TFCONF_PROFILE"):
+            _import_job_module().before_keras()
+        if self.armed and name == "tensorflow":
+            _import_job_module().import_tensorflow(execute)
+        else:
+            execute()
 
     def _warn_if_bypassed(self) -> None:
         if self.armed and not self._saw_tensorflow and "tensorflow.python.pywrap_tensorflow" in sys.modules:
             self._saw_tensorflow = True
             if os.environ.get("TFCONF_PROFILE") or os.environ.get("__TFCONF_HANDOFF"):
-                _say(self, _BYPASSED)
+                _say(_BYPASSED)
 
 
 class _Loader:
@@ -128,10 +137,10 @@ class _Loader:
             module.__loader__ = self._loader
         if module.__spec__ and module.__spec__.loader is self:  # type: ignore[comparison-overlap]
             module.__spec__.loader = self._loader
-        watcher().run(module.__name__, lambda: self._loader.exec_module(module))
+        finder().run(module.__name__, lambda: self._loader.exec_module(module))
 
     def _load_module(self, name: str) -> ModuleType:
-        watcher().run(name, lambda: self._loader.load_module(name))
+        finder().run(name, lambda: self._loader.load_module(name))
         return sys.modules[name]
 
 
@@ -143,9 +152,9 @@ def _file_behind(fd: int) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def _say(watcher: Watcher, message: str) -> None:
+def _say(message: str) -> None:
     try:  # noqa: SIM105  (contextlib is slow to import)
-        os.write(watcher.first_stderr(), os.fsencode(message))
+        os.write(finder().first_stderr(), os.fsencode(message))
     except OSError:  # The stream is closed or full.
         pass
 
@@ -161,33 +170,33 @@ def _extend_imported_pools() -> None:
             import_ours("_boot.pools").AFTER_IMPORT[name](sys.modules[name])
 
 
-def _require_recent_python(watcher: Watcher) -> None:
-    if sys.version_info < (3, 10):  # noqa: UP036  (the command may be any Python)
-        _say(watcher, f"tfconf: error: {sys.executable} is too old to be configured; use Python 3.10 or later\n")
+def _import_job_module() -> Any:
+    if _IS_TOO_OLD:
+        _say(f"tfconf: error: {sys.executable} is too old to be configured; use Python 3.10 or later\n")
         os._exit(1)
+    return import_ours("entry.job")
 
 
 def _check_mask(changed: str) -> None:
     """Keep a GPU mask that the job has set within the job's own cards. `changed` is a variable's name."""
     if changed == _MASK and os.environ.get(CHECKED_MASK) not in (None, os.environ.get(_MASK, NO_MASK)):
-        _require_recent_python(watcher())
-        import_ours("entry.hook").fit_mask(watcher())
+        _import_job_module().fit_mask()
 
 
-_watchers: list[Watcher] = []
+_finders: list[Finder] = []
 
 
-def watcher() -> Watcher:
-    """Return the process's one watcher, which notes the environment when it is first asked for."""
-    if not _watchers:
-        _watchers.append(Watcher())
-    return _watchers[0]
+def finder() -> Finder:
+    """Return the process's one finder, which notes the environment when it is first asked for."""
+    if not _finders:
+        _finders.append(Finder())
+    return _finders[0]
 
 
 def attach() -> None:
     """Start watching imports, and writes to the environment."""
-    if watcher() not in sys.meta_path:
-        sys.meta_path.insert(0, watcher())
+    if finder() not in sys.meta_path:
+        sys.meta_path.insert(0, finder())
         import_ours("process.callers").watch_variables().listeners.append(_check_mask)
     _extend_imported_pools()
 
@@ -195,10 +204,10 @@ def attach() -> None:
 def install() -> None:
     """Watch imports, and apply the profile when TensorFlow is imported. Python calls this as it starts."""
     if "RAY_RAYLET_PID" in os.environ and "RAY_JOB_ID" in os.environ:
-        import_ours("_boot.pools").let_ray_limit_threads()  # The watcher must not yet have noted the environment.
-    if not watcher().armed:
+        import_ours("_boot.pools").let_ray_limit_threads()  # The finder must not yet have noted the environment.
+    if not finder().armed:
         attach()
-        watcher().arm()
+        finder().arm()
         seeds.start()
         _check_mask(_MASK)  # The parent may have set it for this process alone.
-        watcher().start_environ = dict(os.environ)
+        finder().start_environ = dict(os.environ)

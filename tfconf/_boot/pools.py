@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .hook import import_ours, watcher
+from .hook import finder, import_ours
 from .seeds import seeds
 
 TYPE_CHECKING = False
@@ -125,7 +125,7 @@ def _hand_down_spark_tasks(worker: Any) -> None:
         return
 
     def hand_down() -> None:
-        import_ours("host.pools").hand_down_spark_task(watcher().start_environ.get("CUDA_VISIBLE_DEVICES"))
+        import_ours("host.pools").hand_down_spark_task(finder().start_environ.get("CUDA_VISIBLE_DEVICES"))
 
     def read_command(*arguments: Any, **options: Any) -> Any:
         hand_down()

@@ -42,13 +42,12 @@ def _apply_here(settings: Settings, warnings: list[Problem], arguments: argparse
     """Start TensorFlow in this process under the settings, and print what took effect."""
     from ..entry import api
     from ..executor import session
-    from ..process.state import EntryPoint
     from ..report import table
 
     with output.stdout_to_stderr():
         try:
             # The session shows no report, since it is printed below.
-            api.configure_and_import(settings, warnings, EntryPoint(show_report=lambda _: None))
+            api.configure_and_import(settings, warnings, session.EntryPoint(show_report=lambda _: None))
             sys.modules["tensorflow"].config.list_logical_devices()
         except TfconfError:
             raise

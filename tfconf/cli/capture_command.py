@@ -14,14 +14,13 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from .. import observers
-from .._boot.hook import CHECKED_MASK
+from .._boot.hook import CAPTURE_FOLDER, CHECKED_MASK
 from .._errors import Problem, print_problem
 from ..entry import command
 from ..handoff import message
 from ..handoff.inheritance import Inheritance, with_hook
 from ..host import cpus, mask, programs
-from ..observers import capture, capture_alarm, capture_recorder
+from ..observers import recorder
 from . import capture_profile
 
 _KILLED = 128  # Shells add the signal's number to this exit code.
@@ -38,9 +37,9 @@ def run(arguments: argparse.Namespace) -> int:
     environ = _leave_active_profile(start)
     with (
         tempfile.TemporaryDirectory(prefix="tfconf-capture-", ignore_cleanup_errors=True) as folder,
-        capture_alarm.listening(folder) as has_lost_notes,
+        recorder.listening_for_alarm(folder) as has_lost_notes,
     ):
-        Path(folder, capture_recorder.MODULES_FILE).write_text(json.dumps(start.modules), encoding="utf-8")
+        Path(folder, recorder.MODULES_FILE).write_text(json.dumps(start.modules), encoding="utf-8")
         try:
             code = _run_to_its_end(arguments.command, _with_observer(environ, folder), folder)
         except OSError as error:
@@ -89,7 +88,7 @@ def _keeping_own_cards(start: Inheritance) -> dict[str, str]:
 
 
 def _with_observer(environ: Mapping[str, str], folder: str) -> dict[str, str]:
-    return {**with_hook(environ), observers.VARIABLE: "capture", capture.FOLDER_VARIABLE: folder}
+    return {**with_hook(environ), CAPTURE_FOLDER: folder}
 
 
 def _run_to_its_end(words: Sequence[str], environ: Mapping[str, str], folder: str) -> int:

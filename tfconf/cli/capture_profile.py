@@ -9,9 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from .._text import counted, printable
 from ..host import mask
-from ..observers import capture_keys
-from ..observers.capture_notes import Notes
-from ..observers.capture_variables import Finding
+from ..observers.findings import Finding, findings
+from ..observers.recorder import Notes
 from ..profile import loader, schema, writer
 from ..profile.setting import Setting
 
@@ -30,7 +29,7 @@ def of_job(
     _trace_inherited_variables(processes, own_environ)
     # A parent that only starts the workers runs no op, so its own settings do not matter.
     counting = [notes for notes in processes if notes["has_started"]] or processes
-    each = [capture_keys.findings(notes, own_environ, own_cpus) for notes in counting]
+    each = [findings(notes, own_environ, own_cpus) for notes in counting]
     order = {key: place for place, key in enumerate(schema.by_key())}
     joined = sorted(_joined(each), key=lambda found: (order.get(found.key, len(order)), found.key))
     checked = list(_validated(_within_room(joined)))

@@ -13,7 +13,6 @@ from .._boot import hook
 from .._errors import Problem, TfconfError, TfconfWarning
 from ..executor import session
 from ..process import tensorflow_internals
-from ..process.state import EntryPoint
 from ..profile.loaded import Profile, ProfileSource
 from ..profile.setting import Settings
 from ..report.table import Report
@@ -31,7 +30,7 @@ def apply(profile: ProfileSource, overrides: Mapping[str, object] | None, on_lat
         raise TfconfError(f'on_late is "error" or "warn", not {on_late!r}')
     with _preventing_restarts():
         settings, notices = merged(profile, overrides, keep_applied=True)
-        configure_and_import(settings, notices, EntryPoint(warn=_warn, guard=_preventing_restarts), on_late)
+        configure_and_import(settings, notices, session.EntryPoint(warn=_warn, guard=_preventing_restarts), on_late)
     return Report(session.current().snapshot)
 
 
@@ -87,12 +86,12 @@ def require_tensorflow() -> None:
 
 
 def configure_and_import(
-    settings: Settings, notices: list[Problem], entry_point: EntryPoint, on_late: str = "error"
+    settings: Settings, notices: list[Problem], entry_point: session.EntryPoint, on_late: str = "error"
 ) -> None:
     require_tensorflow()
     session.current().configure(settings, notices, entry_point, on_late)
     # An armed hook acts before the import hooks of other libraries.
-    hook.watcher().armed = not tensorflow_internals.is_imported()
+    hook.finder().armed = not tensorflow_internals.is_imported()
     try:
         importlib.import_module("tensorflow").config  # noqa: B018  (a lazily loaded module runs only when touched)
     except Exception as error:

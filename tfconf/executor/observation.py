@@ -11,7 +11,8 @@ from ..host.libraries import is_loaded
 from ..plan.decision import Decision, Outcome, Plan, Reading, Status
 from ..plan.reconcile import AlreadyRead
 from ..process import keras_internals, tensorflow_internals
-from ..process.state import StartKind, TensorFlowState
+from ..process.state import TensorFlowState
+from ..process.watcher import StartKind
 from ..profile.setting import Setting
 from ..report.snapshot import Device, Snapshot, as_planned
 from ..settings import find_key

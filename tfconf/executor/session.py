@@ -9,12 +9,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from .. import _environ
 from .._boot import hook
-from .._errors import Problem, TfconfError
+from .._errors import Problem, TfconfError, print_problem, say
 from .._timeline import Phase
 from ..handoff import own_cards, seating
 from ..handoff.inheritance import Inheritance
@@ -24,15 +24,26 @@ from ..plan.context import Context
 from ..plan.decision import Outcome, Plan, Status, as_warnings
 from ..plan.planner import make_plan
 from ..plan.reconcile import Difference, changed_by_calls, changed_keys, changed_variables, follow_variables, reconcile
-from ..process import callers, graph_internals, keras_internals, pinning, tensorflow_internals
-from ..process.state import EntryPoint, StartKind, TensorFlowState
-from ..process.tensorflow_internals import LISTING, RUNTIME, Config
+from ..process import callers, keras_internals, pinning, tensorflow_internals, watcher
+from ..process.state import TensorFlowState
+from ..process.tensorflow_internals import Config
+from ..process.watcher import StartKind
 from ..profile.setting import Settings
 from ..report.snapshot import Snapshot
-from ..settings import find_key
+from ..settings import JobState, find_key
 from . import observation
 from .preparation import Preparation
 from .step_queue import StepQueue
+
+
+class EntryPoint(NamedTuple):
+    """The callbacks and options of the entry point through which a profile was applied."""
+
+    warn: Callable[[Problem], None] = print_problem
+    show_report: Callable[[str], None] = say
+    # This surrounds tfconf's work whenever TensorFlow's own code has called it, and may end the job on an error.
+    guard: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+    script_wins: bool = False  # The program did not ask for tfconf, so what it has set by itself stays.
 
 
 class Applied(NamedTuple):
@@ -43,7 +54,7 @@ class Applied(NamedTuple):
     plan: Plan
 
 
-class Session:
+class Session(watcher.Listener):
     """The plan that is in force in this process, and how far TensorFlow has come."""
 
     def __init__(self) -> None:
@@ -51,7 +62,7 @@ class Session:
         self.entry_point = EntryPoint()
         self.awaits_hook = True  # The hook has not yet tried to apply the profile that the environment names.
         self._phase = Phase.STARTED
-        self._state = TensorFlowState(hook.watcher().start_environ, self)
+        self._state = JobState(hook.finder().start_environ, self)
         self._steps = StepQueue(self._state, self._note_failure)
         self._preparation = Preparation()
         self._early_mask = own_cards.EarlyMask()
@@ -68,6 +79,10 @@ class Session:
     def context(self) -> Context:
         return self._current.context
 
+    @property
+    def script_wins(self) -> bool:
+        return self.entry_point.script_wins
+
     def inheritance(self) -> Inheritance:
         """Return the process as it would be if this session had changed nothing."""
         allowed = cpus.allowed()
@@ -82,8 +97,16 @@ class Session:
         outcomes, devices = observation.snapshot(self._current.plan, waiting, self._state)
         return Snapshot(outcomes | self._not_in_effect, devices)
 
-    def warnings(self) -> list[Problem]:
-        return list(dict.fromkeys([*self._preparation.warnings, *as_warnings(self._not_in_effect)]))
+    def print_report(self) -> None:
+        from ..report import table
+
+        self.entry_point.show_report(table.of_snapshot(self.snapshot()))
+
+    def write_record(self, folder: str) -> None:
+        from ..report import records
+
+        warnings = dict.fromkeys([*self._preparation.warnings, *as_warnings(self._not_in_effect)])
+        records.write_new(folder, self.snapshot(), warnings, self.context, self._state)
 
     def configure(self, settings: Settings, notices: list[Problem], entry_point: EntryPoint, on_late: str) -> None:
         """Apply these settings in place of the earlier ones. Everything is checked before the process changes."""
@@ -112,7 +135,7 @@ class Session:
         self._not_in_effect |= overridden | late
         self._catch_up()
 
-    # The stages of TensorFlow's start.
+    # The stages of TensorFlow's start. The entry point calls the first, and the watcher calls the others.
 
     @contextlib.contextmanager
     def importing(self) -> Iterator[None]:
@@ -125,14 +148,13 @@ class Session:
             tensorflow_internals.check_version()
             self._catch_up()
 
-    def _after_keras_import(self) -> None:
+    def after_imports(self) -> None:
         with self.entry_point.guard():
             keras_internals.extend_policy()  # A program may import tf_keras long after TensorFlow.
             self._catch_up()
 
     @contextlib.contextmanager
-    def _listing(self) -> Iterator[None]:
-        """Surround the first listing of the physical devices, which starts CUDA."""
+    def around_listing(self) -> Iterator[None]:
         with self.entry_point.guard():
             self._plan_again(coming=Phase.LISTED, as_worker=True)
         with self._during(Phase.LISTING):
@@ -141,8 +163,7 @@ class Session:
             self._catch_up()
 
     @contextlib.contextmanager
-    def _starting(self, kind: StartKind, callers_config: Config = None) -> Iterator[Config]:
-        """Surround the making of devices, and yield the config to make them with."""
+    def around_start(self, kind: StartKind, callers_config: Config) -> Iterator[Config]:
         with self.entry_point.guard():
             self._state.tf.config.list_physical_devices()
             coming = Phase.RUNNING if self._state.starts else Phase.DEVICES_MADE
@@ -160,30 +181,9 @@ class Session:
             self._warn_of_overrides()
             self._catch_up()
 
-    @contextlib.contextmanager
-    def _first_op_after_fork(self) -> Iterator[None]:
+    def before_first_op_after_fork(self) -> None:
         with self.entry_point.guard():
             self._plan_again(as_worker=True)
-        yield
-
-    def _watch_tensorflow(self) -> None:
-        """Make the imported TensorFlow call the stages above."""
-
-        def after_fork() -> None:
-            tensorflow_internals.renew_lock()
-            if tensorflow_internals.eager_has_started():  # Then the child starts nothing, so it is met at its first op.
-                tensorflow_internals.around_first(RUNTIME, self._first_op_after_fork)
-
-        hook.watcher().on_settled = self._after_keras_import
-        if not tensorflow_internals.has_listed():
-            tensorflow_internals.around_first(LISTING, self._listing)
-        if not tensorflow_internals.eager_has_started():
-            tensorflow_internals.around_first(RUNTIME, functools.partial(self._starting, StartKind.EAGER))
-        kinds = StartKind.DEVICE_LIST, StartKind.SESSION, StartKind.SERVER
-        tensorflow_internals.around_other_starts(*(functools.partial(self._starting, kind) for kind in kinds))
-        graph_internals.keep_saved_graphs_clean()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=after_fork)
 
     @contextlib.contextmanager
     def _during(self, phase: Phase) -> Iterator[None]:
@@ -202,7 +202,8 @@ class Session:
         self._look_at_tensorflow(self.context)
         before, self._phase = self._phase, self._state.phase()
         if before < Phase.IMPORTED <= self._phase:
-            self._watch_tensorflow()
+            watcher.listeners.append(self)
+            watcher.watch_devices()
         if self._phase >= Phase.IMPORTED:
             self._state.calls.watch(self._current.plan.settings)
             pinning.accept_in_tensorflow(lambda: self.context)
@@ -258,7 +259,7 @@ class Session:
 
     def _new_context(self, start: Inheritance, settings: Settings) -> Context:
         """Read the machine afresh. The seat and the lease that this process has taken stay its own."""
-        context = start.context(settings, by_variable=self.entry_point.script_wins)
+        context = start.context(settings, by_variable=self.script_wins)
         if self.applied:
             context = context.replaced(placement=context.placement.keeping(self.context.placement))
         self._state.dependencies = start.modules

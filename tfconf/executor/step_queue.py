@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from .._boot import hook
 from .._errors import TfconfError
 from .._timeline import Phase
 from ..plan.decision import Call, Lifetime, Step
 from ..plan.reconcile import Difference
+from ..process import watcher
 from ..process.change import Change
-from ..process.state import TensorFlowState
-from ..settings import StepFailed
+from ..settings import JobState, StepFailed
 
 
 class _Done(NamedTuple):
@@ -22,7 +21,7 @@ class _Done(NamedTuple):
 
 
 class StepQueue:
-    def __init__(self, state: TensorFlowState, on_failure: Callable[[str, str], None]) -> None:
+    def __init__(self, state: JobState, on_failure: Callable[[str, str], None]) -> None:
         """`on_failure` is given the key and the reason when a step fails without stopping the job."""
         self.waiting: list[tuple[str, Step]] = []
         self._done: list[_Done] = []
@@ -71,7 +70,7 @@ class StepQueue:
 
 
 def _may_run(step: Step, phase: Phase) -> bool:
-    is_keras_half_imported = hook.watcher().depth > 0
+    is_keras_half_imported = bool(watcher.imports_running)
     if step.earliest == Phase.KERAS_IMPORTED and is_keras_half_imported:
         return False
     return step.earliest <= phase

@@ -13,6 +13,7 @@ from __future__ import annotations
 import atexit
 import collections
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -21,9 +22,8 @@ import time
 import traceback
 from collections.abc import Iterator
 
-from ..process import step_internals
+from ..process import step_internals, watcher
 
-FOLDER_VARIABLE = "__TFCONF_STEP_FOLDER"
 DATASET, GRAPH = "dataset", "graph"
 
 _WRITE_SECONDS = 0.05
@@ -91,13 +91,26 @@ def _calling_line() -> str:
     return "a library"
 
 
-@contextlib.contextmanager
-def importing() -> Iterator[None]:
-    """Start counting once TensorFlow has been imported."""
-    yield
-    counter = StepCounter(os.environ.get(FOLDER_VARIABLE, os.devnull))
+class _CountAfterImport(watcher.Listener):
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    @contextlib.contextmanager
+    def around_import(self, name: str) -> Iterator[None]:
+        yield
+        if name == "tensorflow":
+            _count_steps(StepCounter(self._folder))
+
+
+def _count_steps(counter: StepCounter) -> None:
     # A feature that cannot be watched counts as used, so that `tune` still tries its settings.
     if not step_internals.watch_calls(counter.count_call):
         counter.note_use(GRAPH)
     if not step_internals.watch_datasets(lambda: counter.note_use(DATASET)):
         counter.note_use(DATASET)
+
+
+@functools.cache
+def start(folder: str) -> None:
+    """Count this process's steps. The finder calls this just before TensorFlow's import."""
+    watcher.listeners.append(_CountAfterImport(folder))

@@ -4,37 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import enum
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from .. import _environ
-from .._errors import Problem, print_problem, say
 from .._timeline import Phase
 from ..host import cuda_order, mask, nvml, processes
 from ..host.machine import Machine
 from ..host.nvml import Card
-from ..plan.context import Context
 from ..profile import variables
-from ..report.snapshot import Snapshot
 from . import native_threads, tensorflow_internals
 from .environment import Environment
 from .setter_calls import CallWatch
 from .tensorflow_internals import Config
+from .watcher import StartKind
 
 # The first few starts made the thread pools, and a program may open sessions for ever.
 _EARLY_STARTS_KEPT = 8
-
-
-class StartKind(enum.Enum):
-    """The ways in which TensorFlow makes devices."""
-
-    DEVICE_LIST = enum.auto()  # This is list_local_devices(), which the tf.test helpers call too.
-    EAGER = enum.auto()  # This is the first op, a strategy or Keras.
-    SESSION = enum.auto()
-    SERVER = enum.auto()
 
 
 class Start(NamedTuple):
@@ -43,27 +31,6 @@ class Start(NamedTuple):
     kind: StartKind
     config: Config
     new_threads: int | None  # It is None where the threads could not be counted.
-
-
-class EntryPoint(NamedTuple):
-    """The callbacks and options of the entry point through which a profile was applied."""
-
-    warn: Callable[[Problem], None] = print_problem
-    show_report: Callable[[str], None] = say
-    # This surrounds tfconf's work whenever TensorFlow's own code has called it, and may end the job on an error.
-    guard: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
-    script_wins: bool = False  # The program did not ask for tfconf, so what it has set by itself stays.
-
-
-class Job(Protocol):
-    """What a setter may ask about the profile that is being applied."""
-
-    entry_point: EntryPoint
-
-    @property
-    def context(self) -> Context: ...
-    def snapshot(self) -> Snapshot: ...
-    def warnings(self) -> list[Problem]: ...
 
 
 def _as_the_loader_saw(environ: Mapping[str, str]) -> Mapping[str, str]:
@@ -77,8 +44,7 @@ def _as_the_loader_saw(environ: Mapping[str, str]) -> Mapping[str, str]:
 class TensorFlowState:
     """Every setter and reader is given this object."""
 
-    def __init__(self, start_environ: Mapping[str, str], job: Job) -> None:
-        self.job = job
+    def __init__(self, start_environ: Mapping[str, str]) -> None:
         self.environment = Environment(_as_the_loader_saw(start_environ))
         self.dependencies: Mapping[str, str] = {}  # These are the paths of the modules that tfconf loads by path.
         self.cards: list[Card] | None = None  # There is one for each physical GPU, once the devices are listed.

@@ -2,35 +2,69 @@
 
 from __future__ import annotations
 
+import atexit
 import datetime
 import json
 import os
 import platform
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from .. import __version__
-from .._errors import Problem
+from .._errors import Problem, print_problem
 from .._text import MASKED, concealed
 from ..host import cpus, description
 from ..host.files import write_atomically
 from ..plan.context import Context
 from ..plan.placement import Placement
+from ..process.state import TensorFlowState
 from ..profile.secrets import masked
 from ..profile.variables import steers
+from ..settings import StepFailed, read_all
 from .snapshot import Snapshot
 
 FORMAT_VERSION = 1
 
 
-def state_of(values: Mapping[str, object], environ: Mapping[str, str]) -> dict[str, Any]:
-    """Return a record's `state`, from the keys' values in effect. It is sorted, so that two read well under diff."""
-    variables = {name: masked(name, text) for name, text in sorted(environ.items()) if steers(name)}
-    return {"settings": dict(sorted(values.items())), "variables": variables}
+def write_new(
+    folder: str, snapshot: Snapshot, problems: Iterable[Problem], context: Context, state: TensorFlowState
+) -> None:
+    """Write a record as a new file in the folder, and keep its `state` true when the process exits."""
+    record = _make(snapshot, problems, context, _in_effect(state))
+    # Hosts and containers may share the folder, so the process id is not enough.
+    name = f"{record['started'][:19].replace(':', '')}-{os.getpid()}-{os.urandom(4).hex()}.json"
+    try:
+        os.makedirs(folder, exist_ok=True)
+        path = os.path.abspath(os.path.join(folder, name))
+        _write(path, record)
+    except OSError as error:  # A full disk must not stop a job that has begun.
+        raise StepFailed(f"cannot write in {folder}: {error.strerror}; make room, or choose another folder") from None
+    atexit.register(_update_record, state, path, record, os.getpid())
 
 
-def make(snapshot: Snapshot, problems: Iterable[Problem], context: Context, state: dict[str, Any]) -> dict[str, Any]:
+def _update_record(state: TensorFlowState, path: str, written: dict[str, Any], writer_pid: int) -> None:
+    """Replace the record's state with the one at exit, if that differs."""
+    if os.getpid() != writer_pid or not os.path.exists(path):  # This is a fork, or the job has moved the record.
+        return
+    state.is_exiting = True
+    at_exit = _in_effect(state)
+    if at_exit != written["state"]:
+        try:
+            _write(path, written | {"state": at_exit})
+        except OSError as error:
+            message = f"cannot replace {path}: {error.strerror}; it keeps the state that the job started with"
+            print_problem(Problem(message, "logging.record").as_warning())
+
+
+def _in_effect(state: TensorFlowState) -> dict[str, Any]:
+    """Return a record's `state`. It is sorted, so that two records read well under diff."""
+    settings = dict(sorted(read_all(state).items()))
+    variables = {name: masked(name, text) for name, text in sorted(os.environ.items()) if steers(name)}
+    return {"settings": settings, "variables": variables}
+
+
+def _make(snapshot: Snapshot, problems: Iterable[Problem], context: Context, state: dict[str, Any]) -> dict[str, Any]:
     keras = sys.modules.get("tf_keras") or sys.modules.get("keras")
     return {
         "version": FORMAT_VERSION,
@@ -52,17 +86,7 @@ def make(snapshot: Snapshot, problems: Iterable[Problem], context: Context, stat
     }
 
 
-def write_new(folder: str, record: dict[str, Any]) -> str:
-    """Write the record as a new file in the folder, and return its path. Raise OSError on failure."""
-    os.makedirs(folder, exist_ok=True)
-    # Hosts and containers may share the folder, so the process id is not enough.
-    name = f"{record['started'][:19].replace(':', '')}-{os.getpid()}-{os.urandom(4).hex()}.json"
-    path = os.path.abspath(os.path.join(folder, name))
-    write(path, record)
-    return path
-
-
-def write(path: str, record: dict[str, Any]) -> None:
+def _write(path: str, record: dict[str, Any]) -> None:
     """Write a record. One that holds the user's own variables is private, since masking can miss a secret."""
     text = json.dumps(concealed(record), indent=2, default=str) + "\n"
     is_private = MASKED in text or any(key.startswith("env.") for key in record["settings"])

@@ -10,8 +10,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-from collections.abc import Callable, Collection
-from typing import Any, Concatenate, NamedTuple, ParamSpec
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol
 
 from .._timeline import Phase
 from ..plan.context import Context
@@ -38,6 +38,25 @@ class Key(NamedTuple):
     add_to_config: Callable[[TensorFlowState, Config, Config], None] | None = None
     caveat: Callable[[TensorFlowState], str | None] | None = None  # It says what the setting lacks in this process.
     tensorflow_only: bool = False  # Keras on another backend ignores the setting.
+
+
+class Job(Protocol):
+    """What a setter may ask of the session that applies the profile."""
+
+    @property
+    def context(self) -> Context: ...
+    @property
+    def script_wins(self) -> bool: ...
+    def print_report(self) -> None: ...
+    def write_record(self, folder: str) -> None: ...
+
+
+class JobState(TensorFlowState):
+    """A setter is given this state. A reader must do without the job, since `tfconf capture` has none."""
+
+    def __init__(self, start_environ: Mapping[str, str], job: Job) -> None:
+        super().__init__(start_environ)
+        self.job = job
 
 
 class StepFailed(Exception):
@@ -70,7 +89,7 @@ def read_all(state: TensorFlowState, names: Collection[str] | None = None) -> di
 
 
 def call(
-    setter: Callable[Concatenate[TensorFlowState, Arguments], Change | None],
+    setter: Callable[Concatenate[JobState, Arguments], Change | None],
     *arguments: Arguments.args,
     **unused: Arguments.kwargs,
 ) -> Call:

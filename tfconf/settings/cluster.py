@@ -29,9 +29,10 @@ from ..plan.decision import (
 )
 from ..plan.trials import Doubt, trial
 from ..process import time_limit
-from ..process.state import StartKind, TensorFlowState
+from ..process.state import TensorFlowState
+from ..process.watcher import StartKind
 from ..profile import variables
-from . import Key, call, seen
+from . import JobState, Key, call, seen
 
 _CONNECT_SECONDS = 30
 _MPI_SECONDS = 300  # Each rank may have work of its own to do before it imports TensorFlow.
@@ -98,7 +99,7 @@ def _wait_for(server: str, seconds: float) -> str | None:
         time.sleep(0.2)
 
 
-def connect_to_server(state: TensorFlowState, server: str) -> None:
+def connect_to_server(state: JobState, server: str) -> None:
     tf = state.tf
     cluster = tf.train.ClusterSpec({"worker": [server.removeprefix("grpc://")]})
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(cluster, server)

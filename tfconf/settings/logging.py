@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import sys
-from typing import Any
 
-from .._errors import Problem, print_problem
 from .._text import shown
 from .._timeline import Phase
 from ..host import mask
@@ -20,7 +17,7 @@ from ..process.change import Change
 from ..process.state import TensorFlowState
 from ..process.tensorflow_internals import Config
 from ..profile.variables import CPP_LEVELS
-from . import Key, StepFailed, call, echo, read_all
+from . import JobState, Key, call, echo
 
 _CPP_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 
@@ -150,11 +147,11 @@ def filter_noise(value: bool, context: Context) -> Decision:
     return Decision(True, "", steps)
 
 
-def filter_import(state: TensorFlowState) -> Change:
+def filter_import(state: JobState) -> Change:
     return _start_filter(["no-gpu"] if _expects_no_gpu(state) else [])
 
 
-def filter_listing(state: TensorFlowState) -> Change | None:
+def filter_listing(state: JobState) -> Change | None:
     return _start_filter(["no-gpu"]) if _expects_no_gpu(state) else None
 
 
@@ -163,7 +160,7 @@ def filter_new_devices(state: TensorFlowState) -> Change | None:
     return _start_filter(["new-devices"] if hides_info else []) if state.cards else None
 
 
-def _expects_no_gpu(state: TensorFlowState) -> bool:
+def _expects_no_gpu(state: JobState) -> bool:
     """Return whether CUDA is bound to fail, so that its complaint is no news."""
     return os.environ.get(mask.VARIABLE) in ("", "-1") or not state.job.context.machine.driver.is_installed
 
@@ -185,10 +182,8 @@ def report(value: bool, context: Context) -> Decision:
     return Decision(value, "", [step] if value else [])
 
 
-def print_report(state: TensorFlowState) -> None:
-    from ..report import table
-
-    state.job.entry_point.show_report(table.of_snapshot(state.job.snapshot()))
+def print_report(state: JobState) -> None:
+    state.job.print_report()
 
 
 def record(value: str, context: Context) -> Decision:
@@ -196,32 +191,8 @@ def record(value: str, context: Context) -> Decision:
     return Decision(value, "", [step], trials=[trial(folder_is_writable, value)])
 
 
-def write_record(state: TensorFlowState, folder: str) -> None:
-    from ..report import records
-
-    job = state.job
-    written = records.make(job.snapshot(), job.warnings(), job.context, records.state_of(read_all(state), os.environ))
-    try:
-        path = records.write_new(folder, written)
-    except OSError as error:  # A full disk must not stop a job that has begun.
-        raise StepFailed(f"cannot write in {folder}: {error.strerror}; make room, or choose another folder") from None
-    atexit.register(_update_record, state, path, written, os.getpid())
-
-
-def _update_record(state: TensorFlowState, path: str, written: dict[str, Any], writer_pid: int) -> None:
-    """Replace the record's state with the one at exit, if that differs."""
-    from ..report import records
-
-    if os.getpid() != writer_pid or not os.path.exists(path):  # This is a fork, or the job has moved the record.
-        return
-    state.is_exiting = True
-    at_exit = records.state_of(read_all(state), os.environ)
-    if at_exit != written["state"]:
-        try:
-            records.write(path, written | {"state": at_exit})
-        except OSError as error:
-            message = f"cannot replace {path}: {error.strerror}; it keeps the state that the job started with"
-            print_problem(Problem(message, "logging.record").as_warning())
+def write_record(state: JobState, folder: str) -> None:
+    state.job.write_record(folder)
 
 
 KEYS = [

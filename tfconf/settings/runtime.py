@@ -32,10 +32,11 @@ from ..plan.decision import (
 from ..plan.trials import folder_is_writable, trial
 from ..process import change, environment, keras_internals, setter_calls, tensorflow_internals, tensorflow_seeds
 from ..process.change import Change
-from ..process.state import StartKind, TensorFlowState
+from ..process.state import TensorFlowState
 from ..process.tensorflow_internals import Config
+from ..process.watcher import StartKind
 from ..profile import variables
-from . import Key, call, echo, memory, seen
+from . import JobState, Key, call, echo, memory, seen
 
 _DETERMINISM = "TF_DETERMINISTIC_OPS"
 _XLA_CACHE_FLAG = "tf_xla_persistent_cache_directory"
@@ -78,12 +79,12 @@ def seed(value: int, context: Context) -> Decision:
     return Decision(value, "", steps, reader=lambda state: _read_seed_against(state, value))
 
 
-def set_seed(state: TensorFlowState, seed: int) -> Change:
+def set_seed(state: JobState, seed: int) -> Change:
     """Seed every generator that the program has not seeded, here and in each worker that this process starts."""
     seeds.start()
     changes = [_generators_as_they_are()]
     # A worker's own call of tfconf.apply() may give each task its seed, which must not depend on the worker.
-    is_from_code = not state.job.entry_point.script_wins and not state.job.context.settings["runtime.seed"].line
+    is_from_code = not state.job.script_wins and not state.job.context.settings["runtime.seed"].line
     seeds.uses_stream = not is_from_code or seed == seeds.of_profile
     seeds.of_profile = seed
     seeds.give()
@@ -301,9 +302,9 @@ def interrupt(value: str, context: Context) -> Decision:
     return Decision(value, "", [Step(text, call(set_interrupt, value))])
 
 
-def set_interrupt(state: TensorFlowState, how: str) -> Change | None:
+def set_interrupt(state: JobState, how: str) -> Change | None:
     handler = signal.getsignal(signal.SIGINT)
-    if state.job.entry_point.script_wins and handler not in (signal.default_int_handler, signal.SIG_DFL):
+    if state.job.script_wins and handler not in (signal.default_int_handler, signal.SIG_DFL):
         return None  # The script's own handler stays, and so does a parent's wish that the signal be ignored.
     if how != "exit" and handler != signal.SIG_DFL:
         return None

@@ -12,8 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .. import observers
-from ..observers import step_counter
+from .._boot.hook import STEP_FOLDER
 
 _BLOCKS = 8
 _FEWEST_WARM_UP_STEPS = 3  # TensorFlow traces and compiles during the first calls.
@@ -55,7 +54,7 @@ class StepLog:
 
     def variables(self) -> dict[str, str]:
         """Return the variables that make a job write to this log."""
-        return {observers.VARIABLE: "step_counter", step_counter.FOLDER_VARIABLE: self._folder}
+        return {STEP_FOLDER: self._folder}
 
     def all_calls(self) -> list[Calls]:
         return [calls for process in self.processes.values() for calls in process.values() if calls.times]

@@ -33,8 +33,8 @@ def _start_this_copy() -> None:
     from tfconf._boot import hook
 
     hook.install()
-    if os.environ.get("__TFCONF_CAPTURE") and sys.version_info >= (3, 10):
-        hook.import_ours("observers.capture").start()
+    if os.environ.get(hook.CAPTURE_FOLDER) and sys.version_info >= (3, 10):
+        hook.import_ours("observers.script_watch").start()
 
 
 sys.path[:] = [folder for folder in sys.path if os.path.normpath(folder) != _HERE]

@@ -1,13 +1,16 @@
-"""Follows the environment that native code sees. `os.environ` lacks what `os.putenv` has set."""
+"""Notes what a captured script sets from its first line. The recorder is imported only together with TensorFlow."""
 
 from __future__ import annotations
 
+import functools
+import logging  # noqa: F401  (only a module that has been imported can be watched)
 import os
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..process import callers
+from ..process.setter_calls import CallWatch
 from ..process.wrapping import wrap_again
 
 
@@ -20,6 +23,8 @@ class Origin(NamedTuple):
 
 
 class EnvironmentWatch:
+    """Follows the environment that native code sees. `os.environ` lacks what `os.putenv` has set."""
+
     def __init__(self) -> None:
         self.environ = dict(os.environ)
         self.origins = {name: Origin(place) for name, place in callers.watch_variables().places.items()}
@@ -37,3 +42,11 @@ class EnvironmentWatch:
         is_from_putenv = sys._getframe(2).f_globals is not vars(os)
         self.origins[name] = Origin(callers.place(), "numpy" in sys.modules, is_from_putenv)
         self.on_write(name)
+
+
+@functools.cache
+def start() -> tuple[CallWatch, EnvironmentWatch]:
+    """Start the watches, once. Python calls this as it starts, unless the job has replaced or ignores PYTHONPATH."""
+    calls = CallWatch()
+    calls.watch()
+    return calls, EnvironmentWatch()

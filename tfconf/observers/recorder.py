@@ -10,38 +10,86 @@ import contextlib
 import functools
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping
-from typing import cast
+import socket
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, TypedDict
 
-from .._errors import TfconfError
+from .._boot import hook
+from .._errors import Problem, TfconfError, print_problem
 from .._timeline import Phase
 from ..handoff import message
 from ..host import cpus, installed, launchers, pools
 from ..host.files import write_atomically
 from ..host.machine import LiveMachine
 from ..plan import gpu_choice
-from ..process import tensorflow_internals
+from ..process import tensorflow_internals, watcher
 from ..process.setter_calls import SETTERS, CallWatch
-from ..process.state import Job, Start, StartKind, TensorFlowState
-from ..process.tensorflow_internals import LISTING, RUNTIME, Config
+from ..process.state import Start, TensorFlowState
+from ..process.tensorflow_internals import Config
+from ..process.watcher import StartKind
 from ..profile import variables
 from ..profile.secrets import masked
 from ..settings import read_all
-from . import capture_alarm
-from .capture_environment import EnvironmentWatch, Origin
-from .capture_notes import PARTIAL_GROWTH, Call, Notes, Write
+from . import script_watch
+from .script_watch import EnvironmentWatch, Origin
 
+PARTIAL_GROWTH = "true on some GPUs only"  # This is a reading of memory.growth.
 MODULES_FILE = "modules"  # The command leaves the paths of tfconf's dependencies in this file.
 # Start-up code sets these too, though they are not TensorFlow's.
 _OTHER_VARIABLES = ("PYTHONHASHSEED", "LD_PRELOAD", "LD_LIBRARY_PATH")
 _MOST_KEPT = 8  # A program may set a key in every step, and a few values are enough to show that.
 
 
-class Recorder:
+class Call(TypedDict):
+    """One call that set a key."""
+
+    place: str | None
+    number: int | None  # This is its argument, if that was a whole number.
+    is_mid_run: bool  # The runtime had started by then.
+
+
+class Write(TypedDict):
+    """One value that a variable had."""
+
+    text: str | None  # It is None once the variable has been removed. A secret is masked.
+    is_secret: bool
+    is_inherited: bool
+    place: str | None
+    phase: int
+    is_after_numpy: bool
+    is_from_putenv: bool  # Only native code and child processes see such a value.
+
+
+class Notes(TypedDict):
+    """Each process leaves these for the command, as a JSON file."""
+
+    has_started: bool  # The runtime has started.
+    readings: dict[str, list[Any]]  # Each key has the value that the runtime started with, and then any later ones.
+    calls: dict[str, list[Call]]
+    variables: dict[str, list[Write]]
+    set_by_tensorflow: dict[str, str]  # Its import set these variables, which the process's children then inherit.
+    cpus: list[int]  # This is the affinity mask as TensorFlow was imported.
+    gpus: list[str] | None  # These are the UUIDs that the inherited mask allows, if TensorFlow listed any GPU.
+    launcher: str | None
+    workers: int  # The launcher started this many, on all hosts.
+    is_pool_worker: bool
+    has_profile: bool  # The job has applied a profile by itself.
+    faults: list[str]  # These errors kept the observer from seeing something.
+
+
+@functools.cache
+def start(folder: str) -> None:
+    """Take notes of this process. The finder calls this just before TensorFlow's import."""
+    if not any(map(os.environ.get, ("TFCONF_PROFILE", message.VARIABLE))):
+        hook.finder().armed = False  # With no profile, importing the rest of tfconf would only cost time.
+    watcher.listeners.insert(0, Recorder(folder, hook.finder().start_environ, *script_watch.start()))
+
+
+class Recorder(watcher.Listener):
     def __init__(self, folder: str, at_start: Mapping[str, str], calls: CallWatch, watch: EnvironmentWatch) -> None:
-        """TensorFlow is about to be imported."""
         self._folder, self._at_start, self._calls, self._watch = folder, at_start, calls, watch
-        self._state = TensorFlowState(at_start, cast(Job, None))  # Only setters ask about the job.
+        self._state = TensorFlowState(at_start)
         self._state.calls, self._state.saw_import = calls, True
         self._state.environment.current = watch.environ
         self._pid, self._file, self._saved, self._has_raised_alarm = 0, "", b"", False
@@ -71,8 +119,8 @@ class Recorder:
         watch.on_write = self._note_variable
 
     @contextlib.contextmanager
-    def importing(self, name: str) -> Iterator[None]:
-        """Surround the import of TensorFlow or of a Keras. What that sets is not the program's doing."""
+    def around_import(self, name: str) -> Iterator[None]:
+        """What such an import sets is not the program's doing, so it is kept apart."""
         self._imports_running += 1
         try:
             yield
@@ -81,7 +129,10 @@ class Recorder:
         with self._noting():
             if name == "tensorflow" and not self._is_watching:
                 self._is_watching = True
-                self._watch_tensorflow()
+                tensorflow_internals.check_version()
+                self._calls.on_call = self._note_call
+                watcher.watch_devices()
+                atexit.register(self._at_exit)
                 self._read()
             self._calls.watch()
 
@@ -111,23 +162,12 @@ class Recorder:
             if name in origins or self._at_start.get(name) != environ.get(name):
                 writes.append(_write(name, environ.get(name), origins.get(name, Origin()), Phase.IMPORTING))
 
-    def _watch_tensorflow(self) -> None:
-        tensorflow_internals.check_version()
-        self._calls.on_call = self._note_call
-        tensorflow_internals.around_first(LISTING, self._listing)
-        tensorflow_internals.around_first(RUNTIME, functools.partial(self._starting, StartKind.EAGER))
-        kinds = StartKind.DEVICE_LIST, StartKind.SESSION, StartKind.SERVER
-        tensorflow_internals.around_other_starts(*(functools.partial(self._starting, kind) for kind in kinds))
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=tensorflow_internals.renew_lock)
-        atexit.register(self._at_exit)
-
     @functools.cached_property
     def _machine(self) -> LiveMachine:
         return LiveMachine(self._at_start, self._notes["cpus"], (), self._state.dependencies)
 
     @contextlib.contextmanager
-    def _listing(self) -> Iterator[None]:
+    def around_listing(self) -> Iterator[None]:
         yield
         with self._noting():
             self._state.note_progress(self._machine)
@@ -136,8 +176,7 @@ class Recorder:
             self._read(["gpus.visible"])
 
     @contextlib.contextmanager
-    def _starting(self, kind: StartKind, callers_config: Config = None) -> Iterator[Config]:
-        """Surround the making of devices, and yield the caller's config as it is."""
+    def around_start(self, kind: StartKind, callers_config: Config) -> Iterator[Config]:
         yield callers_config
         with self._noting():
             eager = tensorflow_internals.eager_config()
@@ -165,9 +204,8 @@ class Recorder:
         """Read what has been set in a way that was not watched."""
         with self._noting():
             self._state.is_exiting = True
-            unwatched = {"threads.blas", *(key for setter in SETTERS for key in setter.keys)} - self._notes[
-                "calls"
-            ].keys()
+            settable = {"threads.blas", *(key for setter in SETTERS for key in setter.keys)}
+            unwatched = settable - self._notes["calls"].keys()
             self._read(unwatched if self._notes["has_started"] else None)
 
     def _read(self, keys: Collection[str] | None = None) -> None:
@@ -200,7 +238,7 @@ class Recorder:
         except OSError as error:
             if not self._has_raised_alarm:
                 self._has_raised_alarm = True
-                capture_alarm.raise_for(self._folder, error)
+                _raise_alarm(self._folder, error)
 
     def _save(self) -> None:
         if self._pid != os.getpid():  # A forked child keeps what its parent has set, in a file of its own.
@@ -229,3 +267,32 @@ def _write(name: str, text: str | None, origin: Origin, phase: Phase) -> Write:
         is_after_numpy=origin.is_after_numpy,
         is_from_putenv=origin.is_from_putenv,
     )
+
+
+@contextlib.contextmanager
+def listening_for_alarm(folder: str) -> Iterator[Callable[[], bool]]:
+    """Yield a function that says whether any process of the job could not save its notes.
+
+    This alarm needs no file, so it works for any user.
+    """
+    if sys.platform != "linux":
+        yield lambda: False
+        return
+    import select
+
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
+        listener.bind(_alarm_address(folder))
+        yield lambda: bool(select.select([listener], [], [], 0)[0])
+
+
+def _raise_alarm(folder: str, error: OSError) -> None:
+    """Tell the command. The user is told directly too, since the command may be on another host."""
+    cause = f"process {os.getpid()} cannot save its notes in {folder}: {error.strerror}"
+    print_problem(Problem(f"the profile will be incomplete, since {cause}").as_warning())
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+            sender.sendto(b"!", socket.MSG_DONTWAIT, _alarm_address(folder))
+
+
+def _alarm_address(folder: str) -> str:
+    return f"\0{os.path.basename(folder)}"  # The NUL makes it an abstract address, which is not a file.

@@ -1,0 +1,122 @@
+"""The one watcher of TensorFlow's start. It tells its listeners of the import, the listing and the making of devices.
+
+The listeners are the session, the recorder of `tfconf capture` and the step counter of `tfconf tune`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import functools
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+from . import tensorflow_internals
+from .tensorflow_internals import LISTING, RUNTIME, Config
+
+
+class StartKind(enum.Enum):
+    """The ways in which TensorFlow makes devices."""
+
+    DEVICE_LIST = enum.auto()  # This is list_local_devices(), which the tf.test helpers call too.
+    EAGER = enum.auto()  # This is the first op, a strategy or Keras.
+    SESSION = enum.auto()
+    SERVER = enum.auto()
+
+
+class Listener:
+    """Each method does nothing until it is overridden. A listener that was added earlier surrounds the later ones."""
+
+    def around_import(self, name: str) -> AbstractContextManager[object]:
+        """Surround the import of `tensorflow`, `keras` or `tf_keras`."""
+        return contextlib.nullcontext()
+
+    def after_imports(self) -> None:
+        """Act once those imports, which nest, have all ended. Touching Keras while it is half imported breaks it."""
+
+    def around_listing(self) -> AbstractContextManager[object]:
+        """Surround the first listing of the physical devices, which starts CUDA."""
+        return contextlib.nullcontext()
+
+    def around_start(self, kind: StartKind, callers_config: Config) -> AbstractContextManager[Config]:
+        """Surround the making of devices, and yield the config to make them with. An eager start takes none."""
+        return contextlib.nullcontext(callers_config)
+
+    def before_first_op_after_fork(self) -> None:
+        """Act in the forked child of a process whose runtime has started. Such a child starts nothing."""
+
+
+listeners: list[Listener] = []
+imports_running: list[str] = []
+
+
+def run_import(name: str, execute: Callable[[], None]) -> None:
+    """Import TensorFlow or a Keras by calling `execute`. The finder calls this."""
+    with contextlib.ExitStack() as stack:
+        for listener in listeners:
+            stack.enter_context(listener.around_import(name))
+        imports_running.append(name)
+        try:
+            call_with_room(execute)
+        finally:
+            imports_running.remove(name)
+        if not imports_running:
+            for listener in listeners:
+                listener.after_imports()
+
+
+@functools.cache
+def watch_devices() -> None:
+    """Make the imported TensorFlow call the listeners whenever it lists or makes devices."""
+    if not tensorflow_internals.has_listed():
+        tensorflow_internals.around_first(LISTING, _listing)
+    if not tensorflow_internals.eager_has_started():
+        tensorflow_internals.around_first(RUNTIME, functools.partial(_starting, StartKind.EAGER))
+    kinds = StartKind.DEVICE_LIST, StartKind.SESSION, StartKind.SERVER
+    tensorflow_internals.around_other_starts(*(functools.partial(_starting, kind) for kind in kinds))
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_after_fork)
+
+
+@contextlib.contextmanager
+def _listing() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for listener in listeners:
+            stack.enter_context(listener.around_listing())
+        yield
+
+
+@contextlib.contextmanager
+def _starting(kind: StartKind, config: Config = None) -> Iterator[Config]:
+    with contextlib.ExitStack() as stack:
+        for listener in listeners:
+            config = stack.enter_context(listener.around_start(kind, config))
+        yield config
+
+
+def _after_fork() -> None:
+    tensorflow_internals.renew_lock()
+    if tensorflow_internals.eager_has_started():
+        tensorflow_internals.around_first(RUNTIME, _first_op_after_fork)
+
+
+@contextlib.contextmanager
+def _first_op_after_fork() -> Iterator[None]:
+    for listener in listeners:
+        listener.before_first_op_after_fork()
+    yield
+
+
+def call_with_room(function: Callable[[], None]) -> None:
+    """Call the function with room for a deep import on Python's stack of frames.
+
+    Since 3.11 that stack grows in chunks of 16 KiB, and each is unmapped as soon as it is empty. A loop at a chunk's
+    edge pays two system calls and a page fault for every call. `import tensorflow` does so 10,000 times or more, and
+    how often depends on the depth at which it starts, which the finder changes.
+    """
+    function()
+
+
+# A frame of 256 KiB gets a chunk of twice that, and what it calls fits in the rest.
+call_with_room.__code__ = call_with_room.__code__.replace(co_stacksize=1 << 15)
