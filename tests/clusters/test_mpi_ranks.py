@@ -13,7 +13,9 @@ JOIN = """
 import sys
 from tfconf.entry.command import inheritance
 from tfconf.executor import session
-session.current().configure(*inheritance().settings(), session.EntryPoint(), "error")
+from tfconf.executor.resolve import resolve
+start = inheritance()
+session.current().configure(*resolve(start.users_environ, base=start.handed_down()), session.EntryPoint(), "error")
 rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
 """
 

@@ -33,7 +33,7 @@ def lines_run(function, *arguments):
 
 
 def share_of(worker):
-    return planner.share_of(0, worker)
+    return planner.share_of(0, worker, planner.make_plan(worker))
 
 
 def test_the_work_for_one_worker_does_not_grow_with_their_number():

@@ -140,13 +140,47 @@ def test_the_live_machine_reads_every_fact():
     assert Machine.__annotations__.keys() - vars(LiveMachine).keys() == set()
 
 
+def callers_of(name):
+    """Each function or method that calls this name, or passes it on."""
+    for module, file in FILES.items():
+        source = file.read_text()
+        for top in ast.parse(source).body if name.rpartition(".")[2] in source else []:
+            for unit in top.body if isinstance(top, ast.ClassDef) else [top]:
+                used = [ast.unparse(node) for node in ast.walk(unit) if isinstance(node, ast.Name | ast.Attribute)]
+                if any(f".{text}".endswith(f".{name}") for text in used):
+                    yield f"{module.rpartition('.')[2]}.{getattr(unit, 'name', '')}"
+
+
+@pytest.mark.parametrize(
+    ("name", "callers"),
+    [
+        ("loader.load", {"resolve.resolve"}),
+        ("make_plan", {"settle.settle"}),
+        ("run_import", {"hook.run"}),
+        ("around_first", {"watcher.watch_devices", "watcher._after_fork"}),
+        ("around_other_starts", {"watcher.watch_devices"}),
+    ],
+)
+def test_there_is_one_resolve_one_settle_and_one_watcher(name, callers):
+    assert set(callers_of(name)) == callers
+
+
+def test_the_two_paths_in_the_guide_name_real_functions():
+    paths = (ROOT / "docs/contributing.md").read_text().split("## The two paths")[1].split("\n## ")[0]
+    named = re.findall(r"`([\w.]+)` in `([\w/]+\.py)`", paths)
+    assert len(named) >= 10
+    for name, file in named:
+        source = (ROOT / "tfconf" / file).read_text()
+        assert re.search(rf"(def|class) {name.rpartition('.')[2]}\b", source), (name, file)
+
+
 def test_every_key_has_a_rule():
     keys = {key for section in settings.SECTIONS for key in settings.keys_of(section)}
     assert keys == schema.by_key().keys()
 
 
 def test_the_session_names_no_key_and_no_section():
-    for module in ("session", "step_queue", "observation"):
+    for module in ("session", "step_queue", "read_back"):
         source = FILES[f"tfconf.executor.{module}"].read_text()
         assert [key for key in schema.by_key() if "." in key and key in source] == []
         sections = {f"tfconf.settings.{section}" for section in settings.SECTIONS}

@@ -21,21 +21,22 @@ WORKER = """
     from watch import tell
     from tfconf._errors import print_problem
     from tfconf._timeline import Phase
-    from tfconf.executor.preparation import Preparation
+    from tfconf.executor.resolve import resolve
+    from tfconf.executor.settle import Preparation
     from tfconf.handoff import seating
     from tfconf.handoff.inheritance import Inheritance
     from tfconf.plan.planner import make_plan
 
     def job():
         start = Inheritance(dict(os.environ), sorted(os.sched_getaffinity(0)))
-        context = start.context(start.settings()[0], by_variable=True)
+        context = start.context(resolve(start.users_environ, base=start.handed_down())[0], by_variable=True)
         placement, warning = seating.assign(context, Phase.IMPORTED)
         if warning:
             print_problem(seating.as_problem(warning, context.settings))
         context = context.replaced(placement=placement)
         context = context.replaced(listed=context.cards)
         plan = make_plan(context)
-        Preparation().use_cards(context, plan, print_problem)
+        Preparation(start, print_problem).use_cards(context, plan)
         return {card.uuid: plan.decisions["memory.limit"].value for card in context.cards}
 
     def work(together):

@@ -7,6 +7,7 @@ import sys
 
 from .._errors import Problem, TfconfError
 from ..entry import command
+from ..executor.resolve import resolve
 from ..host import programs
 from ..profile.secrets import masked_arguments
 from ..profile.setting import Settings
@@ -14,10 +15,10 @@ from . import output, profiles
 
 
 def run(arguments: argparse.Namespace) -> int:
-    outer = command.inheritance().outer
-    restarted = bool(outer and outer.restarted)
-    if outer and restarted:  # This process has executed itself again, and the settings came with it.
-        settings, warnings = outer.settings, list[Problem]()
+    start = command.inheritance()
+    restarted = bool(start.outer and start.outer.restarted)
+    if restarted:  # This process has executed itself again, and the settings came with it.
+        settings, warnings = resolve(start.users_environ, base=start.outer)
     else:
         settings, warnings = profiles.load(arguments.profile, arguments.set, for_another_host=bool(arguments.host))
     if arguments.dry_run:

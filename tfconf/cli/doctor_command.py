@@ -18,12 +18,12 @@ from .._text import Table, counted, quoted
 from ..doctor import findings, library_survey
 from ..doctor.rehearsal import Rehearsal, failed_compilation, rehearse
 from ..entry import command
+from ..executor.settle import settle
 from ..host import cpus, installed, interpreter, mask, nvml, processes, programs
 from ..host.launchers import Worker
 from ..plan import cpu_budget, presets, trials
 from ..plan.context import Context
 from ..plan.decision import CannotApply, Plan
-from ..plan.planner import make_plan
 from ..profile import loader
 from . import output, profiles
 
@@ -158,7 +158,7 @@ def _try_profile(context: Context) -> tuple[Plan | None, list[Problem]]:
     """Return the plan, unless it cannot be made or fails a trial, and its problems."""
     problems: list[Problem] = []
     try:
-        plan = make_plan(context)
+        plan = settle(context).plan
         problems += plan.warnings
         trials.run(context, plan, plan.decisions.keys() - {"cluster.connect"}, set())  # No server is contacted.
     except TfconfError as error:

@@ -12,13 +12,13 @@ from collections.abc import Iterator, Sequence
 
 from .._errors import Problem, TfconfError
 from ..entry.command import inheritance
+from ..executor.settle import settle
 from ..host import description
 from ..host.machine import Machine
 from ..plan import planner, reach, trials
 from ..plan.context import Context
 from ..plan.gpu_choice import KEY
 from ..plan.placement import Placement
-from ..plan.planner import make_plan
 from ..profile import host_file
 from ..profile.setting import Settings
 from ..report import exports, snapshot, table
@@ -31,10 +31,10 @@ _ANY_PYTHON_JOB = ["python"]
 
 def print_dry_run(settings: Settings, warnings: list[Problem], arguments: argparse.Namespace) -> None:
     context = _context(settings, arguments.host, arguments.command)
-    plan = make_plan(context)
+    plan = settle(context).plan
     worker_contexts = context.seated()
     trials.check_files(plan)
-    workers = [planner.share_of(rank, worker) for rank, worker in enumerate(worker_contexts)]
+    workers = [planner.share_of(rank, *settle(worker)) for rank, worker in enumerate(worker_contexts)]
     output.print_problems([*warnings, *plan.warnings, *reach.unreached_by_command(plan, context)])
     steps = snapshot.planned_steps(plan)
     if arguments.json:
@@ -53,7 +53,7 @@ def run_env(arguments: argparse.Namespace) -> int:
     if context.value(KEY) == "free":
         message = "a lease is a lock, which variables cannot carry; use `tfconf apply PROFILE -- COMMAND`"
         raise TfconfError(settings[KEY].problem(KEY, message))
-    plan = make_plan(context)
+    plan = settle(context).plan
     trials.check_files(plan)
     problems = [*warnings, *plan.warnings, *reach.unreached(plan, through_exec=False)]
     output.print_problems(problems)
@@ -102,7 +102,7 @@ class HostCheck:
 
 def _planning_problems(context: Context) -> list[Problem]:
     try:
-        warnings = make_plan(context).warnings
+        warnings = settle(context).plan.warnings
     except TfconfError as error:
         return error.problems
     kernel_warnings = planner.kernel_warnings(context.cards or [], context.machine)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from .. import _environ
 from .._errors import Problem
+from ..executor.resolve import resolve
 from ..handoff import message
-from ..profile import loader, variables
+from ..profile import variables
 from ..profile.setting import Settings
 
 
@@ -25,4 +26,4 @@ def load(
     environ = users_environ()
     if for_another_host:  # TensorFlow's variables on this host say nothing about another host.
         environ = {name: text for name, text in environ.items() if name not in variables.LAYER}
-    return loader.load(profile, assignments, environ)
+    return resolve(environ, profile, assignments)

@@ -11,8 +11,8 @@ import sys
 from .._errors import TfconfError
 from .._text import quoted
 from ..entry import command
+from ..executor.settle import settle
 from ..plan.context import Context
-from ..plan.planner import make_plan
 from ..profile import scalars
 from ..tune import candidates, results, runner, scoring
 from ..tune.candidates import Change
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     context = context_with({})
     changes, notes = candidates.choose(
-        context, lambda change: make_plan(context_with(change)), allow_numerics="numerics" in arguments.allow
+        context, lambda change: settle(context_with(change)).plan, allow_numerics="numerics" in arguments.allow
     )
     file = (
         None if arguments.output is None else OutputFile(arguments.output, arguments.profile, profiles.users_environ())

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from .._errors import Problem, TfconfError
 from .._text import closest, counted, quoted, whole_number
+from ..executor.settle import settle
 from ..host import installed, mask, programs
 from ..host.files import read
 from ..host.machine import Machine
@@ -22,7 +23,6 @@ from ..host.processes import ThreadLimit
 from ..plan import planner, presets
 from ..plan.context import Context
 from ..plan.decision import Plan
-from ..plan.planner import make_plan
 from ..profile import variables
 from . import library_survey
 from .rehearsal import Rehearsal
@@ -232,7 +232,7 @@ def _threads_of_job(context: Context, plan: Plan) -> tuple[int, int, str]:
     workers = context.placement.local_workers()
     if seated := context.seated(at_most=1):
         with contextlib.suppress(TfconfError):  # A worker's own refusal is not about threads.
-            context, plan = seated[0], make_plan(seated[0])
+            context, plan = settle(seated[0])
             workers = context.placement.local_workers()
     cpus = len(plan.affinity or context.machine.cpus)  # TensorFlow gives each pool one thread for each of these.
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from .._boot import hook
 from .._errors import Problem, TfconfError, TfconfWarning
 from ..executor import session
+from ..executor.resolve import Base, resolve
 from ..process import tensorflow_internals
 from ..profile.loaded import Profile, ProfileSource
 from ..profile.setting import Settings
@@ -53,21 +54,19 @@ def merged(
     if not isinstance(overrides, Mapping | None):
         raise TfconfError(f'overrides is a mapping, such as {{"threads.intra_op": 4}}, not {type(overrides).__name__}')
     _require_readers()
-    from ..profile import loader
-
     running = session.current()
     start = running.inheritance()
-    environ = start.users_environ
+    environ, overrides = start.users_environ, overrides or {}
     if (applied := running.applied) and keep_applied:
-        return loader.load(profile, overrides, environ, applied.plan.settings, applied.start.users_environ)
+        return resolve(environ, profile, overrides, Base(applied.plan.settings, applied.start.users_environ))
     is_named = start.handed_down() or environ.get("TFCONF_PROFILE")
     # A named profile counts before the hook has applied it too, so that the order of imports does not matter.
     builds_on_named = start.handed_down() if profile is None else keep_applied and is_named and running.awaits_hook
-    if builds_on_named:
-        waiting, earlier_notices = start.settings()
-        settings, notices = loader.load(profile, overrides, environ, waiting, environ)
-        return settings, list(dict.fromkeys([*earlier_notices, *notices]))
-    return loader.load(profile, overrides, environ)
+    if not builds_on_named:
+        return resolve(environ, profile, overrides)
+    named, earlier_notices = resolve(environ, base=start.handed_down())
+    settings, notices = resolve(environ, profile, overrides, Base(named, environ))
+    return settings, list(dict.fromkeys([*earlier_notices, *notices]))
 
 
 def _require_readers() -> None:

@@ -1,4 +1,8 @@
-"""Replaces this process with a command, under a profile's variables, affinity and lease."""
+"""The command's path: resolve, settle, exec.
+
+The command line resolves the settings. This module settles on a plan for them, and execs COMMAND with the plan's
+variables, affinity and lease. The hand-off and the finder go with it, and entry/job.py goes on from there.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +16,13 @@ from typing import NoReturn
 from .. import _environ
 from .._errors import Problem, TfconfError, print_problem
 from .._timeline import Phase
-from ..executor.preparation import Preparation
+from ..executor.resolve import resolve
+from ..executor.settle import Preparation, settle
 from ..handoff.inheritance import Inheritance
 from ..host import cpus, names, processes, programs
 from ..plan import reach
 from ..plan.context import Context
-from ..plan.decision import IfLate, Plan
-from ..plan.planner import make_plan
+from ..plan.decision import IfLate
 from ..profile.setting import Settings
 
 
@@ -40,15 +44,16 @@ def become(command: Sequence[str], settings: Settings, warnings: list[Problem]) 
     """Run the command in place of this process. Raise OSError, as exec does, if it cannot be run."""
     start = inheritance()
     context = start.context(settings, command)
-    plan = make_plan(context)
+    plan = settle(context).plan
     programs.check(command, _environ.overlaid(context.inherited, plan.variables))  # Do this before waiting for a GPU.
-    _exec(command, start, context, plan, warnings)
+    _settle_and_exec(command, start, context, warnings)
 
 
 def start_rank(command: Sequence[str]) -> NoReturn:
     """Become an MPI rank's command, under the profile that was handed down. Open MPI's fork agent calls this."""
     try:
-        become(command, *inheritance().settings())
+        start = inheritance()
+        become(command, *resolve(start.users_environ, base=start.handed_down()))
     except TfconfError as error:
         problems, code = error.problems, 1
     except OSError as error:
@@ -63,25 +68,27 @@ def restart_if_needed(settings: Settings, warnings: list[Problem]) -> None:
     """Run this same command line again, if a setting must be in effect from the start of the process."""
     start = inheritance()
     context = start.context(settings)
-    plan = make_plan(context)
+    plan = settle(context).plan
     needed_at_start = [step for _, step in plan.steps() if step.deadline == Phase.STARTED]
     variables = [step.variable for step in needed_at_start if step.variable and step.if_late is not IfLate.IGNORE]
     if any(os.environ.get(name) != plan.variables[name] for name in variables):
-        _exec([sys.executable, *sys.orig_argv[1:]], start, context, plan, warnings)
+        _settle_and_exec([sys.executable, *sys.orig_argv[1:]], start, context, warnings)
 
 
-def _exec(
-    command: Sequence[str], start: Inheritance, context: Context, plan: Plan, warnings: list[Problem]
-) -> NoReturn:
+def _settle_and_exec(command: Sequence[str], start: Inheritance, context: Context, warnings: list[Problem]) -> NoReturn:
     """Do the steps that need no Python, and replace this process with the command."""
-    preparation = Preparation()
-    context, plan = preparation.prepare(start, context, plan, plan.decisions, print_problem, before_exec=True)
-    preparation.warn_once([*warnings, *plan.warnings, *reach.unreached_by_command(plan, context)], print_problem)
+    preparation = Preparation(start, print_problem, is_before_exec=True)
+    context, plan = settle(context, preparation)
+    preparation.warn_once([*warnings, *plan.warnings, *reach.unreached_by_command(plan, context)])
     if context.command and context.machine.python.links_tensorflow:  # A Python would do this as it makes its devices.
-        preparation.use_cards(context, plan, print_problem)
+        preparation.use_cards(context, plan)
     environ = start.environ_under(context, plan, preparation.done, restarted=not context.command)
     if plan.affinity:
         os.sched_setaffinity(0, plan.affinity)  # Only this thread survives exec.
+    _exec(command, environ)
+
+
+def _exec(command: Sequence[str], environ: dict[str, str]) -> NoReturn:
     if sys.platform == "win32":  # Its exec would return to the shell while COMMAND still runs.
         from ..host import windows
 

@@ -18,8 +18,9 @@ from .. import _environ
 from .._boot.hook import finder
 from .._errors import Problem, TfconfError, print_problem
 from ..executor import session
+from ..executor.resolve import resolve
 from ..handoff import message, own_cards
-from ..handoff.inheritance import Inheritance, inputs_in
+from ..handoff.inheritance import Inheritance
 from ..host import cpus
 from ..profile import variables
 from ..profile.setting import OWN_VARIABLES
@@ -30,7 +31,7 @@ _printed: set[str] = set()
 def import_tensorflow(execute: Callable[[], None]) -> None:
     """Apply the profile, if one is named, and call `execute` to import TensorFlow."""
     if not os.environ.get("TFCONF_PROFILE") and not os.environ.get(message.VARIABLE):
-        if strays := [name for name in inputs_in(os.environ) if name not in (*variables.LAYER, *OWN_VARIABLES)]:
+        if strays := [name for name in message.inputs_in(os.environ) if name not in (*variables.LAYER, *OWN_VARIABLES)]:
             fix = "set TFCONF_PROFILE, to `default` if to nothing else, or call tfconf.apply()"
             print_problem(Problem(f"{', '.join(strays)}: not in effect, since no profile is named; {fix}").as_warning())
         execute()
@@ -68,7 +69,8 @@ def _configure() -> None:
     with entry_point.guard():
         # The profile is merged with the variables of the start. What the script has set since then wins later.
         at_start = {name: finder().start_environ.get(name) for name in variables.LAYER}
-        settings, notices = Inheritance(_environ.overlaid(os.environ, at_start), cpus.allowed()).settings()
+        start = Inheritance(_environ.overlaid(os.environ, at_start), cpus.allowed())
+        settings, notices = resolve(start.users_environ, base=start.handed_down())
         running.configure(settings, notices, entry_point, "error")
 
 

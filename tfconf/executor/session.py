@@ -1,7 +1,7 @@
-"""Applies profiles to this process. Every entry point ends here.
+"""The session applies settings to this process. The job's path and the API both end here.
 
-TensorFlow calls the session at each stage of its start. The session then plans again if it has learned anything, and
-runs the steps whose moment has come.
+The watcher calls the session at each stage of TensorFlow's start. The session then settles again if it has learned
+anything, and runs the steps whose moment has come. Once the runtime has started, it reads the settings back.
 """
 
 from __future__ import annotations
@@ -22,7 +22,6 @@ from ..host import cpus, mask
 from ..plan import trials
 from ..plan.context import Context
 from ..plan.decision import Outcome, Plan, Status, as_warnings
-from ..plan.planner import make_plan
 from ..plan.reconcile import Difference, changed_by_calls, changed_keys, changed_variables, follow_variables, reconcile
 from ..process import callers, keras_internals, pinning, tensorflow_internals, watcher
 from ..process.state import TensorFlowState
@@ -31,8 +30,8 @@ from ..process.watcher import StartKind
 from ..profile.setting import Settings
 from ..report.snapshot import Snapshot
 from ..settings import JobState, find_key
-from . import observation
-from .preparation import Preparation
+from . import read_back
+from .settle import Preparation, settle
 from .step_queue import StepQueue
 
 
@@ -64,9 +63,12 @@ class Session(watcher.Listener):
         self._phase = Phase.STARTED
         self._state = JobState(hook.finder().start_environ, self)
         self._steps = StepQueue(self._state, self._note_failure)
-        self._preparation = Preparation()
         self._early_mask = own_cards.EarlyMask()
         self._not_in_effect: dict[str, Outcome] = {}  # These settings came too late, failed or lost to the script.
+
+    @functools.cached_property
+    def _preparation(self) -> Preparation:
+        return Preparation(self.inheritance(), lambda warning: self.entry_point.warn(warning))
 
     # What entry points and setters may ask.
 
@@ -94,7 +96,7 @@ class Session(watcher.Listener):
         """Return each setting as it is now."""
         # Steps that wait for the runtime run together once it has started, so none of them calls another pending.
         waiting = [key for key, step in self._steps.waiting if not step.earliest == Phase.RUNNING == self._phase]
-        outcomes, devices = observation.snapshot(self._current.plan, waiting, self._state)
+        outcomes, devices = read_back.snapshot(self._current.plan, waiting, self._state)
         return Snapshot(outcomes | self._not_in_effect, devices)
 
     def print_report(self) -> None:
@@ -125,12 +127,13 @@ class Session(watcher.Listener):
         overridden: dict[str, Outcome] = {}
         if entry_point.script_wins:
             settings, overridden = self._follow_scripts_variables(settings, Phase.IMPORTED)
-        wanted, late = self._plan_what_is_in_time(settings, on_late)
+        start = self.inheritance()
+        context, late = self._keep_what_is_in_time(start, settings, on_late)
         if not self.applied and not tensorflow_internals.is_imported():
-            trials.check_cpu(wanted.context)
+            trials.check_cpu(context)
         for warning in as_warnings(late):
             entry_point.warn(warning)
-        for key in self._switch_to(wanted, notices).to_undo:
+        for key in self._switch_to(start, context, notices).to_undo:
             self._not_in_effect.pop(key, None)
         self._not_in_effect |= overridden | late
         self._catch_up()
@@ -156,7 +159,7 @@ class Session(watcher.Listener):
     @contextlib.contextmanager
     def around_listing(self) -> Iterator[None]:
         with self.entry_point.guard():
-            self._plan_again(coming=Phase.LISTED, as_worker=True)
+            self._settle_again(coming=Phase.LISTED, as_worker=True)
         with self._during(Phase.LISTING):
             yield
         with self.entry_point.guard():
@@ -167,23 +170,23 @@ class Session(watcher.Listener):
         with self.entry_point.guard():
             self._state.tf.config.list_physical_devices()
             coming = Phase.RUNNING if self._state.starts else Phase.DEVICES_MADE
-            self._plan_again(coming=coming if self._phase < Phase.RUNNING else Phase.NEVER, as_worker=True)
+            self._settle_again(coming=coming if self._phase < Phase.RUNNING else Phase.NEVER, as_worker=True)
             config = tensorflow_internals.eager_config()
             if kind is not StartKind.EAGER:
                 self._state.calls.note_config(callers_config, config)
                 config = _with_settings(callers_config, self._current.plan, self._state)
                 pinning.accept_in_config(config, self.context)
             places = self._state.gpu_places(config)
-            self._preparation.use_cards(self.context, self._current.plan, self.entry_point.warn, places)
+            self._preparation.use_cards(self.context, self._current.plan, places)
         with self._during(max(self._phase, Phase.MAKING_DEVICES)), self._state.starting(kind, config):
             yield config
         with self.entry_point.guard():
-            self._warn_of_overrides()
+            self._read_back_and_warn()
             self._catch_up()
 
     def before_first_op_after_fork(self) -> None:
         with self.entry_point.guard():
-            self._plan_again(as_worker=True)
+            self._settle_again(as_worker=True)
 
     @contextlib.contextmanager
     def _during(self, phase: Phase) -> Iterator[None]:
@@ -207,17 +210,17 @@ class Session(watcher.Listener):
         if self._phase >= Phase.IMPORTED:
             self._state.calls.watch(self._current.plan.settings)
             pinning.accept_in_tensorflow(lambda: self.context)
-        self._plan_again()
+        self._settle_again()
 
     def _look_at_tensorflow(self, context: Context) -> None:
         if self._phase < Phase.IMPORTED:
             self._state.note_unwatched_start()
         self._state.note_progress(context.machine)
 
-    # Planning.
+    # Settling.
 
-    def _plan_again(self, coming: Phase = Phase.NEVER, *, as_worker: bool = False) -> None:
-        """Make a new plan if anything has been learned since the last one, and then run the steps that may run.
+    def _settle_again(self, coming: Phase = Phase.NEVER, *, as_worker: bool = False) -> None:
+        """Settle again if anything has been learned since the last time, and then run the steps that may run.
 
         The script's variables count if TensorFlow reads them in the `coming` phase or later. With `as_worker`, this
         process is about to use TensorFlow, so it takes its seat and its lease.
@@ -232,26 +235,27 @@ class Session(watcher.Listener):
         if context.listed != self._state.cards:
             context = context.replaced(listed=self._state.cards)
         if as_worker:
-            context = self._preparation.assign_worker(context, plan, self._phase, self.entry_point.warn)
+            context = self._preparation.assign_worker(context, plan, self._phase)
         if context is not self.context:
-            self._switch_to(Applied(start, context, make_plan(context)), [], reclaim=scripts_variables)
+            self._switch_to(start, context, [], reclaim=scripts_variables)
             self._not_in_effect |= overridden
         if self._early_mask.put_back(self.context, self._current.plan):
-            self._plan_again(coming)
+            self._settle_again(coming)
         self._steps.run(lambda: self._phase)
 
-    def _plan_what_is_in_time(self, settings: Settings, on_late: str) -> tuple[Applied, dict[str, Outcome]]:
-        """Return a plan and the settings that come too late for it. Under on_late="error", those raise an error."""
-        start, late = self.inheritance(), dict[str, Outcome]()
+    def _keep_what_is_in_time(
+        self, start: Inheritance, settings: Settings, on_late: str
+    ) -> tuple[Context, dict[str, Outcome]]:
+        """Return a context, and the settings that come too late for it. Under on_late="error", those raise."""
+        late: dict[str, Outcome] = {}
         earlier = self.applied.plan.settings if self.applied else {}
         while True:
             context = self._new_context(start, settings)
-            wanted = Applied(start, context, make_plan(context))
-            difference = self._difference_to(wanted.plan)
+            difference = self._difference_to(settle(context).plan)
             late |= difference.late
             refused = difference.refused
             if not refused:
-                return wanted, late
+                return context, late
             if on_late == "error":
                 raise TfconfError(*(late[key].setting.problem(key, late[key].reason) for key in refused))
             kept = {key: earlier[key] for key in refused if key in earlier and earlier[key] != settings.get(key)}
@@ -276,18 +280,18 @@ class Session(watcher.Listener):
 
     def _difference_to(self, plan: Plan) -> Difference:
         old = self.applied.plan if self.applied else None
-        return reconcile(old, plan, observation.already_read(plan, changed_keys(old, plan), self._state))
+        return reconcile(old, plan, read_back.already_read(plan, changed_keys(old, plan), self._state))
 
-    def _switch_to(self, wanted: Applied, notices: list[Problem], reclaim: Collection[str] | None = None) -> Difference:
-        """Make this the plan in force: try it, write its variables, and queue its steps.
+    def _switch_to(
+        self, start: Inheritance, context: Context, notices: list[Problem], reclaim: Collection[str] | None = None
+    ) -> Difference:
+        """Settle on the context's plan and put it in force: write its variables, and queue its steps.
 
         `reclaim` is None if the user asked for this plan. Otherwise what the script has set stays, except for the
         variables named there, which the plan has taken into account.
         """
-        start, warn = wanted.start, self.entry_point.warn
-        new_keys = changed_keys(self.applied.plan if self.applied else None, wanted.plan)
-        context, plan = self._preparation.prepare(*wanted, new_keys, warn)
-        self._preparation.warn_once([*notices, *plan.warnings], warn)
+        context, plan = settle(context, self._preparation, self.applied.plan if self.applied else None)
+        self._preparation.warn_once([*notices, *plan.warnings])
         environ = start.environ_under(context, plan, self._preparation.done)
         difference = self._difference_to(plan)
 
@@ -297,22 +301,26 @@ class Session(watcher.Listener):
         self.applied = Applied(start, context, plan)
         return difference
 
-    # Telling the user what is not in effect.
+    # Reading back, and telling the user what is not in effect.
 
-    def _warn_of_overrides(self) -> None:
+    def _read_back_and_warn(self) -> None:
         """Warn of each setting that the script has overridden, by a variable or by a call."""
         self._look_at_tensorflow(self.context)
         plan = self._current.plan
         by_variable = {key: one for key, one in self._not_in_effect.items() if one.status is Status.OVERRIDDEN}
         in_force = plan.decisions.keys() - self._not_in_effect.keys() - dict(self._steps.waiting).keys()
-        read_back = observation.read_back(plan, in_force, self._state)
-        by_call = changed_by_calls(plan, read_back, self._state.calls.places)
-        self._preparation.warn_once(as_warnings(by_variable | by_call), self.entry_point.warn)
+        in_effect = read_back.values(plan, in_force, self._state)
+        by_call = changed_by_calls(plan, in_effect, self._state.calls.places)
+        self._warn_not_in_effect(by_variable | by_call)
 
     def _note_failure(self, key: str, reason: str) -> None:
         failed = {key: Outcome(self._current.plan.settings[key], Status.FAILED, None, reason)}
         self._not_in_effect |= failed
-        self._preparation.warn_once(as_warnings(failed), self.entry_point.warn)
+        self._warn_not_in_effect(failed)
+
+    def _warn_not_in_effect(self, outcomes: dict[str, Outcome]) -> None:
+        """Each setting that ends as overridden by the script, or as failed, passes through here."""
+        self._preparation.warn_once(as_warnings(outcomes))
 
 
 def _with_settings(callers_config: Config, plan: Plan, state: TensorFlowState) -> Config:

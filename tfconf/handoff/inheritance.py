@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .. import _environ
 from .._boot import on_path
 from .._boot.hook import CHECKED_MASK, NO_MASK
-from .._errors import Problem, TfconfError
+from .._errors import TfconfError
 from .._text import whole_number
 from ..host import installed, launch, launchers, mask, names, schedulers
 from ..host.interpreter import Interpreter
@@ -22,7 +22,7 @@ from ..plan.context import Context, environ_with
 from ..plan.decision import CannotApply, Plan
 from ..plan.placement import Allotment, Placement, Seat
 from ..profile import variables
-from ..profile.setting import OWN_VARIABLES, Settings, value_of
+from ..profile.setting import Settings, value_of
 from . import fork_agent, message
 
 _GPU_KEYS = ("gpus.visible", "gpus.count", "gpus.on_shortage", "gpus.lease", "gpus.scope")
@@ -36,11 +36,6 @@ def _for_this_host(outer: message.Handoff | None) -> message.Handoff | None:
     return outer._replace(
         cpus=None, worker=None, allotment=Allotment(), within=Allotment(), lease=None, seats=(), assigned_gpus=()
     )
-
-
-def inputs_in(environ: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables that are layers of a profile."""
-    return {n: text for n, text in environ.items() if text and (n.startswith("TFCONF_") or n in variables.LAYER)}
 
 
 def with_hook(environ: Mapping[str, str]) -> dict[str, str]:
@@ -65,25 +60,6 @@ class Inheritance:
         """Return the hand-off, unless TFCONF_PROFILE has since named another profile."""
         named = self.users_environ.get("TFCONF_PROFILE")
         return self.outer if self.outer and (not named or named == self.outer.inputs.get("TFCONF_PROFILE")) else None
-
-    def settings(self) -> tuple[Settings, list[Problem]]:
-        """Return the settings of a process that names no profile. It reads no file unless a variable has changed."""
-        outer, inputs = self.handed_down(), inputs_in(self.users_environ)
-        changed = {name: text for name, text in inputs.items() if not outer or outer.inputs.get(name) != text}
-        if outer and not changed.keys() - variables.LAYER.keys() - set(OWN_VARIABLES):
-            settings, warnings = dict(outer.settings), list[Problem]()
-            variables.adopt(settings, changed, warnings)
-            variables.admit_verbose_logs(settings)
-            return settings, warnings
-        try:
-            from ..profile import loader
-
-            base, already_read = (outer.settings, outer.inputs) if outer else (None, None)
-            return loader.load(None, None, self.users_environ, base, already_read)
-        except ImportError:
-            names = ", ".join(name for name in changed if name.startswith("TFCONF_"))
-            fix = "install tfconf there, or set it before `tfconf apply`"
-            raise TfconfError(f"{names} was set for an interpreter that has no tfconf to read it; {fix}") from None
 
     def context(
         self,
@@ -152,7 +128,7 @@ class Inheritance:
         allotment = _allotment(context)
         record = message.Handoff(
             settings=plan.settings,
-            inputs=inputs_in(self.users_environ),
+            inputs=message.inputs_in(self.users_environ),
             variables=_environ.changes(context.inherited, environ),
             cpus=(context.machine.cpus, plan.affinity) if plan.affinity else None,
             worker=context.placement.worker if allotment else None,

@@ -17,6 +17,7 @@ from .._text import expanded_secrets
 from ..host.launchers import Worker
 from ..plan.placement import Allotment, Lease, Seat
 from ..profile.setting import Setting, Settings
+from ..profile.variables import LAYER
 
 # The tfconf.pth of a release before 2.0 would wake on a name that starts with TFCONF_, after one underscore or none.
 VARIABLE = "__TFCONF_HANDOFF"
@@ -42,6 +43,11 @@ class Handoff(NamedTuple):
     blas_limit: int | None = None
     host: str | None = None  # The masks, the lease and the shares are those of the host with this name.
     assigned_gpus: tuple[str, ...] = ()
+
+
+def inputs_in(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that are layers of a profile."""
+    return {n: text for n, text in environ.items() if text and (n.startswith("TFCONF_") or n in LAYER)}
 
 
 def encode(handoff: Handoff) -> str:

@@ -43,9 +43,9 @@ def make_plan(context: Context) -> Plan:
     return plan
 
 
-def share_of(local_rank: int, context: Context) -> WorkerShare:
-    """Return what the worker with this context would get, without starting it."""
-    plan, cards = make_plan(context), context.cards
+def share_of(local_rank: int, context: Context, plan: Plan) -> WorkerShare:
+    """Return what the worker with this context and plan would get, without starting it."""
+    cards = context.cards
     cpus, intra_op = plan.affinity or context.machine.cpus, plan.decisions.get("threads.intra_op")
     return WorkerShare(
         local_rank,

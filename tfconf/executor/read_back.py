@@ -30,7 +30,7 @@ def _read(name: str, decision: Decision, state: TensorFlowState) -> Reading | No
     return decision.reader(state)
 
 
-def read_back(plan: Plan, names: Iterable[str], state: TensorFlowState) -> dict[str, object]:
+def values(plan: Plan, names: Iterable[str], state: TensorFlowState) -> dict[str, object]:
     """Return the value in effect of each of these keys that can be read by now."""
     readings = {name: _read(name, plan.decisions[name], state) for name in names}
     return {name: reading.value for name, reading in readings.items() if reading}
@@ -45,7 +45,7 @@ def already_read(plan: Plan, names: Collection[str], state: TensorFlowState) -> 
     return AlreadyRead(
         phase,
         {name: value for name, value in variables.items() if value is not None},
-        read_back(plan, dict(passed), state),
+        values(plan, dict(passed), state),
         [library for library in libraries if is_loaded(library.answers_to or library.path)],
     )
 

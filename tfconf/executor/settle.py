@@ -1,10 +1,11 @@
-"""Gets a plan ready to be carried out: runs its trials, takes its lease, books its memory and gives its warnings."""
+"""Settles on a plan: makes it, runs its trials, takes what it asks for, and plans again with what that has shown."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from .._errors import Problem, TfconfError
 from .._timeline import Phase
@@ -18,69 +19,82 @@ from ..plan.decision import AddressExchange, LeaseRequest, Plan
 from ..plan.gpu_choice import KEY
 from ..plan.placement import Lease
 from ..plan.planner import make_plan
+from ..plan.reconcile import changed_keys
 from ..profile.setting import Setting
 
-Warn = Callable[[Problem], None]
+
+class Settled(NamedTuple):
+    """A plan, and the context that it is for."""
+
+    context: Context
+    plan: Plan
+
+
+def settle(context: Context, preparation: Preparation | None = None, in_force: Plan | None = None) -> Settled:
+    """Return the plan for a context, or raise an error with every reason why there can be none.
+
+    Without a preparation, this only plans, and changes nothing. With one, it also tries the settings that differ from
+    the plan in force, takes the lease and meets the MPI ranks, so that the plan can be carried out.
+    """
+    plan = make_plan(context)
+    if not preparation:
+        return Settled(context, plan)
+    preparation.run_trials(context, plan, changed_keys(in_force, plan))
+    context = _with_job_token(context)
+    for _, step in list(plan.steps()):
+        if isinstance(step.action, LeaseRequest) and (not step.needs_python or context.placement.is_assigned):
+            with _leasing(step.action, context, preparation.start) as context:
+                plan = make_plan(context)
+        elif isinstance(step.action, AddressExchange) and not preparation.is_before_exec:
+            context = _with_peers(step.action, context)
+            plan = make_plan(context)
+    return Settled(preparation.keep_or_release_lease(context), plan)
 
 
 class Preparation:
-    """Remembers the warnings given and the trials passed in `done`, which is handed down so that none repeats."""
+    """What one process has tried, taken and warned of. `done` is handed down, so that no descendant repeats it."""
 
-    def __init__(self) -> None:
-        self.done: set[int] = set()
+    def __init__(self, start: Inheritance, warn: Callable[[Problem], None], *, is_before_exec: bool = False) -> None:
+        self.start, self._warn, self.is_before_exec = start, warn, is_before_exec
+        self.done = set(start.outer.done if start.outer else [])
         self.warnings: dict[Problem, None] = {}  # This includes those that an ancestor has already printed.
         self._holds_outer_lease = False
         self._lost_cards: set[str] = set()  # Another job has leased these since this job's lease lapsed.
         # A forked child must take its own seat and book its own memory, so these hold the process that has done so.
         self._assigned_pid = self._booked_pid = 0
 
-    def prepare(
-        self,
-        start: Inheritance,
-        context: Context,
-        plan: Plan,
-        keys: Iterable[str],
-        warn: Warn,
-        *,
-        before_exec: bool = False,
-    ) -> tuple[Context, Plan]:
-        """Try the settings in `keys`, and return the context and plan once the lease and the peers are known."""
-        self.done.update(start.outer.done if start.outer else [])
-        self.warn_once(fork_agent.warnings_of_rank(start.outer, context), warn)
-        self.warn_once(trials.run(context, plan, keys, self.done), warn)
-        if context.placement.work_is_elsewhere and context.value(KEY) == "free" and not context.placement.job:
-            from ..locks import leases
+    def run_trials(self, context: Context, plan: Plan, keys: Iterable[str]) -> None:
+        self.warn_once(fork_agent.warnings_of_rank(self.start.outer, context))
+        self.warn_once(trials.run(context, plan, keys, self.done))
 
-            # The workers lease cards on their own hosts, and know each other's leases by this token.
-            context = context.replaced(placement=context.placement._replace(job=leases.new_job()))
-        for _, step in list(plan.steps()):
-            if isinstance(step.action, LeaseRequest) and (not step.needs_python or context.placement.is_assigned):
-                context, plan = _with_lease(step.action, start, context)
-            elif isinstance(step.action, AddressExchange) and not before_exec:
-                context, plan = _with_peers(step.action, context)
-        outer = start.outer
+    def keep_or_release_lease(self, context: Context) -> Context:
+        """Hold an ancestor's lease, which serves the whole job. Release this process's own if no setting wants it."""
+        outer = self.start.outer
         if outer and outer.lease and outer.job:
             if context.value("gpus.lease") != "worker" and not self._holds_outer_lease:
                 self._holds_outer_lease = True
-                self.warn_once(self._keep_outer_lease(outer.lease, outer.job, context), warn)
-        elif context.placement.lease and KEY not in context.settings:  # An ancestor's lease serves the whole job.
-            context = _without_lease(context)
-        return context, plan
+                self.warn_once(self._keep_outer_lease(outer.lease, outer.job, context))
+        elif context.placement.lease and KEY not in context.settings:
+            from ..locks import leases
 
-    def assign_worker(self, context: Context, plan: Plan, phase: Phase, warn: Warn) -> Context:
+            leases.release()
+            return context.replaced(placement=context.placement._replace(lease=None))
+        return context
+
+    def assign_worker(self, context: Context, plan: Plan, phase: Phase) -> Context:
         """Return the context with this worker's seat. Each process that uses TensorFlow looks for one, once."""
         if self._assigned_pid == os.getpid() and not context.awaits_seat and not plan.wants_lease:
             return context
         placement, warning = seating.assign(context, phase)
         self._assigned_pid = os.getpid()
         if warning:
-            self.warn_once([seating.as_problem(warning, plan.settings)], warn)
+            self.warn_once([seating.as_problem(warning, plan.settings)])
         if placement.assigned_gpus and KEY not in context.settings:  # Whatever the profile, a task keeps to its cards.
             context = context.with_settings(context.settings | {KEY: Setting("all", "Spark")})
         has_share = seating.KEY in plan.settings or plan.wants_lease or pools.spark_task()
         return context.replaced(placement=placement) if has_share else context
 
-    def use_cards(self, context: Context, plan: Plan, warn: Warn, places: list[int] | None = None) -> None:
+    def use_cards(self, context: Context, plan: Plan, places: list[int] | None = None) -> None:
         """Check the cards on which devices are about to be made, and book the plan's memory on them.
 
         `places` has those of the listed GPUs that the program has left visible, if that is known.
@@ -88,14 +102,14 @@ class Preparation:
         listed = enumerate(context.listed or [])
         cards = (context.cards or []) if places is None else [card for place, card in listed if place in places]
         _refuse_foreign_cards(cards, context, self._lost_cards)
-        self.warn_once(_lease_conflicts(cards, context), warn)
+        self.warn_once(_lease_conflicts(cards, context))
         limits: dict[nvml.Card, int] = {}
         if context.listed and overbooking.key_to_book(context):
             planned = zip(context.cards or [], plan.gpu_mib or [], strict=False)
             limits = {card: mib for card, mib in planned if card in cards}
         if limits and self._booked_pid != os.getpid():
             self._booked_pid = os.getpid()
-            self.warn_once(overbooking.book(limits, context), warn)
+            self.warn_once(overbooking.book(limits, context))
 
     def _keep_outer_lease(self, lease: Lease, job: str, context: Context) -> Iterator[Problem]:
         """Hold an ancestor's lease, whose descriptor may not have reached this process. Warn of each lost card."""
@@ -107,21 +121,47 @@ class Preparation:
             fix = "keep the job's first process alive until its children end"
             yield Problem(f"the job's lease is lost, and {uuid} {why}; {fix}", KEY).as_warning()
 
-    def warn_once(self, warnings: Iterable[Problem], warn: Warn) -> None:
+    def warn_once(self, warnings: Iterable[Problem]) -> None:
         """Give each warning that neither this process nor an ancestor has given."""
         for warning in warnings:
             self.warnings[warning] = None
             if (mark := message.mark((warning.key, warning.message))) not in self.done:
-                warn(warning)
+                self._warn(warning)
                 self.done.add(mark)
 
 
-def _with_lease(request: LeaseRequest, start: Inheritance, context: Context) -> tuple[Context, Plan]:
-    """Take the lease, and plan again for the leased cards."""
+def _with_job_token(context: Context) -> Context:
+    """Give a job a token if its workers lease cards on other hosts. They know each other's leases by it."""
+    if not context.placement.work_is_elsewhere or context.value(KEY) != "free" or context.placement.job:
+        return context
+    from ..locks import leases
+
+    return context.replaced(placement=context.placement._replace(job=leases.new_job()))
+
+
+@contextlib.contextmanager
+def _leasing(request: LeaseRequest, context: Context, start: Inheritance) -> Iterator[Context]:
+    """Take the lease, and yield the context with it. If the block refuses the leased cards, give them back."""
+    from ..locks import leases
+
+    before, job = context.placement, context.placement.job or leases.new_job()
+    try:
+        lease = _take_lease(request, job, context, start)
+    except TfconfError as error:
+        raise TfconfError(context.settings[KEY].problem(KEY, str(error))) from None
+    try:
+        yield context.replaced(placement=before._replace(lease=lease, job=job))
+    except TfconfError:
+        if not before.lease:
+            leases.release()
+        raise
+
+
+def _take_lease(request: LeaseRequest, job: str, context: Context, start: Inheritance) -> Lease:
     from ..locks import leases, marks
 
     folder = seating.lease_folder(context)
-    before, job = context.placement, context.placement.job or leases.new_job()
+    before = context.placement
     # A job that was launched from elsewhere has no lease here yet. Its first worker takes one, and the others join it.
     is_shared = bool(before.job) and not before.lease and not request.per_worker
 
@@ -131,20 +171,10 @@ def _with_lease(request: LeaseRequest, start: Inheritance, context: Context) -> 
         jobs_own = _leased_by_job(candidates, job, folder) if is_shared else []
         return [cards[uuid] for uuid in (jobs_own if len(jobs_own) >= request.cards else candidates)]
 
-    try:
-        with marks.locked_board(f"job {job}", folder, "leases") if is_shared else contextlib.nullcontext():
-            may_join = request.per_worker or is_shared
-            uuids = leases.take(read_cards, request.cards, request.wait, folder, job=job, per_worker=may_join)
-    except TfconfError as error:
-        raise TfconfError(context.settings[KEY].problem(KEY, str(error))) from None
-    lease = Lease(uuids, context.worker.launcher if context.worker and not is_shared else None)
-    context = context.replaced(placement=before._replace(lease=lease, job=job))
-    try:
-        return context, make_plan(context)
-    except TfconfError:
-        if not before.lease:
-            leases.release()
-        raise
+    with marks.locked_board(f"job {job}", folder, "leases") if is_shared else contextlib.nullcontext():
+        may_join = request.per_worker or is_shared
+        uuids = leases.take(read_cards, request.cards, request.wait, folder, job=job, per_worker=may_join)
+    return Lease(uuids, context.worker.launcher if context.worker and not is_shared else None)
 
 
 def _leased_by_job(uuids: list[str], job: str, folder: str | None) -> list[str]:
@@ -160,8 +190,8 @@ def _leased_by_job(uuids: list[str], job: str, folder: str | None) -> list[str]:
     return [uuid for uuid in leased if uuid not in of_others]
 
 
-def _with_peers(exchange: AddressExchange, context: Context) -> tuple[Context, Plan]:
-    """Learn the addresses of all MPI ranks, and plan again with them."""
+def _with_peers(exchange: AddressExchange, context: Context) -> Context:
+    """Return the context with the addresses of all MPI ranks."""
     from ..handoff import mpi_ranks
 
     assert context.worker
@@ -169,16 +199,7 @@ def _with_peers(exchange: AddressExchange, context: Context) -> tuple[Context, P
         peers = mpi_ranks.addresses(context.worker, exchange.seconds)
     except TfconfError as error:
         raise TfconfError(context.settings[mpi_ranks.KEY].problem(mpi_ranks.KEY, str(error))) from None
-    context = context.replaced(placement=context.placement._replace(peers=tuple(peers)))
-    return context, make_plan(context)
-
-
-def _without_lease(context: Context) -> Context:
-    """Release this process's lease, and return the context without it."""
-    from ..locks import leases
-
-    leases.release()
-    return context.replaced(placement=context.placement._replace(lease=None))
+    return context.replaced(placement=context.placement._replace(peers=tuple(peers)))
 
 
 def _refuse_foreign_cards(cards: list[nvml.Card], context: Context, lost: set[str]) -> None:
