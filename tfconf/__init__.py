@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
     from ._errors import Problem, TfconfError, TfconfWarning
     from .profile.loaded import Profile, ProfileSource
-    from .report.table import Report
+    from .report.report import Report
 else:  # A type checker that saw `__getattr__` would accept any name.
     _MODULE_OF = {
         "Problem": "_errors",
         "Profile": "profile.loaded",
-        "Report": "report.table",
+        "Report": "report.report",
         "TfconfError": "_errors",
         "TfconfWarning": "_errors",
     }

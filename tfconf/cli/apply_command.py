@@ -43,7 +43,7 @@ def _apply_here(settings: Settings, warnings: list[Problem], arguments: argparse
     """Start TensorFlow in this process under the settings, and print what took effect."""
     from ..entry import api
     from ..executor import session
-    from ..report import table
+    from ..report import report
 
     with output.stdout_to_stderr():
         try:
@@ -65,5 +65,5 @@ def _apply_here(settings: Settings, warnings: list[Problem], arguments: argparse
             words += ["--set", assignment]
         example = programs.spelled(["tfconf", "apply", *masked_arguments(words), "--", "python", "train.py"])
         reminder = f"These settings ended with this process. To run a job under them: {example}"
-        output.show(table.of_outcomes(snapshot), table.of_devices(snapshot), reminder)
+        output.show(report.table_of_outcomes(snapshot), report.table_of_devices(snapshot), reminder)
     return 0

@@ -21,7 +21,7 @@ from ..plan.gpu_choice import KEY
 from ..plan.placement import Placement
 from ..profile import host_file
 from ..profile.setting import Settings
-from ..report import exports, snapshot, table
+from ..report import exports, report
 from . import output, profiles
 
 # These stand in for a command that is not known. It may be a launcher's worker, so what needs a rank stays undecided.
@@ -36,14 +36,14 @@ def print_dry_run(settings: Settings, warnings: list[Problem], arguments: argpar
     trials.check_files(plan)
     workers = [planner.share_of(rank, *settle(worker)) for rank, worker in enumerate(worker_contexts)]
     output.print_problems([*warnings, *plan.warnings, *reach.unreached_by_command(plan, context)])
-    steps = snapshot.planned_steps(plan)
+    steps = report.planned_steps(plan)
     if arguments.json:
-        data = snapshot.of_dry_run(plan).as_data() | {"steps": [step._asdict() for step in steps]}
+        data = report.of_dry_run(plan).as_data() | {"steps": [step._asdict() for step in steps]}
         if workers:
             data["workers"] = [worker._asdict() for worker in workers]
         output.print_json(data)
     else:
-        tables = table.of_plan(plan), table.of_steps(steps), table.of_workers(workers)
+        tables = report.table_of_plan(plan), report.table_of_steps(steps), report.table_of_workers(workers)
         output.show(*tables, "A dry run: nothing was changed.")
 
 

@@ -16,7 +16,7 @@ from ..executor.resolve import Base, resolve
 from ..process import tensorflow_internals
 from ..profile.loaded import Profile, ProfileSource
 from ..profile.setting import Settings
-from ..report.table import Report
+from ..report.report import Report
 
 
 def load(profile: ProfileSource, overrides: Mapping[str, object] | None) -> Profile:

@@ -19,7 +19,7 @@ from .._boot.hook import finder
 from .._errors import Problem, TfconfError, print_problem
 from ..executor import session
 from ..executor.resolve import resolve
-from ..handoff import message, own_cards
+from ..handoff import cards, message
 from ..handoff.inheritance import Inheritance
 from ..host import cpus
 from ..profile import variables
@@ -77,7 +77,7 @@ def _configure() -> None:
 def fit_mask() -> None:
     """Count the GPU mask that the job has just set within the job's own cards, or stop the job."""
     with _delivering_refusals():
-        own_cards.set_mask(os.environ.get(variables.MASK))
+        cards.set_mask(os.environ.get(variables.MASK))
 
 
 @contextlib.contextmanager

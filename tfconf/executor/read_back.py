@@ -14,7 +14,7 @@ from ..process import keras_internals, tensorflow_internals
 from ..process.state import TensorFlowState
 from ..process.watcher import StartKind
 from ..profile.setting import Setting
-from ..report.snapshot import Device, Snapshot, as_planned
+from ..report.report import Device, Snapshot, as_planned
 from ..settings import find_key
 
 

@@ -16,7 +16,7 @@ from .. import _environ
 from .._boot import hook
 from .._errors import Problem, TfconfError, print_problem, say
 from .._timeline import Phase
-from ..handoff import own_cards, seating
+from ..handoff import cards, seating
 from ..handoff.inheritance import Inheritance
 from ..host import cpus, mask
 from ..plan import trials
@@ -28,7 +28,8 @@ from ..process.state import TensorFlowState
 from ..process.tensorflow_internals import Config
 from ..process.watcher import StartKind
 from ..profile.setting import Settings
-from ..report.snapshot import Snapshot
+from ..report import report
+from ..report.report import Snapshot
 from ..settings import JobState, find_key
 from . import read_back
 from .settle import Preparation, settle
@@ -63,7 +64,7 @@ class Session(watcher.Listener):
         self._phase = Phase.STARTED
         self._state = JobState(hook.finder().start_environ, self)
         self._steps = StepQueue(self._state, self._note_failure)
-        self._early_mask = own_cards.EarlyMask()
+        self._early_mask = cards.EarlyMask()
         self._not_in_effect: dict[str, Outcome] = {}  # These settings came too late, failed or lost to the script.
 
     @functools.cached_property
@@ -100,9 +101,7 @@ class Session(watcher.Listener):
         return Snapshot(outcomes | self._not_in_effect, devices)
 
     def print_report(self) -> None:
-        from ..report import table
-
-        self.entry_point.show_report(table.of_snapshot(self.snapshot()))
+        self.entry_point.show_report(report.as_text(self.snapshot()))
 
     def write_record(self, folder: str) -> None:
         from ..report import records
@@ -272,7 +271,7 @@ class Session(watcher.Listener):
 
     def _follow_scripts_variables(self, settings: Settings, coming: Phase) -> tuple[Settings, dict[str, Outcome]]:
         before, no_override = self._state.environment.as_we_left_it, seating.variables_of_ray(settings)
-        if coming <= Phase.LISTED and mask.VARIABLE not in no_override and own_cards.counts_within(settings):
+        if coming <= Phase.LISTED and mask.VARIABLE not in no_override and cards.counts_within(settings):
             self._early_mask.set_aside(before.get(mask.VARIABLE))
             no_override.append(mask.VARIABLE)
         before = _environ.overlaid(before, {name: os.environ.get(name) for name in no_override})

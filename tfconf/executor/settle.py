@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .._errors import Problem, TfconfError
 from .._timeline import Phase
-from ..handoff import fork_agent, message, overbooking, seating
+from ..handoff import cards, fork_agent, message, seating
 from ..handoff.inheritance import Inheritance
 from ..host import nvml, pools
 from ..locks import lock_files
@@ -100,16 +100,16 @@ class Preparation:
         `places` has those of the listed GPUs that the program has left visible, if that is known.
         """
         listed = enumerate(context.listed or [])
-        cards = (context.cards or []) if places is None else [card for place, card in listed if place in places]
-        _refuse_foreign_cards(cards, context, self._lost_cards)
-        self.warn_once(_lease_conflicts(cards, context))
+        in_use = (context.cards or []) if places is None else [card for place, card in listed if place in places]
+        cards.refuse_foreign_cards(in_use, context, self._lost_cards)
+        self.warn_once(cards.lease_conflicts(in_use, context))
         limits: dict[nvml.Card, int] = {}
-        if context.listed and overbooking.key_to_book(context):
+        if context.listed and cards.key_to_book(context):
             planned = zip(context.cards or [], plan.gpu_mib or [], strict=False)
-            limits = {card: mib for card, mib in planned if card in cards}
+            limits = {card: mib for card, mib in planned if card in in_use}
         if limits and self._booked_pid != os.getpid():
             self._booked_pid = os.getpid()
-            self.warn_once(overbooking.book(limits, context))
+            self.warn_once(cards.book_memory(limits, context))
 
     def _keep_outer_lease(self, lease: Lease, job: str, context: Context) -> Iterator[Problem]:
         """Hold an ancestor's lease, whose descriptor may not have reached this process. Warn of each lost card."""
@@ -166,10 +166,10 @@ def _take_lease(request: LeaseRequest, job: str, context: Context, start: Inheri
     is_shared = bool(before.job) and not before.lease and not request.per_worker
 
     def read_cards() -> list[nvml.Card]:
-        cards = {card.uuid: card for card in nvml.read(context.machine.platform, start.modules).cards or []}
-        candidates = [uuid for uuid in request.candidates if uuid in cards]
+        by_uuid = {card.uuid: card for card in nvml.read(context.machine.platform, start.modules).cards or []}
+        candidates = [uuid for uuid in request.candidates if uuid in by_uuid]
         jobs_own = _leased_by_job(candidates, job, folder) if is_shared else []
-        return [cards[uuid] for uuid in (jobs_own if len(jobs_own) >= request.cards else candidates)]
+        return [by_uuid[uuid] for uuid in (jobs_own if len(jobs_own) >= request.cards else candidates)]
 
     with marks.locked_board(f"job {job}", folder, "leases") if is_shared else contextlib.nullcontext():
         may_join = request.per_worker or is_shared
@@ -200,24 +200,3 @@ def _with_peers(exchange: AddressExchange, context: Context) -> Context:
     except TfconfError as error:
         raise TfconfError(context.settings[mpi_ranks.KEY].problem(mpi_ranks.KEY, str(error))) from None
     return context.replaced(placement=context.placement._replace(peers=tuple(peers)))
-
-
-def _refuse_foreign_cards(cards: list[nvml.Card], context: Context, lost: set[str]) -> None:
-    """Stop a job that has cards of its own, and is about to use another. It may have gone past `os.environ`."""
-    placement = context.placement
-    own = placement.lease.uuids if placement.lease else placement.assigned_gpus
-    for card in cards:
-        if own and card.uuid and (card.uuid not in own or card.uuid in lost):
-            outside = "this job's lease" if placement.lease else "what Spark has assigned to this task"
-            raise TfconfError(f"card {card.number} is outside {outside}; leave the choice of cards to tfconf")
-
-
-def _lease_conflicts(cards: list[nvml.Card], context: Context) -> Iterator[Problem]:
-    """Warn if a job that has no lease is about to use a card that another job has leased."""
-    in_use = {card.uuid: card for card in cards if card.uuid}
-    if in_use and not context.placement.lease:
-        from ..locks import leases
-
-        taken = leases.leased_by_others(in_use, context.placement.job, seating.lease_folder(context))
-        if facts := [f"card {in_use[uuid].number} is leased by another job" for uuid in taken]:
-            yield Problem(f"{', and '.join(facts)}; set {KEY} to free").as_warning()

@@ -80,36 +80,16 @@ class Inheritance:
         except TfconfError as error:
             fault = str(error)
         nested = nesting_under(outer, settings, worker, self.cpus) if outer else Nesting()
-        is_from_other_host = outer and outer.host not in (None, names.own())
-        kept = [] if nested.undo_gpu_mask or is_from_other_host else [mask.VARIABLE, mask.ORDER]
-        if outer and value_of(outer.settings, "cluster.workers") == value_of(settings, "cluster.workers") == "mpi":
-            kept.append(tf_config.VARIABLE)  # A rank can start MPI only once, so its children keep what it has written.
-        inherited = _environ.undone(self.environ, self._changed, keep=kept)
-        inherited.pop(message.VARIABLE, None)
-        inherited.pop(CHECKED_MASK, None)
+        inherited = self._inherited_variables(settings, nested)
         cpus = outer.cpus[0] if outer and outer.cpus and nested.undo_cpu_mask else self.cpus
 
         environ = environ_with(settings, inherited)
         worker = worker or (outer.worker if outer else None)
-        blas_limit, blas_variable = _inherited_blas_limit(inherited, worker, outer)
-        placement = Placement(
-            worker,
-            within=nested.within,
-            entered_at=_entry_point(settings, outer, by_variable),
-            seats=nested.seats,
-            blas_limit=blas_limit,
-            blas_variable=blas_variable,
+        placement = self._placement(worker, nested, settings, inherited, cpus)._replace(
             fault=fault,
-            # A mask that an outer tfconf has narrowed is no sign that the scheduler binds its jobs.
-            batch_job=schedulers.detect(environ, worker, outer.cpus[0] if outer and outer.cpus else cpus, "/"),
-            assigned_gpus=outer.assigned_gpus if outer else (),
+            entered_at=_first_given_profile(settings, outer, by_variable),
             work_is_elsewhere=launch.may_run_elsewhere(command, environ),
         )
-        if outer:
-            own_lease = value_of(settings, "gpus.lease") == "worker"
-            placement = placement._replace(lease=None if own_lease else outer.lease, job=outer.job)
-        if worker and not nested.within.own_cpus:
-            placement = placement._replace(cpu_share=launchers.cpu_share(worker, environ, cpus, "/"))
         return Context(
             settings,
             LiveMachine(environ, cpus, command, self.modules, python, leased_among),
@@ -117,6 +97,41 @@ class Inheritance:
             inherited,
             command,
         )
+
+    def _inherited_variables(self, settings: Settings, nested: Nesting) -> dict[str, str]:
+        """Return the environment without the outer tfconf's changes, except those within which this process works."""
+        outer = self.outer
+        is_from_other_host = outer and outer.host not in (None, names.own())
+        kept = [] if nested.undo_gpu_mask or is_from_other_host else [mask.VARIABLE, mask.ORDER]
+        if outer and value_of(outer.settings, "cluster.workers") == value_of(settings, "cluster.workers") == "mpi":
+            kept.append(tf_config.VARIABLE)  # A rank can start MPI only once, so its children keep what it has written.
+        inherited = _environ.undone(self.environ, self._changed, keep=kept)
+        inherited.pop(message.VARIABLE, None)
+        inherited.pop(CHECKED_MASK, None)
+        return inherited
+
+    def _placement(
+        self, worker: Worker | None, nested: Nesting, settings: Settings, inherited: Mapping[str, str], cpus: list[int]
+    ) -> Placement:
+        """Return what the launcher, the scheduler and the outer tfconf have given this process."""
+        outer, environ = self.outer, environ_with(settings, inherited)
+        blas_limit, blas_variable = _inherited_blas_limit(inherited, worker, outer)
+        placement = Placement(
+            worker,
+            within=nested.within,
+            seats=nested.seats,
+            blas_limit=blas_limit,
+            blas_variable=blas_variable,
+            # A mask that an outer tfconf has narrowed is no sign that the scheduler binds its jobs.
+            batch_job=schedulers.detect(environ, worker, outer.cpus[0] if outer and outer.cpus else cpus, "/"),
+            assigned_gpus=outer.assigned_gpus if outer else (),
+        )
+        if outer:
+            own_lease = value_of(settings, "gpus.lease") == "worker"
+            placement = placement._replace(lease=None if own_lease else outer.lease, job=outer.job)
+        if worker and not nested.within.own_cpus:
+            placement = placement._replace(cpu_share=launchers.cpu_share(worker, environ, cpus, "/"))
+        return placement
 
     def environ_under(
         self, context: Context, plan: Plan, done: Iterable[int], *, restarted: bool = False
@@ -158,7 +173,7 @@ def _allotment(context: Context) -> Allotment | None:
     return None
 
 
-def _entry_point(settings: Settings, outer: message.Handoff | None, by_variable: bool) -> str | None:
+def _first_given_profile(settings: Settings, outer: message.Handoff | None, by_variable: bool) -> str | None:
     """Return the process that was first given the profile, if a setting needs it. Its descendants are siblings."""
     count = value_of(settings, "workers.count")
     if count in (None, 1, "auto") and value_of(settings, "gpus.lease") != "worker":

@@ -22,7 +22,7 @@ from ..process.state import TensorFlowState
 from ..profile.secrets import masked
 from ..profile.variables import steers
 from ..settings import StepFailed, read_all
-from .snapshot import Snapshot
+from .report import Snapshot
 
 FORMAT_VERSION = 1
 

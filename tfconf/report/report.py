@@ -1,14 +1,16 @@
-"""The data of a report: each setting as requested and as it is, the devices, and a dry run's steps."""
+"""A report has each setting as requested and as it is, the devices, and a dry run's steps. It is data or tables."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._text import concealed, shown
+from .._text import Table, concealed, shown
 from .._timeline import Phase
 from ..host.cpus import format_list
 from ..plan.decision import Decision, IfLate, Outcome, Plan, Status, Step
+from ..plan.placement import WorkerShare
 from ..profile.secrets import masked, masked_in
 from ..profile.setting import Setting
 
@@ -109,3 +111,68 @@ def planned_steps(plan: Plan) -> list[PlannedStep]:
         )
         for key, step in sorted(plan.steps(), key=lambda pair: deadline(pair[1]))
     ]
+
+
+class Report:
+    """What `tfconf.apply()` returns. It looks again each time that it is printed or `to_dict()` is called."""
+
+    def __init__(self, look: Callable[[], Snapshot]) -> None:
+        self._look = look
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return each setting's outcome and the devices, as `tfconf apply --json` prints them."""
+        return self._look().as_data()
+
+    def __repr__(self) -> str:
+        return as_text(self._look())
+
+
+def as_text(snapshot: Snapshot) -> str:
+    """Return a report as plain text, with one line for each row."""
+    return "\n\n".join(filter(None, map(str, [table_of_outcomes(snapshot), table_of_devices(snapshot)])))
+
+
+def table_of_outcomes(snapshot: Snapshot) -> Table | str:
+    return _table_of_settings(snapshot.outcomes, "ACTUAL")
+
+
+def table_of_plan(plan: Plan) -> Table | str:
+    """Return a dry run's settings, with the value that each will have in place of the actual one."""
+    outcomes = of_dry_run(plan).outcomes
+    for key, decision in plan.decisions.items():
+        if not decision.status:
+            outcomes[key] = outcomes[key]._replace(actual=decision.value, reason=decision.reason)
+    return _table_of_settings(outcomes, "PLANNED")
+
+
+def _table_of_settings(outcomes: dict[str, Outcome], value_heading: str) -> Table | str:
+    rows = []
+    for key, (setting, status, actual, reason) in without_secrets(outcomes).items():
+        if key != "description":
+            values = displayed(key, setting.value), "-" if actual is None else displayed(key, actual)
+            rows.append((key, *values, status.value, setting.origin, reason))
+    header = "SETTING", "REQUESTED", value_heading, "STATUS", "ORIGIN", "REASON"
+    return Table(header, rows, notes=2) if rows else "The profile sets nothing."
+
+
+def table_of_devices(snapshot: Snapshot) -> Table:
+    rows = []
+    for device in snapshot.devices:
+        card = f"{device.number}: {device.card}" if device.card else "-"
+        memory = f"{device.memory}MiB" if device.memory else "-"
+        rows.append((device.name, device.type, card, memory, device.uuid or ""))
+    return Table(("DEVICE", "TYPE", "CARD", "MEMORY", "UUID"), rows, notes=1)
+
+
+def table_of_steps(steps: list[PlannedStep]) -> Table:
+    rows = [(one.deadline, one.key, "needs Python" if one.needs_python else "any program", one.step) for one in steps]
+    return Table(("BY", "SETTING", "ROUTE", "STEP"), rows, notes=1)
+
+
+def table_of_workers(workers: list[WorkerShare]) -> Table:
+    rows = []
+    for worker in workers:
+        gpus = "not known yet" if worker.gpus is None else format_list(worker.gpus) or "-"
+        memory = ", ".join(dict.fromkeys(f"{mib}MiB" if mib else "no limit" for mib in worker.memory or []))
+        rows.append((str(worker.local_rank), format_list(worker.cpus), str(worker.threads), gpus, memory or "-"))
+    return Table(("WORKER", "CPUS", "THREADS", "GPUS", "MEMORY"), rows)
