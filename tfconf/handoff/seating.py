@@ -53,13 +53,7 @@ def assign(context: Context, phase: Phase) -> Seating:
 
     task = pools.spark_task()
     if task and not (task.is_inherited and (seats or placement.assigned_gpus)):  # An ancestor may have taken the share.
-        within = placement.within._replace(threads=task.cpus)
-        workers_mask = {mask.VARIABLE: task.workers_mask} if task.is_inherited else {}
-        gpus = gpu_choice.allowed(context.machine, _environ.overlaid(context.environ, workers_mask)) or []
-        assigned = placement.assigned_gpus or _uuids_at(task.gpus, gpus)
-        placement = placement._replace(within=within, assigned_gpus=assigned)
-        if assigned and len(assigned) < len(gpus):
-            _end_with_spark_task()
+        placement = _within_spark_task(placement, task, context)
         if not pool:  # A pool inside the task divides the task's share, as any other pool does.
             return _as_spark_task(placement, task, ancestor, context, phase)
     if pools.is_fork_server():  # Its workers would all inherit one seat, so they take their own.
@@ -68,7 +62,15 @@ def assign(context: Context, phase: Phase) -> Seating:
         return Seating(placement, _warning_without_count(pool, context) if pool and pool.size != 1 else None)
     if count == "auto":
         return _seat_in_pools(placement, context, phase) if pool else _outside_known_pools(placement, context)
-    if count == 1 or seats:  # A number divides only once, and an ancestor with a seat has done that.
+    return _seat_by_count(placement, pool, ancestor, context, phase)
+
+
+def _seat_by_count(
+    placement: Placement, pool: Pool | None, ancestor: str | None, context: Context, phase: Phase
+) -> Seating:
+    """Take one of as many seats as the profile names, among the descendants of `ancestor` or in the pool."""
+    count = context.value(KEY)
+    if count == 1 or placement.seats:  # A number divides only once, and an ancestor with a seat has done that.
         return Seating(placement)
     if ancestor or pool:
         group = pool.group if pool and not ancestor else f"{ancestor}, for {placement.worker}"
@@ -116,6 +118,18 @@ def _outside_known_pools(placement: Placement, context: Context) -> Seating:
         f"cores, cards and memory; set {KEY} to their number, or to 1 to keep this"
     )
     return Seating(placement, _once(warning, group, context))
+
+
+def _within_spark_task(placement: Placement, task: pools.SparkTask, context: Context) -> Placement:
+    """Return the placement with the task's CPUs and cards. A worker that has only some cards ends with its task."""
+    within = placement.within._replace(threads=task.cpus)
+    workers_mask = {mask.VARIABLE: task.workers_mask} if task.is_inherited else {}
+    gpus = gpu_choice.allowed(context.machine, _environ.overlaid(context.environ, workers_mask)) or []
+    assigned = placement.assigned_gpus or _uuids_at(task.gpus, gpus)
+    placement = placement._replace(within=within, assigned_gpus=assigned)
+    if assigned and len(assigned) < len(gpus):
+        _end_with_spark_task()
+    return placement
 
 
 def _uuids_at(addresses: tuple[str, ...], gpus: list[mask.Gpu]) -> tuple[str, ...]:
