@@ -128,7 +128,6 @@ def test_no_other_module_reads_a_private_attribute():
         "host.pools",
         "_boot.pools",
         "_boot.seeds",
-        "process.tensorflow_seeds",
         "_errors",
         "process.keras_internals",
         "process.pinning",

@@ -10,7 +10,7 @@ from .._timeline import Phase
 from ..plan.decision import Call, Lifetime, Step
 from ..plan.reconcile import Difference
 from ..process import watcher
-from ..process.change import Change
+from ..process.patching import Change
 from ..settings import JobState, StepFailed
 
 

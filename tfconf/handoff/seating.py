@@ -17,7 +17,7 @@ from ..host.pools import Pool, RayShare, ray_share
 from ..plan import gpu_choice
 from ..plan.context import Context
 from ..plan.placement import DIVIDING_KEYS, SHARES, Placement, Seat
-from ..process.wrapping import wrap
+from ..process.patching import wrap
 from ..profile import variables
 from ..profile.setting import Settings, value_of
 from . import message

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..process import callers
+from ..process.patching import wrap_again
 from ..process.setter_calls import CallWatch
-from ..process.wrapping import wrap_again
 
 
 class Origin(NamedTuple):

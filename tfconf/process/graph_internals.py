@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from . import tensorflow_internals
+from .patching import find, wrap
 from .tensorflow_internals import Config
-from .wrapping import find, wrap
 
 _OUR_NODE = "tfconf_default_options"  # This is the name of each node that gives a dataset our options.
 # A pipeline that passes through one of these is not iterated by this process. It is sent to another host, or it is

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._boot.seeds import PYTHON, seeds
-from .change import Change, combined
-from .wrapping import find, wrap
+from .patching import Change, combined, find, wrap
 
 KERAS_3_STATE = "keras.src.backend.common.global_state"
 # Keras 2 sets its policy in one of these modules, and has the same function in two public ones.

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from ..host import launchers, pools
+from .patching import find, wrap
 from .tensorflow_internals import CONTEXT_CLASS, Config
-from .wrapping import find, wrap
 
 _RESOLVERS = "tensorflow.python.distribute.cluster_resolver.slurm_cluster_resolver"
 

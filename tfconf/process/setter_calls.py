@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from . import callers, keras_internals
+from .patching import wrap_again
 from .tensorflow_internals import CONTEXT_CLASS, DETERMINISM_SWITCH, TF32_SWITCH, Config
-from .wrapping import wrap_again
 
 DETERMINISTIC = "runtime.deterministic"
 

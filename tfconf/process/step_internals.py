@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from .wrapping import find, wrap
+from .patching import find, wrap
 
 Function = tuple[str, str]  # These are a name and a signature.
 

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
 from .._errors import TfconfError
-from .change import Change
-from .wrapping import disguised_as, find, wrap, wrap_again
+from .patching import Change, combined, disguised_as, find, wrap, wrap_again
 
 _CONTEXT = "tensorflow.python.eager.context"
 _CONFIG = "tensorflow.python.framework.config"
@@ -30,6 +30,8 @@ Config = Any  # This is a ConfigProto.
 Starting = Callable[[Config], AbstractContextManager[Config]]
 
 _lock = threading.RLock()
+_our_seed: int | None = None
+_our_op_seeds: object = None  # The eager context makes a new generator of op seeds whenever it is seeded.
 _graph_seed: int | None = None
 _context_edits: list[_ContextEdit] = []
 
@@ -136,19 +138,24 @@ def around_other_starts(device_list: Starting, session: Starting, server: Starti
         import inspect
 
         arguments = inspect.signature(original).bind(self, *args, **kwargs).arguments
-        config, definition = type(eager_config())(), arguments["server_or_cluster_def"]
-        if hasattr(definition, "default_session_config"):
-            # A ServerDef has a config of its own, to which ours would only be added. So that one is moved into ours.
-            config.CopyFrom(definition.default_session_config)
-            arguments["server_or_cluster_def"] = definition = copy.deepcopy(definition)
-            definition.ClearField("default_session_config")
-        config.MergeFrom(arguments.get("config") or type(config)())
-        with _lock, server(config) as arguments["config"]:
+        with _lock, server(_take_servers_config(arguments)) as arguments["config"]:
             original(**arguments)
 
     wrap_again(find(_DEVICE_LIB), "list_local_devices", list_local_devices)
     wrap_again(find("tensorflow.python.client.session", "BaseSession"), "__init__", start_session)
     wrap_again(find("tensorflow.python.training.server_lib", "Server"), "__init__", start_server)
+
+
+def _take_servers_config(arguments: dict[str, Any]) -> Config:
+    """Return the one config that the arguments of a Server add up to."""
+    config, definition = type(eager_config())(), arguments["server_or_cluster_def"]
+    if hasattr(definition, "default_session_config"):
+        # A ServerDef has a config of its own, to which ours would only be added. So that one is moved into ours.
+        config.CopyFrom(definition.default_session_config)
+        arguments["server_or_cluster_def"] = definition = copy.deepcopy(definition)
+        definition.ClearField("default_session_config")
+    config.MergeFrom(arguments.get("config") or type(config)())
+    return config
 
 
 def local_devices(config: Config) -> list[Any]:
@@ -252,7 +259,52 @@ def follow_growth_calls(on_call: Callable[[bool], None]) -> None:
     wrap(find(_CONTEXT, "Context"), "set_memory_growth", set_memory_growth)
 
 
-def seed_every_graph(seed: int) -> Change:
+def set_seed(seed: int) -> Change:
+    """Seed the eager context and every graph. It must be called within `seeding`."""
+    global _our_seed
+    _our_seed = seed
+    sys.modules["tensorflow"].random.set_seed(seed)
+    return combined(Change(_drop_our_seed), _seed_every_graph(seed))
+
+
+def _drop_our_seed() -> None:
+    global _our_seed, _our_op_seeds
+    if _our_op_seeds and _context()._rng is _our_op_seeds:
+        _context()._set_global_seed(None)
+    _our_seed = _our_op_seeds = None
+
+
+@contextlib.contextmanager
+def seeding(*, is_fork: bool) -> Iterator[None]:
+    """Surround the calls with which tfconf seeds TensorFlow, directly or through Keras."""
+    global _our_op_seeds
+    context = sys.modules[_CONTEXT].context()
+    handle = context._context_handle
+    if is_fork:  # Seeding would destroy the cached kernels, and those may wait for threads that a fork lacks.
+        context._context_handle = None
+    try:
+        yield
+    finally:
+        if is_fork:
+            context._context_handle = handle
+        _our_op_seeds = None if context._seed is None else context._rng
+
+
+def has_own_seed() -> bool:
+    """Return whether the program has seeded the default graph or the eager context."""
+    if default_graph_seed() not in (None, _our_seed):
+        return True
+    return _context()._rng is not _our_op_seeds if _our_op_seeds else global_seed() is not None
+
+
+def own_seed() -> int | None:
+    """Return the seed that the program has given, which may have been one of NumPy's integers."""
+    of_graph = default_graph_seed()
+    seed = global_seed() if of_graph in (None, _our_seed) else of_graph
+    return None if seed is None else int(seed)
+
+
+def _seed_every_graph(seed: int) -> Change:
     """Seed the default graph and every later one, which tf.random.set_seed does not reach."""
 
     def make_graph(original: Any, graph: Any, *args: Any, **kwargs: Any) -> None:
@@ -261,7 +313,7 @@ def seed_every_graph(seed: int) -> Change:
 
     def set_graph_seed(value: int | None) -> None:
         global _graph_seed
-        default = find(_GRAPHS, "_default_graph_stack", "_global_default_graph")
+        default = _default_graph()
         if default is not None and default._seed == _graph_seed:
             default.seed = value
         _graph_seed = value
@@ -281,10 +333,14 @@ def _hide_graph_seed_from_eager_code() -> None:
 
     def get_seed(graph: Any) -> Any:
         value = seed.fget(graph)
-        is_ours = value == _graph_seed and graph is find(_GRAPHS, "_default_graph_stack", "_global_default_graph")
+        is_ours = value == _graph_seed and graph is _default_graph()
         return None if is_ours and sys.modules[_CONTEXT].executing_eagerly() else value
 
     graph_class.seed = seed.getter(disguised_as(seed.fget, get_seed))
+
+
+def _default_graph() -> Any:
+    return find(_GRAPHS, "_default_graph_stack", "_global_default_graph")
 
 
 def global_seed() -> Any:
@@ -294,7 +350,7 @@ def global_seed() -> Any:
 
 def default_graph_seed() -> Any:
     """Return the seed of the graph that a Session runs by default, or None."""
-    return getattr(find(_GRAPHS, "_default_graph_stack", "_global_default_graph"), "_seed", None)
+    return getattr(_default_graph(), "_seed", None)
 
 
 def is_deterministic() -> bool:

@@ -16,7 +16,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol
 from .._timeline import Phase
 from ..plan.context import Context
 from ..plan.decision import Call, Decision, Reading
-from ..process.change import Change
+from ..process.patching import Change
 from ..process.state import TensorFlowState
 from ..process.tensorflow_internals import Config
 

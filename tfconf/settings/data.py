@@ -12,7 +12,7 @@ from .._text import counted
 from ..plan.context import Context
 from ..plan.decision import CannotApply, Decision, NotDescribed, Step, skipped
 from ..process import graph_internals
-from ..process.change import Change
+from ..process.patching import Change
 from ..process.state import TensorFlowState
 from . import Key, call, percentage_of
 

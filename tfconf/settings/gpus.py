@@ -15,7 +15,7 @@ from ..plan.context import Context
 from ..plan.decision import CannotApply, Decision, LeaseRequest, Reading, Status, Step, set_variable, skipped
 from ..plan.gpu_choice import HIDE_ALL
 from ..process import tensorflow_internals
-from ..process.change import Change
+from ..process.patching import Change
 from ..process.state import TensorFlowState
 from ..process.tensorflow_internals import Config
 from . import Key, call, seen

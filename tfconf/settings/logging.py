@@ -12,8 +12,8 @@ from ..host.installed import version_in
 from ..plan.context import Context
 from ..plan.decision import Call, Decision, IfLate, Lifetime, Reading, Step, set_variable
 from ..plan.trials import folder_is_writable, trial
-from ..process import change, tensorflow_internals
-from ..process.change import Change
+from ..process import patching, tensorflow_internals
+from ..process.patching import Change
 from ..process.state import TensorFlowState
 from ..process.tensorflow_internals import Config
 from ..profile.variables import CPP_LEVELS
@@ -37,7 +37,8 @@ def set_python_level(state: TensorFlowState, name: str) -> Change:
     import logging  # It is slow to import, and planning does not need it.
 
     logger, number = state.tf.get_logger(), getattr(logging, name.upper())
-    return change.combined(_set_level_in_absl(number), change.set_value(lambda: logger.level, logger.setLevel, number))
+    in_absl = _set_level_in_absl(number)
+    return patching.combined(in_absl, patching.set_value(lambda: logger.level, logger.setLevel, number))
 
 
 def _set_level_in_absl(number: int) -> Change:
@@ -168,7 +169,7 @@ def _expects_no_gpu(state: JobState) -> bool:
 def _start_filter(optional_noise: list[str]) -> Change:
     from ..process import noise_filter
 
-    return change.enter(noise_filter.filtered(optional_noise))
+    return patching.enter(noise_filter.filtered(optional_noise))
 
 
 def _filter_caveat(state: TensorFlowState) -> str | None:

@@ -11,7 +11,7 @@ from ..host.nvml import Card
 from ..plan.context import Context
 from ..plan.decision import CannotApply, Decision, NotDescribed, Reading, Status, Step, set_variable, skipped
 from ..process import environment, tensorflow_internals
-from ..process.change import Change
+from ..process.patching import Change
 from ..process.state import TensorFlowState
 from ..process.tensorflow_internals import Config
 from ..profile.variables import ALLOCATOR, GROWTH

@@ -30,8 +30,8 @@ from ..plan.decision import (
     skipped,
 )
 from ..plan.trials import folder_is_writable, trial
-from ..process import change, environment, keras_internals, setter_calls, tensorflow_internals, tensorflow_seeds
-from ..process.change import Change
+from ..process import environment, keras_internals, patching, setter_calls, tensorflow_internals
+from ..process.patching import Change
 from ..process.state import TensorFlowState
 from ..process.tensorflow_internals import Config
 from ..process.watcher import StartKind
@@ -90,7 +90,7 @@ def set_seed(state: JobState, seed: int) -> Change:
     seeds.give()
     changes += _seed_tensorflow(is_fork=False)
     seeds.on_new_stream = lambda: changes.extend(_seed_tensorflow(is_fork=True))
-    return Change(lambda: change.combined(*changes).undo())
+    return Change(lambda: patching.combined(*changes).undo())
 
 
 def _generators_as_they_are() -> Change:
@@ -110,15 +110,15 @@ def _generators_as_they_are() -> Change:
 
 def _seed_tensorflow(*, is_fork: bool) -> list[Change]:
     seed = seeds.in_effect()
-    if seed is None or tensorflow_seeds.has_own_seed():
+    if seed is None or tensorflow_internals.has_own_seed():
         return []
-    with tensorflow_seeds.seeding(is_fork=is_fork):
-        return [tensorflow_seeds.set_seed(seed), keras_internals.set_seed(seed)]
+    with tensorflow_internals.seeding(is_fork=is_fork):
+        return [tensorflow_internals.set_seed(seed), keras_internals.set_seed(seed)]
 
 
 def _read_seed_against(state: TensorFlowState, planned: int) -> Reading:
     """Return the planned seed, unless the program has given one of the generators another."""
-    if tensorflow_seeds.has_own_seed() and (own := tensorflow_seeds.own_seed()) != planned:
+    if tensorflow_internals.has_own_seed() and (own := tensorflow_internals.own_seed()) != planned:
         return seen(own)
     if others := {name: own for name, own in seeds.own.items() if own != planned}:
         state.calls.places["runtime.seed"] = seeds.own_place
@@ -145,7 +145,7 @@ def set_deterministic(state: TensorFlowState, on: bool) -> Change:
     # Until it is set by a call, the getter reads the variable. So it must find the one that was there before ours.
     with environment.preserving(_DETERMINISM):
         environment.put(_DETERMINISM, state.environment.without_our_changes().get(_DETERMINISM))
-        return change.set_value(tensorflow_internals.is_deterministic, tensorflow_internals.set_deterministic, on)
+        return patching.set_value(tensorflow_internals.is_deterministic, tensorflow_internals.set_deterministic, on)
 
 
 def read_deterministic(state: TensorFlowState) -> Reading:
@@ -191,7 +191,7 @@ def tf32(value: bool, context: Context) -> Decision:
 
 def set_tf32(state: TensorFlowState, on: bool) -> Change:
     api = state.tf.config.experimental
-    return change.set_value(api.tensor_float_32_execution_enabled, api.enable_tensor_float_32_execution, on)
+    return patching.set_value(api.tensor_float_32_execution_enabled, api.enable_tensor_float_32_execution, on)
 
 
 def read_tf32(state: TensorFlowState) -> Reading:
@@ -277,7 +277,7 @@ def fast_import(value: bool, context: Context) -> Decision:
 
 
 def start_fast_import(state: TensorFlowState) -> Change:
-    return change.enter(_importing_fast())
+    return patching.enter(_importing_fast())
 
 
 @contextlib.contextmanager
@@ -312,7 +312,7 @@ def set_interrupt(state: JobState, how: str) -> Change | None:
         signal.signal(signal.SIGINT, signal.SIG_DFL if how == "exit" else signal.default_int_handler)
         return Change(lambda: signal.signal(signal.SIGINT, handler or signal.SIG_DFL))
     # The module `signal` serves only the main thread, so the handler is replaced in C.
-    return change.set_value(_c_handler, _set_c_handler, None) if how == "exit" else None
+    return patching.set_value(_c_handler, _set_c_handler, None) if how == "exit" else None
 
 
 def _c_handler() -> int | None:

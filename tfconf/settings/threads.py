@@ -10,8 +10,8 @@ from .._timeline import Phase
 from ..host import cpus, installed
 from ..plan.context import Context
 from ..plan.decision import Decision, IfLate, Reading, Step, set_variable, skipped
-from ..process import change, environment, native_threads, tensorflow_internals
-from ..process.change import Change
+from ..process import environment, native_threads, patching, tensorflow_internals
+from ..process.patching import Change
 from ..process.state import TensorFlowState
 from ..process.tensorflow_internals import Config
 from ..profile import variables
@@ -115,7 +115,7 @@ def resize_blas(state: TensorFlowState, threads: int) -> Change:
 
     take_control()
     limits = threadpoolctl.threadpool_limits(threads)
-    return change.combined(Change(limits.restore_original_limits), Change(take_control))
+    return patching.combined(Change(limits.restore_original_limits), Change(take_control))
 
 
 def read_blas(state: TensorFlowState) -> Reading | None:

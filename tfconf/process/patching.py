@@ -1,4 +1,4 @@
-"""Finds and wraps functions of another library, and tolerates versions of it that lack them."""
+"""The two tools that alter this process: changes that can be undone, and wrappers around a library's functions."""
 
 from __future__ import annotations
 
@@ -7,9 +7,40 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
+
+Value = TypeVar("Value")
 
 _wrapped: set[tuple[int, str]] = set()
+
+
+class Change(NamedTuple):
+    """What a setter returns, so that its work can be undone."""
+
+    undo: Callable[[], object]  # This restores the value that was there before.
+    is_intact: Callable[[], bool] = lambda: True  # This returns False once the script has set a value of its own.
+
+
+def set_value(getter: Callable[[], Value], setter: Callable[[Value], object], value: Value) -> Change:
+    """Set a value through a pair of functions, and return the change."""
+    earlier = getter()
+    setter(value)
+    return Change(lambda: setter(earlier), lambda: getter() == value)
+
+
+def enter(manager: contextlib.AbstractContextManager[object]) -> Change:
+    """Enter a context manager, and return the change that leaves it."""
+    stack = contextlib.ExitStack()
+    stack.enter_context(manager)
+    return Change(stack.close)
+
+
+def combined(*changes: Change) -> Change:
+    def undo() -> None:
+        for change in reversed(changes):
+            change.undo()
+
+    return Change(undo, lambda: all(change.is_intact() for change in changes))
 
 
 def find(module: str, *names: str) -> Any:
