@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 
+from tfconf.executor.resolve import resolve
 from tfconf.handoff.inheritance import Inheritance
 from tfconf.host import launch, names
 from tfconf.plan import reach
@@ -145,7 +146,8 @@ def test_any_launcher_that_carries_the_hand_off_to_another_host_gets_a_plan_for_
 
     def threads():
         there = Inheritance(environ, list(range(8)))
-        return there.context(there.settings()[0]).budget.threads
+        settings, _ = resolve(there.users_environ, base=there.handed_down())
+        return there.context(settings).budget.threads
 
     assert threads() == 4
     monkeypatch.setattr(names, "own", lambda: "another")
