@@ -125,7 +125,9 @@ def _hand_down_spark_tasks(worker: Any) -> None:
         return
 
     def hand_down() -> None:
-        import_ours("host.pools").hand_down_spark_task(finder().start_environ.get("CUDA_VISIBLE_DEVICES"))
+        workers_mask = finder().start_environ.get("CUDA_VISIBLE_DEVICES")
+        for name, text in import_ours("host.pools").spark_task_variables(workers_mask).items():
+            import_ours("process.environment").put(name, text)
 
     def read_command(*arguments: Any, **options: Any) -> Any:
         hand_down()

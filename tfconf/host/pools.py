@@ -322,10 +322,10 @@ class SparkTask(NamedTuple):
     workers_mask: str | None = None
 
 
-def hand_down_spark_task(workers_mask: str | None) -> None:
-    """Put the running task in the environment, where its subprocesses find it."""
-    if (task := spark_task()) and not task.is_inherited:
-        os.environ[_SPARK_TASK] = json.dumps([task.cpus, task.gpus, workers_mask])
+def spark_task_variables(workers_mask: str | None) -> dict[str, str]:
+    """Return the variables in which the running task's subprocesses will find it."""
+    task = spark_task()
+    return {_SPARK_TASK: json.dumps([task.cpus, task.gpus, workers_mask])} if task and not task.is_inherited else {}
 
 
 def spark_task() -> SparkTask | None:
