@@ -10,9 +10,9 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfconf.entry import command
-from tfconf.tune import runner
-from tfconf.tune.isolation import Isolation
+from tfconf.cli.tune import runner
+from tfconf.cli.tune.isolation import Isolation
+from tfconf.executor import command
 
 from pairs import compare, paired, row
 

@@ -14,13 +14,13 @@ if TYPE_CHECKING:
     from typing import Literal
 
     from ._errors import Problem, TfconfError, TfconfWarning
+    from .executor.report import Report
     from .profile.loaded import Profile, ProfileSource
-    from .report.report import Report
 else:  # A type checker that saw `__getattr__` would accept any name.
     _MODULE_OF = {
         "Problem": "_errors",
         "Profile": "profile.loaded",
-        "Report": "report.report",
+        "Report": "executor.report",
         "TfconfError": "_errors",
         "TfconfWarning": "_errors",
     }
@@ -45,7 +45,7 @@ def load(profile: ProfileSource = None, overrides: Mapping[str, object] | None =
 
     `profile` is a name, a path, a mapping or a loaded profile. `overrides` takes dotted or nested keys.
     """
-    from .entry import api
+    from .executor import api
 
     return api.load(profile, overrides)
 
@@ -60,6 +60,6 @@ def apply(
     A setting that comes too late raises `TfconfError` with nothing changed; under `on_late="warn"` it is a
     `TfconfWarning`, and the rest is applied.
     """
-    from .entry import api
+    from .executor import api
 
     return api.apply(profile, overrides, on_late)

@@ -6,7 +6,7 @@ import typing as _typing
 import warnings as _warnings
 
 from ._errors import TfconfWarning as _TfconfWarning
-from .entry import api as _api
+from .executor import api as _api
 from .executor import session as _session
 
 __all__ = ["initialize_tensorflow"]

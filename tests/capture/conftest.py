@@ -5,9 +5,8 @@ from typing import NamedTuple
 import pytest
 import yaml
 
-from tfconf.cli import capture_command, capture_profile
+from tfconf.cli.capture import command, recorder, writing
 from tfconf.host import cpus, installed
-from tfconf.observers import recorder
 from tfconf.profile import loader
 
 
@@ -40,7 +39,7 @@ def capture_in_fork(forks, tmp_path_factory):
     """Returns a function that captures a script which runs after a shared import, on a host with two cards."""
     folder = tmp_path_factory.mktemp("notes")
     (folder / recorder.MODULES_FILE).write_text(json.dumps(installed.locate_dependencies({})))
-    parent = forks(cards="2048,2048", env=capture_command._with_observer({}, str(folder)))
+    parent = forks(cards="2048,2048", env=command._with_observer({}, str(folder)))
     parent.run("")
     of_the_import = set(folder.glob(f"{parent._parent.pid}-*.json"))
 
@@ -50,7 +49,7 @@ def capture_in_fork(forks, tmp_path_factory):
         seen = parent.run(script, code).seen
         seen["driver"] = {event: parent.driver_log(event) for event in ("context", "alloc")}
         processes = [json.loads(file.read_text()) for file in set(folder.glob("*.json")) - of_the_import]
-        text, gaps = capture_profile.of_job(processes, {}, cpus.allowed())
+        text, gaps = writing.of_job(processes, {}, cpus.allowed())
         assert loader.load_alone(parent.sh.write("captured.yaml", text), os.environ)[1] == []
         assert gaps == []
         return Captured(text, seen)

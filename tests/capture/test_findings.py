@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfconf.cli import capture_profile
+from tfconf.cli.capture import writing
 
 CPUS = [0, 1]
 
@@ -38,7 +38,7 @@ def profile_of(parsed):
             "has_profile": False,
             "faults": [],
         }
-        return parsed(capture_profile.of_job([notes | others], own_environ or {}, CPUS)[0])
+        return parsed(writing.of_job([notes | others], own_environ or {}, CPUS)[0])
 
     return make
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfconf.settings import SECTIONS
+from tfconf.plan.keys import SECTIONS
 
 pytestmark = pytest.mark.gpu
 IMPORTS = "import signal, keras, tensorflow as tf\n"

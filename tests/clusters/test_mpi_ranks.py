@@ -11,7 +11,7 @@ APPLY = ["tfconf", "apply", "--set", "cluster.workers=mpi"]
 # This runs tfconf's work before `import tensorflow`, of which the exchange is a part, and spares that import's seconds.
 JOIN = """
 import sys
-from tfconf.entry.command import inheritance
+from tfconf.executor.command import inheritance
 from tfconf.executor import session
 from tfconf.executor.resolve import resolve
 start = inheritance()

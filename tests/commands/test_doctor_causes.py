@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tfconf.doctor import findings
+from tfconf.cli.doctor import findings
 from tfconf.host import processes
 from tfconf.host.machine import Machine
 from tfconf.host.processes import ThreadLimit

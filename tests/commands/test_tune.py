@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from tfconf.tune import candidates, runner
+from tfconf.cli.tune import candidates, runner
 
 from support.plans import context, plan
 

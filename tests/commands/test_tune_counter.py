@@ -6,10 +6,10 @@ import textwrap
 
 import pytest
 
-from tfconf.tune import timing
-from tfconf.tune.runner import Job
-from tfconf.tune.scoring import CountedSteps
-from tfconf.tune.timing import StepLog
+from tfconf.cli.tune import timing
+from tfconf.cli.tune.runner import Job
+from tfconf.cli.tune.scoring import CountedSteps
+from tfconf.cli.tune.timing import StepLog
 
 from support.toolkits import other_python
 

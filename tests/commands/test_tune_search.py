@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from tfconf.tune import search
-from tfconf.tune.scoring import Run
-from tfconf.tune.search import CONFIRMED, Search
+from tfconf.cli.tune import search
+from tfconf.cli.tune.scoring import Run
+from tfconf.cli.tune.search import CONFIRMED, Search
 
 from support.plans import refusal
 

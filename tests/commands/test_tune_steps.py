@@ -8,8 +8,8 @@ import signal
 
 import pytest
 
-from tfconf.tune import timing
-from tfconf.tune.timing import Calls, Function, StepLog
+from tfconf.cli.tune import timing
+from tfconf.cli.tune.timing import Calls, Function, StepLog
 
 pytestmark = pytest.mark.two_cpus
 

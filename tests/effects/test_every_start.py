@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from tfconf.process import native_threads
+from tfconf.tf import native_threads
 
 from support.shell import compile_c
 from support.toolkits import driver_and_wheels

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tfconf.process.setter_calls import SETTERS
 from tfconf.profile import schema
+from tfconf.tf.setter_calls import SETTERS
 
 pytestmark = pytest.mark.tensorflow
 PROFILE = """

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tfconf.settings import SECTIONS, keys_of
+from tfconf.plan.keys import SECTIONS, keys_of
 
 from support.build import is_before
 from support.distributed import start_server

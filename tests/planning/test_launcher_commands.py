@@ -6,8 +6,8 @@ import shlex
 
 import pytest
 
+from tfconf.executor.inheritance import Inheritance
 from tfconf.executor.resolve import resolve
-from tfconf.handoff.inheritance import Inheritance
 from tfconf.host import launch, names
 from tfconf.plan import reach
 from tfconf.plan.decision import Status

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tfconf.doctor import findings
-from tfconf.doctor.rehearsal import Rehearsal
+from tfconf.cli.doctor import findings
+from tfconf.cli.doctor.rehearsal import Rehearsal
 from tfconf.plan import presets
 from tfconf.plan.decision import Status
 

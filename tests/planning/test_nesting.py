@@ -2,8 +2,8 @@
 
 import pytest
 
-from tfconf.handoff import message
-from tfconf.handoff.inheritance import Nesting, nesting_under
+from tfconf.executor import message
+from tfconf.executor.inheritance import Nesting, nesting_under
 from tfconf.host.launchers import Worker
 from tfconf.plan.placement import Allotment
 

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tfconf.doctor import findings
-from tfconf.doctor.rehearsal import Rehearsal
+from tfconf.cli.doctor import findings
+from tfconf.cli.doctor.rehearsal import Rehearsal
 from tfconf.host import installed
 from tfconf.host.interpreter import Interpreter
 from tfconf.plan import planner

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfconf.handoff import seating
+from tfconf.executor import seating
 from tfconf.host.nvml import Card
 from tfconf.host.pools import RayShare
 from tfconf.plan.decision import Status

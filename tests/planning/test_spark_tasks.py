@@ -3,7 +3,7 @@
 import pytest
 
 from tfconf._timeline import Phase
-from tfconf.handoff import seating
+from tfconf.executor import seating
 from tfconf.host import pools
 from tfconf.plan.planner import make_plan
 

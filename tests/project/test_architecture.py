@@ -8,30 +8,14 @@ import sys
 
 import pytest
 
-from tfconf import settings
 from tfconf.host.machine import LiveMachine, Machine
+from tfconf.plan import keys
 from tfconf.profile import schema, variables
 
 from support.shell import ROOT
 
 # Each may import only from those before it.
-LAYERS = [
-    "_boot",
-    "profile",
-    "host",
-    "locks",
-    "plan",
-    "process",
-    "settings",
-    "report",
-    "handoff",
-    "executor",
-    "observers",
-    "entry",
-    "doctor",
-    "tune",
-    "cli",
-]
+LAYERS = ["_boot", "profile", "host", "locks", "tf", "plan", "executor", "cli"]
 FILES = {
     ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
     for file in ROOT.glob("tfconf/**/*.py")
@@ -67,7 +51,7 @@ def reached_from(module, **options):
 
 
 def layer_of(module):
-    name = "settings" if module == "tfconf.plan.planner" else [*module.split("."), ""][1]  # It runs the rules.
+    name = [*module.split("."), ""][1]
     return LAYERS.index(name) if name in LAYERS else -1
 
 
@@ -86,9 +70,10 @@ def test_what_runs_in_other_interpreters_needs_only_the_standard_library():
     # The loader is imported only for variables that came after the hand-off, and its absence is then the error.
     # `packaging` only helps to explain a failed import, and comes with TensorFlow.
     optional = {"tfconf.profile.loader", "packaging.requirements"}
-    roots = [module for module in FILES if LAYERS.index("host") <= layer_of(module) <= LAYERS.index("observers")]
+    roots = [module for module in FILES if LAYERS.index("host") <= layer_of(module) < LAYERS.index("cli")]
+    roots += ["tfconf.cli.capture.recorder", "tfconf.cli.capture.script_watch", "tfconf.cli.tune.step_counter"]
     direct = {name for module in roots for name in imports(module)} - optional
-    reached = {name for module in [*direct, "tfconf.entry.job"] for name in reached_from(module, at_once=True)}
+    reached = {name for module in [*direct, "tfconf.executor.job"] for name in reached_from(module, at_once=True)}
     outside = {name.partition(".")[0] for name in reached} - sys.stdlib_module_names
     assert outside == {"tfconf"}
 
@@ -99,15 +84,15 @@ def test_what_runs_in_other_interpreters_needs_only_the_standard_library():
         (
             r"tensorflow\.python",
             {
-                "process.tensorflow_internals",
-                "process.graph_internals",
-                "process.pinning",
-                "process.step_internals",
+                "tf.tensorflow_internals",
+                "tf.graph_internals",
+                "tf.pinning",
+                "tf.step_internals",
                 "_boot.hook",
             },
         ),
-        (r"keras\.src", {"process.keras_internals"}),
-        (r"os\.environ(\[[^]]*\] =|\.(pop|update|setdefault|clear))|del os\.environ|putenv\(", {"process.environment"}),
+        (r"keras\.src", {"tf.keras_internals"}),
+        (r"os\.environ(\[[^]]*\] =|\.(pop|update|setdefault|clear))|del os\.environ|putenv\(", {"tf.environment"}),
     ],
 )
 def test_private_names_and_writes_stay_in_their_modules(pattern, homes):
@@ -123,14 +108,14 @@ def test_no_other_module_reads_a_private_attribute():
 
     found = {module.removeprefix("tfconf.") for module, file in FILES.items() if private(file)}
     assert found <= {
-        "process.tensorflow_internals",
-        "process.graph_internals",
+        "tf.tensorflow_internals",
+        "tf.graph_internals",
         "host.pools",
         "_boot.pools",
         "_boot.seeds",
         "_errors",
-        "process.keras_internals",
-        "process.pinning",
+        "tf.keras_internals",
+        "tf.pinning",
         "profile.loader",
     }
 
@@ -174,15 +159,15 @@ def test_the_two_paths_in_the_guide_name_real_functions():
 
 
 def test_every_key_has_a_rule():
-    keys = {key for section in settings.SECTIONS for key in settings.keys_of(section)}
-    assert keys == schema.by_key().keys()
+    with_rule = {key for section in keys.SECTIONS for key in keys.keys_of(section)}
+    assert with_rule == schema.by_key().keys()
 
 
 def test_the_session_names_no_key_and_no_section():
     for module in ("session", "step_queue", "read_back"):
         source = FILES[f"tfconf.executor.{module}"].read_text()
         assert [key for key in schema.by_key() if "." in key and key in source] == []
-        sections = {f"tfconf.settings.{section}" for section in settings.SECTIONS}
+        sections = {f"tfconf.plan.keys.{section}" for section in keys.SECTIONS}
         assert sections.isdisjoint(imports(f"tfconf.executor.{module}"))
 
 
@@ -192,7 +177,7 @@ def test_planning_imports_no_tensorflow_and_changes_nothing(sh):
     seen = sh.python(
         f"""
         import contextlib, signal, sys, tfconf
-        from tfconf.entry.command import inheritance
+        from tfconf.executor.command import inheritance
         from tfconf.profile import loader
         from tfconf.plan.planner import make_plan
 

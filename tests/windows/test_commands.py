@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tfconf.tune import runner
+from tfconf.cli.tune import runner
 
 ARGUMENTS = "import json, sys; print(json.dumps(sys.argv[1:]))"
 WAYS_TO_RUN = [("apply", "cpu"), ("capture",)]

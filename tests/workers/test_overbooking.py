@@ -23,8 +23,8 @@ WORKER = """
     from tfconf._timeline import Phase
     from tfconf.executor.resolve import resolve
     from tfconf.executor.settle import Preparation
-    from tfconf.handoff import seating
-    from tfconf.handoff.inheritance import Inheritance
+    from tfconf.executor import seating
+    from tfconf.executor.inheritance import Inheritance
     from tfconf.plan.planner import make_plan
 
     def job():

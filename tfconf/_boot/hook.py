@@ -1,4 +1,4 @@
-"""The finder, where tfconf's work in a job begins. It waits for `import tensorflow`, and then calls entry/job.py.
+"""The finder, where tfconf's work in a job begins. It waits for `import tensorflow`, and then calls executor/job.py.
 
 Every Python under a profile runs this as it starts, so it imports next to nothing.
 """
@@ -32,7 +32,7 @@ _POOLS = (
 )
 # `tfconf capture` and `tfconf tune` each name a folder in a variable, and this module then leaves its notes there.
 CAPTURE_FOLDER, STEP_FOLDER = "__TFCONF_CAPTURE", "__TFCONF_STEP_FOLDER"
-_OBSERVERS = {CAPTURE_FOLDER: "observers.recorder", STEP_FOLDER: "observers.step_counter"}
+_OBSERVERS = {CAPTURE_FOLDER: "cli.capture.recorder", STEP_FOLDER: "cli.tune.step_counter"}
 _IS_TOO_OLD = sys.version_info < (3, 10)  # The command may be any Python.
 # A job that has cards of its own keeps a copy of the last GPU mask that was checked against them.
 CHECKED_MASK, NO_MASK = "__TFCONF_CHECKED_MASK", "unset"
@@ -95,7 +95,7 @@ class Finder:
         else:
             if name == "tensorflow":
                 self._start_observers()
-            import_ours("process.watcher").run_import(name, lambda: self._import(name, execute))
+            import_ours("tf.watcher").run_import(name, lambda: self._import(name, execute))
 
     def _start_observers(self) -> None:
         for variable, module in _OBSERVERS.items():
@@ -174,7 +174,7 @@ def _import_job_module() -> Any:
     if _IS_TOO_OLD:
         _say(f"tfconf: error: {sys.executable} is too old to be configured; use Python 3.10 or later\n")
         os._exit(1)
-    return import_ours("entry.job")
+    return import_ours("executor.job")
 
 
 def _check_mask(changed: str) -> None:
@@ -197,7 +197,7 @@ def attach() -> None:
     """Start watching imports, and writes to the environment."""
     if finder() not in sys.meta_path:
         sys.meta_path.insert(0, finder())
-        import_ours("process.callers").watch_variables().listeners.append(_check_mask)
+        import_ours("tf.callers").watch_variables().listeners.append(_check_mask)
     _extend_imported_pools()
 
 

@@ -36,7 +36,7 @@ def let_ray_limit_threads() -> None:
         ours = {
             name: (value, None) for name, value in _blas_limits_from_auto().items() if os.environ.get(name) == value
         }
-        import_ours("process.environment").Environment(os.environ).write(ours)
+        import_ours("tf.environment").Environment(os.environ).write(ours)
     except Exception:  # The profile has no such setting, or this Python is too old for tfconf.
         pass
 
@@ -127,7 +127,7 @@ def _hand_down_spark_tasks(worker: Any) -> None:
     def hand_down() -> None:
         workers_mask = finder().start_environ.get("CUDA_VISIBLE_DEVICES")
         for name, text in import_ours("host.pools").spark_task_variables(workers_mask).items():
-            import_ours("process.environment").put(name, text)
+            import_ours("tf.environment").put(name, text)
 
     def read_command(*arguments: Any, **options: Any) -> Any:
         hand_down()

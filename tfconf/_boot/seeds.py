@@ -133,7 +133,7 @@ class Seeds:
             self.own.pop(name, None)
         else:
             self.own[name] = seed
-            self.own_place = __import__("tfconf.process.callers", fromlist=["place"]).place()
+            self.own_place = __import__("tfconf.tf.callers", fromlist=["place"]).place()
 
     def _entropy(self, bits: int) -> int:
         """Return what NumPy seeds a new generator with when it is given no seed, as in `default_rng()`."""

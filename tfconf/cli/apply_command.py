@@ -6,7 +6,7 @@ import argparse
 import sys
 
 from .._errors import Problem, TfconfError
-from ..entry import command
+from ..executor import command
 from ..executor.resolve import resolve
 from ..host import programs
 from ..profile.secrets import masked_arguments
@@ -41,9 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _apply_here(settings: Settings, warnings: list[Problem], arguments: argparse.Namespace) -> int:
     """Start TensorFlow in this process under the settings, and print what took effect."""
-    from ..entry import api
-    from ..executor import session
-    from ..report import report
+    from ..executor import api, report, session
 
     with output.stdout_to_stderr():
         try:

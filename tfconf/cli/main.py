@@ -28,10 +28,10 @@ _COMMANDS = {
     "schema": ("reading_commands", "run_schema"),
     "env": ("planning_commands", "run_env"),
     "host": ("planning_commands", "run_host"),
-    "doctor": ("doctor_command", "run"),
+    "doctor": ("doctor.command", "run"),
     "status": ("status_command", "run"),
-    "capture": ("capture_command", "run"),
-    "tune": ("tune_command", "run"),
+    "capture": ("capture.command", "run"),
+    "tune": ("tune.command", "run"),
 }
 
 

@@ -11,7 +11,8 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from .._errors import Problem, TfconfError
-from ..entry.command import inheritance
+from ..executor import report
+from ..executor.command import inheritance
 from ..executor.settle import settle
 from ..host import description
 from ..host.machine import Machine
@@ -21,8 +22,7 @@ from ..plan.gpu_choice import KEY
 from ..plan.placement import Placement
 from ..profile import host_file
 from ..profile.setting import Settings
-from ..report import exports, report
-from . import output, profiles
+from . import exports, output, profiles
 
 # These stand in for a command that is not known. It may be a launcher's worker, so what needs a rank stays undecided.
 _ANY_PROGRAM = ["sh"]

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from .. import _environ
 from .._errors import Problem
+from ..executor import message
 from ..executor.resolve import resolve
-from ..handoff import message
 from ..profile import variables
 from ..profile.setting import Settings
 

@@ -1,1 +1,1 @@
-"""Carries out a plan in this process, each step at its moment. Standard library only."""
+"""Carries out a plan, hands it down to child processes, and reads it back. It needs only the standard library."""

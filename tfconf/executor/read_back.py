@@ -9,13 +9,13 @@ from .._text import shown
 from .._timeline import Phase
 from ..host.libraries import is_loaded
 from ..plan.decision import Decision, Outcome, Plan, Reading, Status
+from ..plan.keys import find_key
 from ..plan.reconcile import AlreadyRead
-from ..process import keras_internals, tensorflow_internals
-from ..process.state import TensorFlowState
-from ..process.watcher import StartKind
 from ..profile.setting import Setting
-from ..report.report import Device, Snapshot, as_planned
-from ..settings import find_key
+from ..tf import keras_internals, tensorflow_internals
+from ..tf.state import TensorFlowState
+from ..tf.watcher import StartKind
+from .report import Device, Snapshot, as_planned
 
 
 def _waits_for_later_phase(name: str, decision: Decision, phase: Phase) -> bool:

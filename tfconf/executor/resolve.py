@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .._errors import Problem, TfconfError
-from ..handoff.message import Handoff, inputs_in
 from ..profile import variables
 from ..profile.loaded import ProfileSource
 from ..profile.setting import OWN_VARIABLES, Settings
+from .message import Handoff, inputs_in
 
 
 class Base(NamedTuple):

@@ -16,22 +16,20 @@ from .. import _environ
 from .._boot import hook
 from .._errors import Problem, TfconfError, print_problem, say
 from .._timeline import Phase
-from ..handoff import cards, seating
-from ..handoff.inheritance import Inheritance
 from ..host import cpus, mask
 from ..plan import trials
 from ..plan.context import Context
 from ..plan.decision import Outcome, Plan, Status, as_warnings
+from ..plan.keys import JobState, find_key
 from ..plan.reconcile import Difference, changed_by_calls, changed_keys, changed_variables, follow_variables, reconcile
-from ..process import callers, keras_internals, pinning, tensorflow_internals, watcher
-from ..process.state import TensorFlowState
-from ..process.tensorflow_internals import Config
-from ..process.watcher import StartKind
 from ..profile.setting import Settings
-from ..report import report
-from ..report.report import Snapshot
-from ..settings import JobState, find_key
-from . import read_back
+from ..tf import callers, keras_internals, pinning, tensorflow_internals, watcher
+from ..tf.state import TensorFlowState
+from ..tf.tensorflow_internals import Config
+from ..tf.watcher import StartKind
+from . import cards, read_back, report, seating
+from .inheritance import Inheritance
+from .report import Snapshot
 from .settle import Preparation, settle
 from .step_queue import StepQueue
 
@@ -104,7 +102,7 @@ class Session(watcher.Listener):
         self.entry_point.show_report(report.as_text(self.snapshot()))
 
     def write_record(self, folder: str) -> None:
-        from ..report import records
+        from . import records
 
         warnings = dict.fromkeys([*self._preparation.warnings, *as_warnings(self._not_in_effect)])
         records.write_new(folder, self.snapshot(), warnings, self.context, self._state)

@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 from .._errors import Problem, TfconfError
 from .._timeline import Phase
-from ..handoff import cards, fork_agent, message, seating
-from ..handoff.inheritance import Inheritance
 from ..host import nvml, pools
 from ..locks import lock_files
 from ..plan import trials
@@ -21,6 +19,8 @@ from ..plan.placement import Lease
 from ..plan.planner import make_plan
 from ..plan.reconcile import changed_keys
 from ..profile.setting import Setting
+from . import cards, fork_agent, message, seating
+from .inheritance import Inheritance
 
 
 class Settled(NamedTuple):
@@ -192,7 +192,7 @@ def _leased_by_job(uuids: list[str], job: str, folder: str | None) -> list[str]:
 
 def _with_peers(exchange: AddressExchange, context: Context) -> Context:
     """Return the context with the addresses of all MPI ranks."""
-    from ..handoff import mpi_ranks
+    from . import mpi_ranks
 
     assert context.worker
     try:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from .._errors import TfconfError
 from .._timeline import Phase
 from ..plan.decision import Call, Lifetime, Step
+from ..plan.keys import JobState, StepFailed
 from ..plan.reconcile import Difference
-from ..process import watcher
-from ..process.patching import Change
-from ..settings import JobState, StepFailed
+from ..tf import watcher
+from ..tf.patching import Change
 
 
 class _Done(NamedTuple):

@@ -12,10 +12,10 @@ from ..host.installed import dotted
 from ..host.machine import Machine
 from ..host.nvml import Card
 from ..profile.secrets import masked
-from ..settings import SECTIONS, env, find_key, keys_of
 from . import cpu_budget, lists, tf_config
 from .context import Context
 from .decision import AddToVariable, CannotApply, Decision, NotDescribed, OnAnotherHost, Plan, SetVariable, Status
+from .keys import SECTIONS, env, find_key, keys_of
 from .placement import DIVIDING_KEYS, SHARES, WorkerShare
 
 

@@ -34,7 +34,7 @@ def _start_this_copy() -> None:
 
     hook.install()
     if os.environ.get(hook.CAPTURE_FOLDER) and sys.version_info >= (3, 10):
-        hook.import_ours("observers.script_watch").start()
+        hook.import_ours("cli.capture.script_watch").start()
 
 
 sys.path[:] = [folder for folder in sys.path if os.path.normpath(folder) != _HERE]

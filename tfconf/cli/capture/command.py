@@ -1,0 +1,145 @@
+"""`tfconf capture` runs a command with no setting of ours, and prints a profile of what it has set."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from ..._boot.hook import CAPTURE_FOLDER, CHECKED_MASK
+from ..._errors import Problem, print_problem
+from ...executor import command, message
+from ...executor.inheritance import Inheritance, with_hook
+from ...host import cpus, mask, programs
+from . import recorder, writing
+
+_KILLED = 128  # Shells add the signal's number to this exit code.
+_NOT_SETTINGS = ("TFCONF_PATH", "TFCONF_LEASE_DIR")
+_PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")
+_NEVER_IMPORTED = (
+    "COMMAND never imported TensorFlow, so there is nothing to capture. If it does so in a container, on another host, "
+    "or in a Python that ignores or replaces PYTHONPATH, run `tfconf capture -- python ...` there"
+)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    start = command.inheritance()
+    environ = _leave_active_profile(start)
+    with (
+        tempfile.TemporaryDirectory(prefix="tfconf-capture-", ignore_cleanup_errors=True) as folder,
+        recorder.listening_for_alarm(folder) as has_lost_notes,
+    ):
+        Path(folder, recorder.MODULES_FILE).write_text(json.dumps(start.modules), encoding="utf-8")
+        try:
+            code = _run_to_its_end(arguments.command, _with_observer(environ, folder), folder)
+        except OSError as error:
+            problem, code = programs.cannot_run(arguments.command[0], error)
+            print_problem(problem)
+            return code
+        processes = [json.loads(file.read_bytes()) for file in sorted(Path(folder).glob("*.json"))]
+        profile, gaps = writing.of_job(processes, environ, cpus.allowed(), has_lost_notes=has_lost_notes())
+    if gaps:
+        _warn(f"the profile is incomplete. {' '.join(gaps)}")
+    elif not processes:
+        _warn(_NEVER_IMPORTED)
+    if processes and code:
+        _warn(f"COMMAND ended with exit code {code}, so the profile has only what it had set by then")
+    sys.stdout.buffer.write(f"{profile}\n".encode())  # A profile is UTF-8, whatever the locale.
+    return code
+
+
+def _warn(text: str) -> None:
+    print_problem(Problem(text).as_warning())
+
+
+def _leave_active_profile(start: Inheritance) -> dict[str, str]:
+    """Undo an outer tfconf's affinity, and return the environment without its changes and without any profile."""
+    environ = dict(start.users_environ)
+    ignored = [name for name in sorted(environ) if name.startswith("TFCONF_") and name not in _NOT_SETTINGS]
+    active = [name for name in ignored if environ[name]]
+    if outer := start.outer:
+        active.append("the profile of an outer `tfconf apply`")
+        if outer.cpus and outer.cpus[1] == start.cpus:
+            os.sched_setaffinity(0, outer.cpus[0])
+    if active:
+        _warn(f"ignoring {', '.join(active)}, since capture shows what COMMAND sets by itself")
+    environ = {name: text for name, text in environ.items() if name not in (*ignored, message.VARIABLE)}
+    return environ | _keeping_own_cards(start)
+
+
+def _keeping_own_cards(start: Inheritance) -> dict[str, str]:
+    """Return the variables that hand down the job's lease, or its GPUs from Spark, without any setting."""
+    outer = start.outer
+    if not outer or not (outer.lease or outer.assigned_gpus):
+        return {}
+    bare = outer._replace(settings={}, inputs={}, variables={}, cpus=None, worker=None, seats=())
+    kept = {name: start.environ[name] for name in (mask.VARIABLE, CHECKED_MASK) if name in start.environ}
+    return kept | {message.VARIABLE: message.encode(bare)}
+
+
+def _with_observer(environ: Mapping[str, str], folder: str) -> dict[str, str]:
+    return {**with_hook(environ), CAPTURE_FOLDER: folder}
+
+
+def _run_to_its_end(words: Sequence[str], environ: Mapping[str, str], folder: str) -> int:
+    """Run COMMAND with its stdout on stderr, and return its exit code as a shell would give it."""
+    stdout = sys.stderr or subprocess.DEVNULL
+    if sys.platform == "win32":
+        from ...host import windows
+
+        return windows.run_in_our_place(programs.windows_command_line(words, environ), environ, stdout)
+
+    def start(*program: str) -> subprocess.Popen[bytes]:
+        return subprocess.Popen([*program, *words[1:]], env=environ, stdout=stdout, close_fds=False)
+
+    with _relaying_signals(folder) as relay_to:
+        program = programs.find(words[0], environ) or words[0]
+        try:
+            job = start(program)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            job = start("/bin/sh", program)  # A shell runs a script with no #! line this way.
+        relay_to(job.pid)
+        code = job.wait()
+    return _KILLED - code if code < 0 else code
+
+
+@contextlib.contextmanager
+def _relaying_signals(folder: str) -> Iterator[Callable[[int], None]]:
+    """Leave it to the job how to answer a signal. Yield the function that is told the job's pid."""
+    # A signal that is ignored, as under nohup, must stay so for the job.
+    numbers = [one for one in signal.Signals if one.name in _PASSED_ON and signal.getsignal(one) != signal.SIG_IGN]
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    earlier_mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)  # The relay inherits this mask.
+    # Its command line must not name tfconf, or `pkill -f tfconf` would look like a signal to the whole group.
+    words = [os.path.realpath(sys.executable), "-I", "-S", "signal_relay.py", str(reading)]
+    relay = subprocess.Popen(words, cwd=Path(__file__).parent, stdin=subprocess.PIPE, pass_fds=[reading])
+    earlier_handlers = {number: signal.signal(number, lambda number, frame: None) for number in numbers}
+    signal.set_wakeup_fd(writing)
+    signal.pthread_sigmask(signal.SIG_SETMASK, earlier_mask)
+
+    def relay_to(pid: int) -> None:
+        assert relay.stdin
+        with relay.stdin:
+            relay.stdin.write(os.fsencode(f"{pid} {folder}"))
+
+    try:
+        yield relay_to
+    finally:
+        with relay:
+            relay.kill()
+        signal.set_wakeup_fd(-1)
+        os.close(reading)
+        os.close(writing)
+        for number, handler in earlier_handlers.items():
+            signal.signal(number, handler)

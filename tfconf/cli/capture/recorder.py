@@ -1,0 +1,298 @@
+"""Takes notes of what one process sets, for `tfconf capture`. It sets nothing, and none of its errors reach the job.
+
+The notes are saved after each change, since the process may be killed, or may leave through os._exit().
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import json
+import os
+import socket
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, TypedDict
+
+from ..._boot import hook
+from ..._errors import Problem, TfconfError, print_problem
+from ..._timeline import Phase
+from ...executor import message
+from ...host import cpus, installed, launchers, pools
+from ...host.files import write_atomically
+from ...host.machine import LiveMachine
+from ...plan import gpu_choice
+from ...plan.keys import read_all
+from ...profile import variables
+from ...profile.secrets import masked
+from ...tf import tensorflow_internals, watcher
+from ...tf.setter_calls import SETTERS, CallWatch
+from ...tf.state import Start, TensorFlowState
+from ...tf.tensorflow_internals import Config
+from ...tf.watcher import StartKind
+from . import script_watch
+from .script_watch import EnvironmentWatch, Origin
+
+PARTIAL_GROWTH = "true on some GPUs only"  # This is a reading of memory.growth.
+MODULES_FILE = "modules"  # The command leaves the paths of tfconf's dependencies in this file.
+# Start-up code sets these too, though they are not TensorFlow's.
+_OTHER_VARIABLES = ("PYTHONHASHSEED", "LD_PRELOAD", "LD_LIBRARY_PATH")
+_MOST_KEPT = 8  # A program may set a key in every step, and a few values are enough to show that.
+
+
+class Call(TypedDict):
+    """One call that set a key."""
+
+    place: str | None
+    number: int | None  # This is its argument, if that was a whole number.
+    is_mid_run: bool  # The runtime had started by then.
+
+
+class Write(TypedDict):
+    """One value that a variable had."""
+
+    text: str | None  # It is None once the variable has been removed. A secret is masked.
+    is_secret: bool
+    is_inherited: bool
+    place: str | None
+    phase: int
+    is_after_numpy: bool
+    is_from_putenv: bool  # Only native code and child processes see such a value.
+
+
+class Notes(TypedDict):
+    """Each process leaves these for the command, as a JSON file."""
+
+    has_started: bool  # The runtime has started.
+    readings: dict[str, list[Any]]  # Each key has the value that the runtime started with, and then any later ones.
+    calls: dict[str, list[Call]]
+    variables: dict[str, list[Write]]
+    set_by_tensorflow: dict[str, str]  # Its import set these variables, which the process's children then inherit.
+    cpus: list[int]  # This is the affinity mask as TensorFlow was imported.
+    gpus: list[str] | None  # These are the UUIDs that the inherited mask allows, if TensorFlow listed any GPU.
+    launcher: str | None
+    workers: int  # The launcher started this many, on all hosts.
+    is_pool_worker: bool
+    has_profile: bool  # The job has applied a profile by itself.
+    faults: list[str]  # These errors kept the observer from seeing something.
+
+
+@functools.cache
+def start(folder: str) -> None:
+    """Take notes of this process. The finder calls this just before TensorFlow's import."""
+    if not any(map(os.environ.get, ("TFCONF_PROFILE", message.VARIABLE))):
+        hook.finder().armed = False  # With no profile, importing the rest of tfconf would only cost time.
+    watcher.listeners.insert(0, Recorder(folder, hook.finder().start_environ, *script_watch.start()))
+
+
+class Recorder(watcher.Listener):
+    def __init__(self, folder: str, at_start: Mapping[str, str], calls: CallWatch, watch: EnvironmentWatch) -> None:
+        self._folder, self._at_start, self._calls, self._watch = folder, at_start, calls, watch
+        self._state = TensorFlowState(at_start)
+        self._state.calls, self._state.saw_import = calls, True
+        self._state.environment.current = watch.environ
+        self._pid, self._file, self._saved, self._has_raised_alarm = 0, "", b"", False
+        self._imports_running, self._is_watching, self._is_reading = 0, False, False
+        self._notes = Notes(
+            has_started=False,
+            readings={},
+            calls={key: [Call(place=place, number=None, is_mid_run=False)] for key, place in calls.places.items()},
+            variables={},
+            set_by_tensorflow={},
+            cpus=cpus.allowed(),
+            gpus=None,
+            launcher=None,
+            workers=1,
+            is_pool_worker=False,
+            has_profile=False,
+            faults=[],
+        )
+        with self._noting():
+            self._note_variables_so_far()
+            self._state.environment.note(Phase.IMPORTED)
+            with contextlib.suppress(TfconfError):  # The launcher's variables make no sense.
+                if worker := launchers.detect(at_start):
+                    self._notes["launcher"], self._notes["workers"] = worker.launcher, worker.size
+            with open(os.path.join(folder, MODULES_FILE), encoding="utf-8") as file:
+                self._state.dependencies = installed.locate_dependencies(json.load(file))
+        watch.on_write = self._note_variable
+
+    @contextlib.contextmanager
+    def around_import(self, name: str) -> Iterator[None]:
+        """What such an import sets is not the program's doing, so it is kept apart."""
+        self._imports_running += 1
+        try:
+            yield
+        finally:
+            self._imports_running -= 1
+        with self._noting():
+            if name == "tensorflow" and not self._is_watching:
+                self._is_watching = True
+                tensorflow_internals.check_version()
+                self._calls.on_call = self._note_call
+                watcher.watch_devices()
+                atexit.register(self._at_exit)
+                self._read()
+            self._calls.watch()
+
+    def _note_variable(self, name: str) -> None:
+        if not _is_wanted(name) or self._is_reading:  # Loading threadpoolctl sets a variable, which is then restored.
+            return
+        text = self._watch.environ.get(name)
+        if self._imports_running:
+            self._notes["set_by_tensorflow"][name] = masked(name, text or "")
+            return
+        with self._noting():
+            phase, writes = max(self._state.phase(), Phase.IMPORTING), self._notes["variables"].setdefault(name, [])
+            write = _write(name, text, self._watch.origins[name]._replace(is_after_numpy=True), phase)
+            if writes and writes[-1]["phase"] == phase < Phase.RUNNING:
+                writes[-1] = write
+            elif len(writes) < _MOST_KEPT and write not in writes[-1:]:
+                writes.append(write)
+            if self._is_watching and not self._notes["has_started"] and (key := variables.about(name).key):
+                self._read([key])
+
+    def _note_variables_so_far(self) -> None:
+        environ, origins = self._watch.environ, self._watch.origins
+        for name in filter(_is_wanted, {*self._at_start, *environ}):
+            writes = self._notes["variables"][name] = []
+            if name in self._at_start:
+                writes.append(_write(name, self._at_start[name], Origin(), Phase.STARTED))
+            if name in origins or self._at_start.get(name) != environ.get(name):
+                writes.append(_write(name, environ.get(name), origins.get(name, Origin()), Phase.IMPORTING))
+
+    @functools.cached_property
+    def _machine(self) -> LiveMachine:
+        return LiveMachine(self._at_start, self._notes["cpus"], (), self._state.dependencies)
+
+    @contextlib.contextmanager
+    def around_listing(self) -> Iterator[None]:
+        yield
+        with self._noting():
+            self._state.note_progress(self._machine)
+            if self._state.cards:
+                self._notes["gpus"] = [gpu.card.uuid for gpu in gpu_choice.allowed(self._machine, self._at_start) or []]
+            self._read(["gpus.visible"])
+
+    @contextlib.contextmanager
+    def around_start(self, kind: StartKind, callers_config: Config) -> Iterator[Config]:
+        yield callers_config
+        with self._noting():
+            eager = tensorflow_internals.eager_config()
+            config = eager if kind is StartKind.EAGER else callers_config or type(eager)()
+            self._state.add_start(Start(kind, config, None))
+            self._state.note_progress(self._machine)
+            self._calls.note_config(callers_config, eager)
+            if not self._notes["has_started"]:
+                self._read()
+                self._notes["has_started"] = self._state.phase() == Phase.RUNNING
+
+    def _note_call(self, key: str, argument: object) -> None:
+        calls = self._notes["calls"].get(key, [])
+        if self._imports_running or (self._notes["has_started"] and len(self._notes["readings"].get(key, [])) > 2):
+            return
+        with self._noting():
+            number = argument if type(argument) is int else None
+            call = Call(place=self._calls.places[key], number=number, is_mid_run=self._notes["has_started"])
+            others = [one for one in calls if (one["place"], one["is_mid_run"]) != (call["place"], call["is_mid_run"])]
+            self._notes["calls"][key] = [*others[: _MOST_KEPT - 1], call]
+            # Before the start, one call can change what another comes to, as by hiding a GPU that has a limit.
+            self._read([key] if self._notes["has_started"] else list(self._notes["calls"]))
+
+    def _at_exit(self) -> None:
+        """Read what has been set in a way that was not watched."""
+        with self._noting():
+            self._state.is_exiting = True
+            settable = {"threads.blas", *(key for setter in SETTERS for key in setter.keys)}
+            unwatched = settable - self._notes["calls"].keys()
+            self._read(unwatched if self._notes["has_started"] else None)
+
+    def _read(self, keys: Collection[str] | None = None) -> None:
+        """Note each key's value. Until the runtime has started, it replaces the one before."""
+        if not self._notes["has_started"]:  # If the reading fails, an outdated value must not stand in for it.
+            for key in list(self._notes["readings"]) if keys is None else keys:
+                self._notes["readings"].pop(key, None)
+        state = self._state.as_if_running()
+        self._is_reading = True
+        try:
+            values = read_all(state, keys)
+        finally:
+            self._is_reading = False
+        if "memory.growth" in values and tensorflow_internals.growth_differs():
+            values["memory.growth"] = PARTIAL_GROWTH
+        for key, value in values.items():
+            earlier = self._notes["readings"].get(key, []) if self._notes["has_started"] else []
+            self._notes["readings"][key] = earlier if value in earlier else [*earlier, value]
+
+    @contextlib.contextmanager
+    def _noting(self) -> Iterator[None]:
+        """Save the notes after the block. An error in it becomes a note too."""
+        try:
+            yield
+        except Exception as error:
+            self._notes["faults"] = [masked("", f"{type(error).__name__}: {error}")]
+        try:
+            with contextlib.suppress(RuntimeError):  # Another thread is taking a note, and will save them all.
+                self._save()
+        except OSError as error:
+            if not self._has_raised_alarm:
+                self._has_raised_alarm = True
+                _raise_alarm(self._folder, error)
+
+    def _save(self) -> None:
+        if self._pid != os.getpid():  # A forked child keeps what its parent has set, in a file of its own.
+            self._pid, self._saved = os.getpid(), b""
+            self._file = os.path.join(self._folder, f"{self._pid}-{os.urandom(4).hex()}.json")
+            self._notes["is_pool_worker"] = pools.is_worker()
+        self._notes["has_profile"] = message.VARIABLE in self._watch.environ
+        content = json.dumps(self._notes, default=str).encode()
+        if content != self._saved:
+            write_atomically(self._file, content)
+            self._saved = content
+
+
+def _is_wanted(name: str) -> bool:
+    return variables.steers(name) or name in _OTHER_VARIABLES
+
+
+def _write(name: str, text: str | None, origin: Origin, phase: Phase) -> Write:
+    shown = text and masked(name, text)
+    return Write(
+        text=shown,
+        is_secret=shown != text,
+        is_inherited=phase == Phase.STARTED,
+        place=origin.place,
+        phase=phase,
+        is_after_numpy=origin.is_after_numpy,
+        is_from_putenv=origin.is_from_putenv,
+    )
+
+
+@contextlib.contextmanager
+def listening_for_alarm(folder: str) -> Iterator[Callable[[], bool]]:
+    """Yield a function that says whether any process of the job could not save its notes.
+
+    This alarm needs no file, so it works for any user.
+    """
+    if sys.platform != "linux":
+        yield lambda: False
+        return
+    import select
+
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
+        listener.bind(_alarm_address(folder))
+        yield lambda: bool(select.select([listener], [], [], 0)[0])
+
+
+def _raise_alarm(folder: str, error: OSError) -> None:
+    """Tell the command. The user is told directly too, since the command may be on another host."""
+    cause = f"process {os.getpid()} cannot save its notes in {folder}: {error.strerror}"
+    print_problem(Problem(f"the profile will be incomplete, since {cause}").as_warning())
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+            sender.sendto(b"!", socket.MSG_DONTWAIT, _alarm_address(folder))
+
+
+def _alarm_address(folder: str) -> str:
+    return f"\0{os.path.basename(folder)}"  # The NUL makes it an abstract address, which is not a file.

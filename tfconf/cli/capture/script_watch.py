@@ -1,0 +1,52 @@
+"""Notes what a captured script sets from its first line. The recorder is imported only together with TensorFlow."""
+
+from __future__ import annotations
+
+import functools
+import logging  # noqa: F401  (only a module that has been imported can be watched)
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ...tf import callers
+from ...tf.patching import wrap_again
+from ...tf.setter_calls import CallWatch
+
+
+class Origin(NamedTuple):
+    """How a variable was last written."""
+
+    place: str | None = None
+    is_after_numpy: bool = False
+    is_from_putenv: bool = False
+
+
+class EnvironmentWatch:
+    """Follows the environment that native code sees. `os.environ` lacks what `os.putenv` has set."""
+
+    def __init__(self) -> None:
+        self.environ = dict(os.environ)
+        self.origins = {name: Origin(place) for name, place in callers.watch_variables().places.items()}
+        self.on_write: Callable[[str], None] = lambda name: None
+        for function in ("putenv", "unsetenv"):  # `os.environ` calls these too.
+            wrap_again(os, function, self._write)
+
+    def _write(self, original: Callable[..., None], key: Any, *value: Any) -> None:
+        original(key, *value)
+        name = key.upper() if os.name == "nt" else os.fsdecode(key)
+        if value:
+            self.environ[name] = os.fsdecode(value[0])
+        else:
+            self.environ.pop(name, None)
+        is_from_putenv = sys._getframe(2).f_globals is not vars(os)
+        self.origins[name] = Origin(callers.place(), "numpy" in sys.modules, is_from_putenv)
+        self.on_write(name)
+
+
+@functools.cache
+def start() -> tuple[CallWatch, EnvironmentWatch]:
+    """Start the watches, once. Python calls this as it starts, unless the job has replaced or ignores PYTHONPATH."""
+    calls = CallWatch()
+    calls.watch()
+    return calls, EnvironmentWatch()

@@ -1,0 +1,291 @@
+"""The two ways to score a job: by whole runs, or by timing some of its steps and then ending it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from ..._errors import Problem, TfconfError
+from ..._text import counted, quoted
+from ...host.programs import ending
+from . import runner, step_counter, timing
+from .candidates import Change
+from .runner import Finished, Job
+from .timing import FEWEST_STEPS, Calls, Function, StepLog, Window
+
+# A job is short if this many whole runs of it fit the budget.
+_RUNS_OF_A_SHORT_JOB = 40
+
+USE_A_PATTERN = "make a short form of the job print its rate, and give --maximize REGEX"
+
+# Each of these keys matters only to a job that uses a feature. The text is the reason for leaving the key out.
+_NEEDED_FEATURES = {
+    "data.threads": (step_counter.DATASET, "the job made no dataset"),
+    "runtime.xla": (step_counter.GRAPH, "the job ran no tf.function or Session"),
+}
+
+
+class Run(NamedTuple):
+    """One run's score, or the reason why it has none. `failure` continues the words "the command"."""
+
+    seconds: float
+    score: float = math.nan
+    failure: str | None = None
+    last_output: str = ""
+    timed_out: bool = False
+    score_missing: bool = False  # The job succeeded, but the pattern found no number.
+    too_few_steps: bool = False  # The job succeeded, but took fewer steps than its first run.
+    obstacle: str | None = None  # This says what the layer has kept, or may have kept, the job from doing.
+    cut_short: bool = False  # The run was clearly losing, so its score comes from only some of the steps.
+    least_error: float = 0  # The variation inside the run shows that its score is off by at least this fraction.
+
+
+class Scorer:
+    """Runs a job and scores it. `first_run` comes first, and fills in what is known about the job."""
+
+    unit: str
+    higher_is_better: bool
+    # If a budget cannot fit every candidate, the search tries the likeliest ones, and does not refuse the job.
+    accepts_small_budget = True
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.description = ""  # This says what is measured.
+        self.useless_keys: dict[str, str] = {}  # Each key that cannot matter to this job has the reason.
+
+    def first_run(self, limit: float) -> tuple[Run, Scorer]:
+        """Run the job under the user's own profile, to learn about it. Return the run and the scorer for later ones."""
+        raise NotImplementedError
+
+    def measure(self, change: Change, limit: float, cutoff: float) -> Run:
+        """Run the job for at most `limit` seconds. The run may be ended once it is sure to score below `cutoff`."""
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def _counted_run(
+        self, change: Change, limit: float, should_stop: Callable[[StepLog], bool] | None = None
+    ) -> Iterator[tuple[Finished, StepLog]]:
+        """Run the job under the step counter. `should_stop` is given the log as it grows."""
+        parent = self.job.isolation.outbox if self.job.isolation else None
+        with tempfile.TemporaryDirectory(prefix="tfconf-steps-", dir=parent, ignore_cleanup_errors=True) as folder:
+            log = StepLog(folder)
+
+            def poll() -> bool:
+                log.update()
+                return bool(should_stop and should_stop(log))
+
+            with runner.run(self.job, change, limit, log.variables(), poll if should_stop else None) as finished:
+                log.update()
+                yield finished, log
+
+    def _failed_run(self, finished: Finished, limit: float) -> Run | None:
+        """Return the run as a failure, if it took too long or the job failed."""
+        if finished.seconds >= limit:
+            run = Run(finished.seconds, failure=f"did not finish in {limit:.3g}s", timed_out=True)
+        elif finished.code:
+            run = Run(finished.seconds, failure=ending(finished.code), last_output=runner.last_lines(finished.output))
+        else:
+            return None
+        return run._replace(obstacle=self._obstacle(finished, may_guess=not run.timed_out))
+
+    def _obstacle(self, finished: Finished, *, may_guess: bool) -> str | None:
+        """Say what the layer has kept the job from doing."""
+        if not self.job.isolation:
+            return None
+        seen = finished.failed_write() or finished.hindrance
+        return seen or (self.job.isolation.possible_obstacles if may_guess else None)
+
+    def _learn_from(self, finished: Finished, log: StepLog, run: Run) -> Run:
+        """Note which keys cannot matter, and return the first run with any write that the job has done without."""
+        if log.processes:  # Otherwise the counter never started, and nothing is known.
+            needs = _NEEDED_FEATURES.items()
+            self.useless_keys = {key: reason for key, (feature, reason) in needs if feature not in log.features}
+        if run.failure or not self.job.isolation:
+            return run
+        return run._replace(obstacle=finished.failed_write())
+
+
+class WholeRuns(Scorer):
+    """Lets each run finish. The score is the number that the pattern finds, or else the wall time."""
+
+    def __init__(self, job: Job, pattern: re.Pattern[str] | None = None, higher_is_better: bool = False) -> None:
+        super().__init__(job)
+        self._pattern, self.higher_is_better = pattern, higher_is_better
+        self.accepts_small_budget = pattern is not None  # A job that is too long to time whole should stop early.
+        self.unit = "SCORE" if pattern else "SECONDS"
+        self.description = f"the number that matches {quoted(pattern.pattern)}" if pattern else "wall time"
+        self._first_steps = 0
+
+    def first_run(self, limit: float) -> tuple[Run, Scorer]:
+        with self._counted_run({}, limit) as (finished, log):
+            return self.score_first_run(finished, log, limit), self
+
+    def score_first_run(self, finished: Finished, log: StepLog, limit: float) -> Run:
+        self._first_steps = _steps_in(log)
+        return self._learn_from(finished, log, self._score(finished, limit))
+
+    def measure(self, change: Change, limit: float, cutoff: float) -> Run:
+        with self._counted_run(change, limit) as (finished, log):
+            run, steps = self._score(finished, limit), _steps_in(log)
+        # Only the user's own profile is checked, since a job that runs for a fixed time takes fewer slow steps.
+        if not change and not run.timed_out and not finished.code and steps < self._first_steps // 3:
+            return Run(run.seconds, failure=f"ended after {steps} of {self._first_steps} steps", too_few_steps=True)
+        return run
+
+    def _score(self, finished: Finished, limit: float) -> Run:
+        if failed := self._failed_run(finished, limit):
+            return failed
+        if not self._pattern:
+            return Run(finished.seconds, finished.seconds)
+        if match := runner.last_match(finished.output, self._pattern):
+            with contextlib.suppress(ValueError, TypeError):
+                if math.isfinite(score := float(match[1])):
+                    return Run(finished.seconds, score)
+            failure = f"printed {quoted(match[1] or '')}, which is not a finite number"
+        else:
+            failure = f"printed nothing that matches {quoted(self._pattern.pattern)}"
+        last_output, obstacle = runner.last_lines(finished.output), self._obstacle(finished, may_guess=False)
+        return Run(finished.seconds, failure=failure, last_output=last_output, score_missing=True, obstacle=obstacle)
+
+
+class _FirstRunWatch:
+    """Says when the first run has shown enough steps, though not before `least_seconds` have passed."""
+
+    def __init__(self, budget: float, least_seconds: float) -> None:
+        self._began, self._budget, self._least_seconds = time.monotonic(), budget, least_seconds
+        self.start_up_seconds = 0.0
+        self.has_stopped = False
+
+    @property
+    def window_seconds(self) -> float:
+        return timing.target_seconds(self._budget, self.start_up_seconds)
+
+    def should_stop(self, log: StepLog) -> bool:
+        elapsed, step = time.monotonic() - self._began, timing.main_step(log.all_calls())
+        if not log.all_calls():
+            self.start_up_seconds = elapsed
+        if _training_processes(log) > 1:  # Such a job can only be timed whole, so it gets longer to finish.
+            self.has_stopped = elapsed >= 3 * self._least_seconds
+        elif step and elapsed >= self._least_seconds:
+            self.has_stopped = timing.has_seen_enough(step, self.window_seconds)
+        return self.has_stopped
+
+
+class CountedSteps(Scorer):
+    """Times the same steps in every run, and then ends the run. The score is in steps per second.
+
+    With `only_if_long`, a job that soon ends by itself is scored by its wall time instead.
+    """
+
+    unit = "STEPS/S"
+    higher_is_better = True
+    _step: Function
+    _window: Window
+    _first_functions: set[Function]
+
+    def __init__(self, job: Job, budget: float, *, only_if_long: bool = False) -> None:
+        super().__init__(job)
+        self._budget, self._only_if_long = budget, only_if_long
+
+    def first_run(self, limit: float) -> tuple[Run, Scorer]:
+        short_seconds = self._budget / _RUNS_OF_A_SHORT_JOB if self._only_if_long else 0
+        watch = _FirstRunWatch(self._budget, short_seconds)
+        with self._counted_run({}, limit, watch.should_stop) as (finished, log):
+            failed = None if watch.has_stopped else self._failed_run(finished, limit)
+            if failed and not failed.timed_out:
+                return failed, self
+            why_not = _why_steps_cannot_be_timed(log, limit if failed else None)
+            has_ended_by_itself = not failed and not watch.has_stopped
+            if self._only_if_long and has_ended_by_itself and (why_not or finished.seconds <= short_seconds):
+                whole_runs = WholeRuns(self.job)
+                return whole_runs.score_first_run(finished, log, limit), whole_runs
+            if why_not:
+                raise refusal(why_not, self._obstacle(finished, may_guess=False))
+            return self._learn_from(finished, log, self._choose_window(finished, log, watch)), self
+
+    def _choose_window(self, finished: Finished, log: StepLog, watch: _FirstRunWatch) -> Run:
+        """Choose the steps to time, and return the first run as if it had been ended after them."""
+        step = timing.main_step(log.all_calls())
+        assert step
+        window = timing.choose_window(step, watch.window_seconds)
+        self._step, self._window = step.function, window
+        self._first_functions = {calls.function for calls in log.all_calls()}
+        steps = f"steps {window.warm_up_steps + 1} to {window.last_step}"
+        self.description = f"the rate of {steps} of {step.function.name}, called from {step.place}"
+        seconds_past_window = step.times[-1] - step.times[window.last_step - 1]
+        seconds = max(finished.seconds - seconds_past_window, watch.start_up_seconds, 0.01)
+        return Run(seconds, timing.typical_rate(window.block_rates(step.times))[0])
+
+    def measure(self, change: Change, limit: float, cutoff: float) -> Run:
+        was_stopped = False
+
+        def is_decided(log: StepLog) -> bool:
+            times = self._step_times(log, change)
+            is_complete = len(times) >= self._window.last_step
+            return is_complete or timing.is_losing(self._window.block_rates(times), cutoff)
+
+        def should_stop(log: StepLog) -> bool:
+            nonlocal was_stopped
+            if _training_processes(log) > 1:
+                raise TfconfError(_why_steps_cannot_be_timed(log, None) or "")
+            was_stopped = is_decided(log)
+            return was_stopped
+
+        with self._counted_run(change, limit, should_stop) as (finished, log):
+            if not was_stopped and (failed := self._failed_run(finished, limit)):
+                return failed
+        times, last_step = self._step_times(log, change), self._window.last_step
+        if not was_stopped and not is_decided(log):
+            return Run(finished.seconds, failure=f"ended after {len(times)} of {last_step} steps", too_few_steps=True)
+        rate, error = timing.typical_rate(self._window.block_rates(times))
+        return Run(finished.seconds, rate, cut_short=len(times) < last_step, least_error=error)
+
+    def _step_times(self, log: StepLog, change: Change) -> list[float]:
+        """Return the time at which each step of this run ended."""
+
+        def is_step(calls: Calls) -> bool:
+            if calls.function == self._step:
+                return True
+            # Mixed precision may add the variables of loss scaling to the step, which changes its signature.
+            is_new = calls.function not in self._first_functions
+            return "runtime.precision" in change and is_new and calls.function.name == self._step.name
+
+        return max((calls.times for calls in log.all_calls() if is_step(calls)), key=len, default=[])
+
+
+def refusal(cause: str, obstacle: str | None, kind: type[TfconfError] = TfconfError) -> TfconfError:
+    """Return the error for a job that cannot be tuned, with a note on what the layer has kept it from doing."""
+    return kind(cause, *([Problem(obstacle, severity="note")] if obstacle else []))
+
+
+def _steps_in(log: StepLog) -> int:
+    """Return how many calls the job made of the functions that it repeated."""
+    return sum(len(calls.times) for calls in log.all_calls() if len(calls.times) > 1)
+
+
+def _training_processes(log: StepLog) -> int:
+    return sum(any(len(calls.times) >= FEWEST_STEPS for calls in one.values()) for one in log.processes.values())
+
+
+def _why_steps_cannot_be_timed(log: StepLog, exceeded_limit: float | None) -> str | None:
+    """Return the cause and the fix, if the first run showed no step. `exceeded_limit` is None unless it timed out."""
+    if (processes := _training_processes(log)) > 1:  # One of them could gain at another's cost.
+        return f"{processes} processes of the job run steps, and only one can be timed; {USE_A_PATTERN}"
+    step = timing.main_step(log.all_calls())
+    if step and len(step.times) >= FEWEST_STEPS:
+        return None
+    when = f"in {exceeded_limit:.3g}s" if exceeded_limit else "before it ended"
+    other_fix = "raise --budget if it starts slowly" if exceeded_limit else "leave out --stop-early to time it whole"
+    if log.processes:
+        seen = f"called {step.function.name} only {counted(len(step.times), 'time')}" if step else "repeated no step"
+        cause = (
+            f"the job {seen} {when}, and timing its steps needs {FEWEST_STEPS} calls of one tf.function or Session.run"
+        )
+    else:
+        cause = f"no Python of the job imported TensorFlow on this host {when}, so its steps cannot be timed"
+    return f"{cause}; {other_fix}, or {USE_A_PATTERN}"

@@ -1,0 +1,116 @@
+"""Logs a job's steps for `tfconf tune`, which reads the log and makes every decision.
+
+Each process appends to a file of its own. A line is a word, a space and JSON:
+
+    started null                       The process has imported TensorFlow.
+    uses "dataset"                     It has used a feature for the first time.
+    function [NAME, SIGNATURE, PLACE]  It has called a function for the first time, from that line of the script.
+    12.345678 [NAME, SIGNATURE]        A call has returned, at that time.
+"""
+
+from __future__ import annotations
+
+import atexit
+import collections
+import contextlib
+import functools
+import json
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+
+from ...tf import step_internals, watcher
+
+DATASET, GRAPH = "dataset", "graph"
+
+_WRITE_SECONDS = 0.05
+_LIBRARIES = {"tensorflow", "keras", "tf_keras", "tfconf"}
+
+
+class StepCounter:
+    """Writes this process's log, which `tune` reads as it grows.
+
+    A system call in each step would slow short steps down, so their times are written in batches. A process that ends
+    by os._exit or a signal loses its last batch. The log is opened for each write, since the job may close any
+    descriptor and then get its number for a file of its own.
+    """
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._start_log()
+        atexit.register(self._write_calls)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start_log)
+
+    def _start_log(self) -> None:
+        self._labels: dict[step_internals.Function, str] = {}
+        self._unwritten: collections.deque[tuple[float, step_internals.Function]] = collections.deque()
+        self._next_write = 0.0
+        self._lock = threading.RLock()  # A signal's handler may call a function while its thread is writing.
+        self._features: set[str] = set()
+        self._path = os.path.join(self._folder, f"{os.getpid()}-{os.urandom(4).hex()}")
+        self._write_event("started", None)
+
+    def note_use(self, feature: str) -> None:
+        if feature not in self._features:
+            self._features.add(feature)
+            self._write_event("uses", feature)
+
+    def count_call(self, function: step_internals.Function) -> None:
+        if function not in self._labels:
+            self._labels[function] = json.dumps(function)
+            self.note_use(GRAPH)
+            self._write_event("function", [*function, _calling_line()])
+        self._unwritten.append((now := time.perf_counter(), function))
+        if now >= self._next_write:
+            self._next_write = now + _WRITE_SECONDS
+            self._write_calls()
+
+    def _write_calls(self) -> None:
+        with self._lock:
+            calls = [self._unwritten.popleft() for _ in range(len(self._unwritten))]
+            self._write("".join(f"{seconds:.6f} {self._labels[function]}\n" for seconds, function in calls))
+
+    def _write_event(self, word: str, value: object) -> None:
+        self._write(f"{word} {json.dumps(value)}\n")
+
+    def _write(self, lines: str) -> None:
+        # A worker on another host has no such folder. The job goes on, and `tune` reports that it saw too few steps.
+        with contextlib.suppress(OSError), open(self._path, "ab", buffering=0) as log:
+            log.write(lines.encode())
+
+
+def _calling_line() -> str:
+    """Return the file and line of the innermost caller that is not TensorFlow, Keras or tfconf."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES:
+            return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
+    return "a library"
+
+
+class _CountAfterImport(watcher.Listener):
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    @contextlib.contextmanager
+    def around_import(self, name: str) -> Iterator[None]:
+        yield
+        if name == "tensorflow":
+            _count_steps(StepCounter(self._folder))
+
+
+def _count_steps(counter: StepCounter) -> None:
+    # A feature that cannot be watched counts as used, so that `tune` still tries its settings.
+    if not step_internals.watch_calls(counter.count_call):
+        counter.note_use(GRAPH)
+    if not step_internals.watch_datasets(lambda: counter.note_use(DATASET)):
+        counter.note_use(DATASET)
+
+
+@functools.cache
+def start(folder: str) -> None:
+    """Count this process's steps. The finder calls this just before TensorFlow's import."""
+    watcher.listeners.append(_CountAfterImport(folder))

@@ -1,0 +1,111 @@
+"""The code behind `tfconf.load` and `tfconf.apply`."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import importlib.util
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+
+from .._boot import hook
+from .._errors import Problem, TfconfError, TfconfWarning
+from ..profile.loaded import Profile, ProfileSource
+from ..profile.setting import Settings
+from ..tf import tensorflow_internals
+from . import session
+from .report import Report
+from .resolve import Base, resolve
+
+
+def load(profile: ProfileSource, overrides: Mapping[str, object] | None) -> Profile:
+    settings, notices = merged(profile, overrides, keep_applied=profile is None)
+    for notice in notices:
+        _warn(notice)
+    return Profile(settings)
+
+
+def apply(profile: ProfileSource, overrides: Mapping[str, object] | None, on_late: str) -> Report:
+    if on_late not in ("error", "warn"):
+        raise TfconfError(f'on_late is "error" or "warn", not {on_late!r}')
+    with _preventing_restarts():
+        settings, notices = merged(profile, overrides, keep_applied=True)
+        configure_and_import(settings, notices, session.EntryPoint(warn=_warn, guard=_preventing_restarts), on_late)
+    return Report(session.current().snapshot)
+
+
+@contextlib.contextmanager
+def _preventing_restarts() -> Iterator[None]:
+    """Raise a refusal as usual, except in a worker that its pool would then restart for ever."""
+    try:
+        yield
+    except TfconfError as error:
+        from . import refusals
+
+        refusals.prevent_restarts(error)
+        raise
+
+
+def merged(
+    profile: ProfileSource, overrides: Mapping[str, object] | None, *, keep_applied: bool
+) -> tuple[Settings, list[Problem]]:
+    """Return the settings and their warnings. With `keep_applied`, they lie on top of those that are in force."""
+    if not isinstance(overrides, Mapping | None):
+        raise TfconfError(f'overrides is a mapping, such as {{"threads.intra_op": 4}}, not {type(overrides).__name__}')
+    _require_readers()
+    running = session.current()
+    start = running.inheritance()
+    environ, overrides = start.users_environ, overrides or {}
+    if (applied := running.applied) and keep_applied:
+        return resolve(environ, profile, overrides, Base(applied.plan.settings, applied.start.users_environ))
+    is_named = start.handed_down() or environ.get("TFCONF_PROFILE")
+    # A named profile counts before the hook has applied it too, so that the order of imports does not matter.
+    builds_on_named = start.handed_down() if profile is None else keep_applied and is_named and running.awaits_hook
+    if not builds_on_named:
+        return resolve(environ, profile, overrides)
+    named, earlier_notices = resolve(environ, base=start.handed_down())
+    settings, notices = resolve(environ, profile, overrides, Base(named, environ))
+    return settings, list(dict.fromkeys([*earlier_notices, *notices]))
+
+
+def _require_readers() -> None:
+    """Under `tfconf apply`, `import tfconf` succeeds even in a Python that lacks tfconf's dependencies."""
+    for name in ("yaml", "platformdirs"):
+        if name not in sys.modules and not importlib.util.find_spec(name):
+            raise TfconfError(f"{sys.executable} cannot read profiles without the module {name}; pip install tfconf")
+
+
+def require_tensorflow() -> None:
+    if "tensorflow" not in sys.modules and not importlib.util.find_spec("tensorflow"):
+        other = "for another environment's, run `tfconf apply PROFILE -- COMMAND`"
+        raise TfconfError(
+            f"TensorFlow is not installed for {sys.executable}; pip install 'tfconf[tensorflow]', or, {other}"
+        )
+
+
+def configure_and_import(
+    settings: Settings, notices: list[Problem], entry_point: session.EntryPoint, on_late: str = "error"
+) -> None:
+    require_tensorflow()
+    session.current().configure(settings, notices, entry_point, on_late)
+    # An armed hook acts before the import hooks of other libraries.
+    hook.finder().armed = not tensorflow_internals.is_imported()
+    try:
+        importlib.import_module("tensorflow").config  # noqa: B018  (a lazily loaded module runs only when touched)
+    except Exception as error:
+        from ..host import import_failure
+
+        if cause := import_failure.explain_here(error):
+            raise TfconfError(cause) from error
+        raise
+    with session.current().importing():  # The import may have bypassed the hook.
+        pass
+
+
+def _warn(problem: Problem) -> None:
+    """Give a warning that points at the nearest caller outside tfconf and TensorFlow."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("tfconf", "tensorflow"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(str(problem), TfconfWarning, stacklevel=level)

@@ -1,0 +1,110 @@
+"""The job's path: finder, resolve, session, read back.
+
+Under `tfconf apply` or TFCONF_PROFILE, the finder in _boot/hook.py calls this module as the script imports TensorFlow.
+It resolves the settings and gives them to the session, which reads them back once the runtime has started.
+"""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import importlib.util
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+
+from .. import _environ
+from .._boot.hook import finder
+from .._errors import Problem, TfconfError, print_problem
+from ..host import cpus
+from ..profile import variables
+from ..profile.setting import OWN_VARIABLES
+from . import cards, message, session
+from .inheritance import Inheritance
+from .resolve import resolve
+
+_printed: set[str] = set()
+
+
+def import_tensorflow(execute: Callable[[], None]) -> None:
+    """Apply the profile, if one is named, and call `execute` to import TensorFlow."""
+    if not os.environ.get("TFCONF_PROFILE") and not os.environ.get(message.VARIABLE):
+        if strays := [name for name in message.inputs_in(os.environ) if name not in (*variables.LAYER, *OWN_VARIABLES)]:
+            fix = "set TFCONF_PROFILE, to `default` if to nothing else, or call tfconf.apply()"
+            print_problem(Problem(f"{', '.join(strays)}: not in effect, since no profile is named; {fix}").as_warning())
+        execute()
+        return
+    running, logger = session.current(), logging.getLogger("tensorflow")
+    scripts_level = logger.level
+    _configure()
+    try:
+        with running.importing():
+            execute()
+    except Exception as error:
+        from ..host import import_failure
+
+        # The script gets its own error all the same, since it may do without TensorFlow.
+        if running.script_wins and (cause := import_failure.explain_here(error)):
+            print_problem(Problem(cause).as_warning())
+        raise
+    if scripts_level and running.script_wins:
+        logger.setLevel(scripts_level)
+
+
+def before_keras() -> None:
+    """Apply the named profile now, since Keras reads variables such as KERAS_BACKEND before it imports TensorFlow."""
+    if importlib.util.find_spec("tensorflow"):
+        _configure()
+
+
+def _configure() -> None:
+    """Apply the profile that the environment names, unless one has been applied."""
+    running = session.current()
+    if running.applied:
+        return
+    running.awaits_hook = False
+    entry_point = session.EntryPoint(guard=_delivering_refusals, script_wins=True)
+    with entry_point.guard():
+        # The profile is merged with the variables of the start. What the script has set since then wins later.
+        at_start = {name: finder().start_environ.get(name) for name in variables.LAYER}
+        start = Inheritance(_environ.overlaid(os.environ, at_start), cpus.allowed())
+        settings, notices = resolve(start.users_environ, base=start.handed_down())
+        running.configure(settings, notices, entry_point, "error")
+
+
+def fit_mask() -> None:
+    """Count the GPU mask that the job has just set within the job's own cards, or stop the job."""
+    with _delivering_refusals():
+        cards.set_mask(os.environ.get(variables.MASK))
+
+
+@contextlib.contextmanager
+def _delivering_refusals() -> Iterator[None]:
+    """Exit on a refusal, since a script could catch an exception. In a notebook or a pool's worker, raise it."""
+    try:
+        yield
+    except TfconfError as error:
+        from ..host import pools
+        from . import refusals
+
+        is_ray_worker = "ray" in sys.modules and pools.ray_share(os.environ)
+        if pools.is_worker() or is_ray_worker:
+            _print_once(error)
+            refusals.prevent_restarts(error)
+            raise
+        if hasattr(sys, "ps1") or sys.flags.interactive or hasattr(builtins, "__IPYTHON__"):
+            raise
+        _print_once(error)
+        os._exit(1)
+
+
+def _print_once(error: TfconfError) -> None:
+    """Print a refusal, unless this process has printed it for an earlier task."""
+    text = "".join(f"{problem.labelled()}\n" for problem in error.problems)
+    if text not in _printed:
+        _printed.add(text)
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
+        with contextlib.suppress(OSError):
+            os.write(finder().first_stderr(), text.encode(errors="backslashreplace"))

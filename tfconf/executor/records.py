@@ -1,0 +1,105 @@
+"""Makes and writes the record of what a process ran with, for `logging.record`."""
+
+from __future__ import annotations
+
+import atexit
+import datetime
+import json
+import os
+import platform
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from .. import __version__
+from .._errors import Problem, print_problem
+from .._text import MASKED, concealed
+from ..host import cpus, description
+from ..host.files import write_atomically
+from ..plan.context import Context
+from ..plan.keys import StepFailed, read_all
+from ..plan.placement import Placement
+from ..profile.secrets import masked
+from ..profile.variables import steers
+from ..tf.state import TensorFlowState
+from .report import Snapshot
+
+FORMAT_VERSION = 1
+
+
+def write_new(
+    folder: str, snapshot: Snapshot, problems: Iterable[Problem], context: Context, state: TensorFlowState
+) -> None:
+    """Write a record as a new file in the folder, and keep its `state` true when the process exits."""
+    record = _make(snapshot, problems, context, _in_effect(state))
+    # Hosts and containers may share the folder, so the process id is not enough.
+    name = f"{record['started'][:19].replace(':', '')}-{os.getpid()}-{os.urandom(4).hex()}.json"
+    try:
+        os.makedirs(folder, exist_ok=True)
+        path = os.path.abspath(os.path.join(folder, name))
+        _write(path, record)
+    except OSError as error:  # A full disk must not stop a job that has begun.
+        raise StepFailed(f"cannot write in {folder}: {error.strerror}; make room, or choose another folder") from None
+    atexit.register(_update_record, state, path, record, os.getpid())
+
+
+def _update_record(state: TensorFlowState, path: str, written: dict[str, Any], writer_pid: int) -> None:
+    """Replace the record's state with the one at exit, if that differs."""
+    if os.getpid() != writer_pid or not os.path.exists(path):  # This is a fork, or the job has moved the record.
+        return
+    state.is_exiting = True
+    at_exit = _in_effect(state)
+    if at_exit != written["state"]:
+        try:
+            _write(path, written | {"state": at_exit})
+        except OSError as error:
+            message = f"cannot replace {path}: {error.strerror}; it keeps the state that the job started with"
+            print_problem(Problem(message, "logging.record").as_warning())
+
+
+def _in_effect(state: TensorFlowState) -> dict[str, Any]:
+    """Return a record's `state`. It is sorted, so that two records read well under diff."""
+    settings = dict(sorted(read_all(state).items()))
+    variables = {name: masked(name, text) for name, text in sorted(os.environ.items()) if steers(name)}
+    return {"settings": settings, "variables": variables}
+
+
+def _make(snapshot: Snapshot, problems: Iterable[Problem], context: Context, state: dict[str, Any]) -> dict[str, Any]:
+    keras = sys.modules.get("tf_keras") or sys.modules.get("keras")
+    return {
+        "version": FORMAT_VERSION,
+        "started": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+        **snapshot.as_data(),
+        "problems": [problem.as_data() for problem in problems],
+        "state": state,
+        "versions": {
+            "tfconf": __version__,
+            "python": platform.python_version(),
+            "tensorflow": sys.modules["tensorflow"].__version__,
+            "keras": getattr(keras, "__version__", None),
+            "numpy": getattr(sys.modules.get("numpy"), "__version__", None),
+            "driver": context.machine.driver.version,
+        },
+        "cpu": cpus.model("/"),
+        "host": description.as_written(description.of(context.machine)),
+        "worker": _worker(context.placement),
+    }
+
+
+def _write(path: str, record: dict[str, Any]) -> None:
+    """Write a record. One that holds the user's own variables is private, since masking can miss a secret."""
+    text = json.dumps(concealed(record), indent=2, default=str) + "\n"
+    is_private = MASKED in text or any(key.startswith("env.") for key in record["settings"])
+    write_atomically(path, text.encode(), 0o600 if is_private else 0o666)
+
+
+def _worker(placement: Placement) -> dict[str, Any] | None:
+    """Return this process's ranks. Each seat inside a launcher's worker counts as a worker of its own."""
+    worker = placement.worker._asdict() if placement.worker else None
+    for seat in placement.seats:
+        outer = worker or {"local_rank": 0, "local_size": 1, "rank": 0, "size": 1}
+        worker = {"launcher": seat.pool}
+        for rank, size in (("local_rank", "local_size"), ("rank", "size")):
+            worker[rank] = None if seat.place is None else outer[rank] * seat.among + seat.place
+            worker[size] = outer[size] * seat.among
+    return worker

@@ -1,0 +1,266 @@
+"""Finds the siblings of a worker that no launcher numbers, and gives the worker its seat among them."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .. import _environ
+from .._errors import Problem, TfconfError
+from .._text import counted
+from .._timeline import Phase
+from ..host import mask, pools, processes
+from ..host.pools import Pool, RayShare, ray_share
+from ..plan import gpu_choice
+from ..plan.context import Context
+from ..plan.placement import DIVIDING_KEYS, SHARES, Placement, Seat
+from ..profile import variables
+from ..profile.setting import Settings, value_of
+from ..tf.patching import wrap
+from . import message
+
+KEY = "workers.count"
+
+
+class Seating(NamedTuple):
+    """A worker's placement, and the warning that it should give about it."""
+
+    placement: Placement
+    warning: str | None = None
+
+
+def variables_of_ray(settings: Settings) -> list[str]:
+    """Return the variables that Ray sets for each task. They are the task's share, and not the script's choice."""
+    if not ray_share(os.environ):
+        return []
+    if value_of(settings, KEY) == "auto":
+        return [variables.MASK, *variables.BLAS]
+    return list(variables.BLAS) if value_of(settings, "threads.blas") == "auto" else []
+
+
+def assign(context: Context, phase: Phase) -> Seating:
+    """Place a process that is about to use TensorFlow. `phase` is past the listing of devices only after a fork."""
+    count, pool = context.value(KEY), pools.detect()
+    seats = tuple(seat for seat in context.placement.seats if seat.is_inherited)
+    placement = context.placement._replace(seats=seats, is_assigned=True)
+    is_entry_point = placement.entered_at == processes.identity(os.getpid())
+    ancestor = None if is_entry_point else placement.entered_at
+    if context.value("gpus.lease") == "worker" and not placement.job:
+        placement = placement._replace(job=ancestor or (pool.group if pool else placement.entered_at))
+
+    task = pools.spark_task()
+    if task and not (task.is_inherited and (seats or placement.assigned_gpus)):  # An ancestor may have taken the share.
+        placement = _within_spark_task(placement, task, context)
+        if not pool:  # A pool inside the task divides the task's share, as any other pool does.
+            return _as_spark_task(placement, task, ancestor, context, phase)
+    if pools.is_fork_server():  # Its workers would all inherit one seat, so they take their own.
+        return Seating(placement)
+    if count is None:
+        return Seating(placement, _warning_without_count(pool, context) if pool and pool.size != 1 else None)
+    if count == "auto":
+        return _seat_in_pools(placement, context, phase) if pool else _outside_known_pools(placement, context)
+    return _seat_by_count(placement, pool, ancestor, context, phase)
+
+
+def _seat_by_count(
+    placement: Placement, pool: Pool | None, ancestor: str | None, context: Context, phase: Phase
+) -> Seating:
+    """Take one of as many seats as the profile names, among the descendants of `ancestor` or in the pool."""
+    count = context.value(KEY)
+    if count == 1 or placement.seats:  # A number divides only once, and an ancestor with a seat has done that.
+        return Seating(placement)
+    if ancestor or pool:
+        group = pool.group if pool and not ancestor else f"{ancestor}, for {placement.worker}"
+        return _take_seat(placement, Seat(pool.name if pool else "sibling", group, count, None), context, phase)
+    warning = (
+        "no ancestor of this process has the profile, so its siblings cannot be found. It takes a part of the threads "
+        "and memory, but no cores or cards of its own; put `tfconf apply` before what starts them"
+    )
+    return Seating(placement._replace(seats=(Seat("sibling", "", count, None),)), warning)
+
+
+def _seat_in_pools(placement: Placement, context: Context, phase: Phase) -> Seating:
+    """Take a seat in this worker's pool, and its ancestors' seats in the pools around that if they have taken none."""
+    nested = pools.nested()
+    workers = [processes.identity(os.getpid()), *(pool.parent for pool in nested)]
+    first_warning = None
+    for pool, worker in reversed(list(zip(nested, workers, strict=False))):
+        if pool.group in [seat.group for seat in placement.seats]:
+            continue
+        if pool.size:
+            seat = Seat(pool.name, pool.group, pool.size, None)
+            placement, warning = _take_seat(placement, seat, context, phase, owner=worker)
+        else:
+            reason = f"this {pool.name} hides its size, so each worker takes all; give {KEY} as a number"
+            placement, warning = placement._replace(why_no_seat=reason), _once(reason, nested[-1].group, context)
+        first_warning = first_warning or warning
+    return Seating(placement, first_warning)
+
+
+def _outside_known_pools(placement: Placement, context: Context) -> Seating:
+    """Use Ray's share. Any other process takes all, and warns if a sibling does so at the same time."""
+    if share := ray_share(context.environ):
+        return under_ray(placement, share, context)
+    placement = placement._replace(why_no_seat="this process is in no known pool")
+    parent_has_profile = processes.parent_started_with_any(["TFCONF_PROFILE", message.VARIABLE])
+    may_have_unnumbered_siblings = pools.is_worker() or (parent_has_profile and not placement.worker)
+    if not may_have_unnumbered_siblings:
+        return Seating(placement)
+    # Separate jobs from one terminal have the same parent too, but not the same process group.
+    group = f"children of {processes.identity(os.getppid())} in {processes.shell_job()} on {context.machine.cpus}"
+    if not _key_shared_with_sibling(group, context):
+        return Seating(placement)
+    warning = (
+        "several processes use TensorFlow at once, and tfconf does not know their pool, so they do not divide the "
+        f"cores, cards and memory; set {KEY} to their number, or to 1 to keep this"
+    )
+    return Seating(placement, _once(warning, group, context))
+
+
+def _within_spark_task(placement: Placement, task: pools.SparkTask, context: Context) -> Placement:
+    """Return the placement with the task's CPUs and cards. A worker that has only some cards ends with its task."""
+    within = placement.within._replace(threads=task.cpus)
+    workers_mask = {mask.VARIABLE: task.workers_mask} if task.is_inherited else {}
+    gpus = gpu_choice.allowed(context.machine, _environ.overlaid(context.environ, workers_mask)) or []
+    assigned = placement.assigned_gpus or _uuids_at(task.gpus, gpus)
+    placement = placement._replace(within=within, assigned_gpus=assigned)
+    if assigned and len(assigned) < len(gpus):
+        _end_with_spark_task()
+    return placement
+
+
+def _uuids_at(addresses: tuple[str, ...], gpus: list[mask.Gpu]) -> tuple[str, ...]:
+    """Return the UUID of the GPU at each of Spark's addresses, or else the address. An index counts within the mask."""
+    cards = [gpu.card for gpu in gpus]
+    if sorted(addresses) == sorted(gpu.word for gpu in gpus):  # The cluster has made the mask from these addresses.
+        return tuple(card.uuid for card in cards)
+    found = {address: mask.allowed(address, cards) for address in addresses}
+    return tuple(matches[0].card.uuid if matches else address for address, matches in found.items())
+
+
+def _end_with_spark_task() -> None:
+    """Keep Spark from reusing this worker. TensorFlow cannot change its cards, and the next task may have others."""
+
+    def write_int(original: Callable[..., None], value: int, stream: object) -> None:
+        if value == worker.SpecialLengths.END_OF_STREAM:  # The task has succeeded, and the worker offers to stay.
+            original(worker.SpecialLengths.END_OF_DATA_SECTION, stream)  # This is how Spark's own worker declines.
+            sys.exit(-1)
+        original(value, stream)
+
+    worker: Any = sys.modules.get("pyspark.worker")
+    wrap(worker, "write_int", write_int)
+
+
+def _as_spark_task(
+    placement: Placement, task: pools.SparkTask, ancestor: str | None, context: Context, phase: Phase
+) -> Seating:
+    """Use what Spark has assigned in place of a seat. Tasks need seats only for cards that Spark does not schedule."""
+    count, within = context.value(KEY), placement.within
+    reason = f"Spark has assigned it {counted(task.cpus, 'CPU')}"
+    reason += f" and GPU {', '.join(task.gpus)}" if task.gpus else ""
+    placement = placement._replace(why_no_seat=reason)
+    group = f"Spark tasks on {context.machine.cpus}"
+    if isinstance(count, int) and task.gpus:  # Spark does not tell a task how many others it has given the same card.
+        sharers = math.ceil(count * len(task.gpus) / max(1, len(context.allowed_gpus or [])))
+        return Seating(placement._replace(within=within._replace(gpu_sharers=sharers)))
+    if isinstance(count, int) and count > 1:
+        placement = placement._replace(within=within._replace(threads=task.cpus * count))  # The seats divide it again.
+        return _take_seat(placement, Seat("Spark", ancestor or group, count, None), context, phase)
+    divides_cards = context.value("gpus.visible") == "rank" or context.value("memory.limit") == "auto"
+    if (
+        count == 1
+        or task.gpus
+        or not divides_cards
+        or not context.cards
+        or not _key_shared_with_sibling(group, context)
+    ):
+        return Seating(placement)
+    warning = (
+        "several Spark tasks use TensorFlow at once, and Spark has assigned them no GPU, so they do not divide the "
+        f"cards and memory; set spark.task.resource.gpu.amount, or set {KEY} to their number, or to 1 to keep this"
+    )
+    return Seating(placement, _once(warning, group, context))
+
+
+def _warning_without_count(pool: Pool, context: Context) -> str | None:
+    if not (key := _key_shared_with_sibling(pool.group, context)):
+        return None
+    fix = f"set {KEY} to auto to divide it among them, or to 1 to keep this"
+    warning = f"several {pool.name} workers use TensorFlow, and under {key} each takes all; {fix}"
+    return _once(warning, pool.group, context)
+
+
+def _key_shared_with_sibling(group: str, context: Context) -> str | None:
+    """Return a key that a seat would divide, if there is one and a live sibling uses TensorFlow too."""
+    from ..locks import seats
+
+    keys = [key for key in context.settings if key.startswith(DIVIDING_KEYS) and context.value(key) in SHARES]
+    return keys[0] if keys and seats.meets_sibling(group, lease_folder(context)) else None
+
+
+def _take_seat(placement: Placement, seat: Seat, context: Context, phase: Phase, owner: str | None = None) -> Seating:
+    """Fill in the place of `seat`, and add it to the placement."""
+    from ..locks import seats
+
+    fix = "use TensorFlow only in the workers (importing it earlier is fine), or start them with spawn"
+    if phase >= Phase.DEVICES_MADE:
+        warning = (
+            f"the parent had started TensorFlow before the fork, so no worker gets a share, and ops may hang; {fix}"
+        )
+        return Seating(placement._replace(why_no_seat=warning), _once(warning, seat.group, context))
+    if not context.has_locks:  # The plan has said so.
+        return Seating(placement._replace(seats=(*placement.seats, seat)))
+    try:
+        seat = seat._replace(place=seats.take(seat.group, seat.among, lease_folder(context), owner))
+    except TfconfError as error:
+        warning = f"each worker takes a part of the threads and memory, but no cores or cards of its own: {error}"
+        outermost = next(iter(placement.seats), seat)
+        return Seating(placement._replace(seats=(*placement.seats, seat)), _once(warning, outermost.group, context))
+    if phase < Phase.LISTED:
+        return Seating(placement._replace(seats=(*placement.seats, seat)))
+    warning = (
+        "the parent had listed devices before the fork, which starts CUDA. The workers get their own cores but not "
+        f"their own GPUs, and GPU ops may hang; {fix}"
+    )
+    seat = seat._replace(can_choose_gpus=False)
+    return Seating(placement._replace(seats=(*placement.seats, seat)), _once(warning, seat.group, context))
+
+
+def under_ray(placement: Placement, share: RayShare, context: Context) -> Seating:
+    """Use the CPUs and the part of a GPU that Ray has assigned, in place of a seat."""
+    within, warning = placement.within, None
+    if share.cpus:
+        within = within._replace(threads=max(1, int(share.cpus)))
+    if share.gpus and share.gpus < 1:
+        within = within._replace(gpu_sharers=math.ceil(round(1 / share.gpus, 2)))
+    elif share.gpus is None and context.value("memory.limit") == "auto" and context.cards:
+        warning = "this process cannot ask Ray for its share of the GPU, so it takes all; give memory.limit as a size"
+    reason = f"Ray has assigned it {share.cpus or 0:g} CPUs" + (f" and {share.gpus:g} GPUs" if share.gpus else "")
+    return Seating(placement._replace(within=within, why_no_seat=reason), warning)
+
+
+def lease_folder(context: Context) -> str | None:
+    return context.environ.get("TFCONF_LEASE_DIR")
+
+
+def is_jobs_first_warning(context: Context) -> bool:
+    """Note that this job is being warned of how its workers share the host, and return whether that is news."""
+    from ..locks import seats
+
+    folder = lease_folder(context)
+    return seats.is_first_to_say(processes.shell_job(), f"a warning about sharing in {folder}", folder)
+
+
+def _once(warning: str, group: str, context: Context) -> str | None:
+    """Return the warning to the first worker of a group, and None to the others."""
+    from ..locks import seats
+
+    is_jobs_first_warning(context)  # This warning names a cause, so one about overbooked cards would add nothing.
+    return warning if seats.is_first_to_say(group, warning, lease_folder(context)) else None
+
+
+def as_problem(warning: str, settings: Settings) -> Problem:
+    return (settings[KEY].problem(KEY, warning) if KEY in settings else Problem(warning)).as_warning()

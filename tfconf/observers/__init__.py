@@ -1,1 +1,0 @@
-"""Watches a job from inside, for a command that has started it. It needs only the standard library."""

@@ -1,0 +1,118 @@
+"""One module for each section of a profile. It holds each key's rule, setter, reader and undo.
+
+A rule decides what a value comes to on this machine, and changes nothing. A setter is called by one of the rule's
+steps, and returns the `Change` that undoes it. A reader returns the value in effect, whether or not a profile names the
+key. Each module lists its keys in `KEYS`, and is imported only when one of them is needed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol
+
+from ..._timeline import Phase
+from ...tf.patching import Change
+from ...tf.state import TensorFlowState
+from ...tf.tensorflow_internals import Config
+from ..context import Context
+from ..decision import Call, Decision, Reading
+
+# Settings are planned in this order. Steps of one phase run in it too.
+SECTIONS = ("cluster", "data", "gpus", "logging", "memory", "preload", "runtime", "threads", "workers")
+
+Arguments = ParamSpec("Arguments")
+Reader = Callable[[TensorFlowState], Reading | None]
+
+
+class Key(NamedTuple):
+    """All that tfconf knows about one key. The key has the name of its rule."""
+
+    rule: Callable[[Any, Context], Decision]
+    reader: Reader | None = None  # It returns None if there is nothing to read.
+    readable_from: Phase = Phase.RUNNING  # Most of TensorFlow's getters would list the devices if called earlier.
+    # A Session, a Server and list_local_devices() ignore tf.config. This copies the setting from the eager context's
+    # config, which comes first, into theirs, unless their caller has set it there.
+    add_to_config: Callable[[TensorFlowState, Config, Config], None] | None = None
+    caveat: Callable[[TensorFlowState], str | None] | None = None  # It says what the setting lacks in this process.
+    tensorflow_only: bool = False  # Keras on another backend ignores the setting.
+
+
+class Job(Protocol):
+    """What a setter may ask of the session that applies the profile."""
+
+    @property
+    def context(self) -> Context: ...
+    @property
+    def script_wins(self) -> bool: ...
+    def print_report(self) -> None: ...
+    def write_record(self, folder: str) -> None: ...
+
+
+class JobState(TensorFlowState):
+    """A setter is given this state. A reader must do without the job, since `tfconf capture` has none."""
+
+    def __init__(self, start_environ: Mapping[str, str], job: Job) -> None:
+        super().__init__(start_environ)
+        self.job = job
+
+
+class StepFailed(Exception):
+    """A setter could not do its work, but the job may go on. The message says why, and becomes a warning."""
+
+
+@functools.cache
+def keys_of(section: str) -> dict[str, Key]:
+    """Return the keys of a section by their dotted names, or none if it has no fixed keys, as `env` has not."""
+    if section not in SECTIONS:
+        return {}
+    module = importlib.import_module(f".{section}", __package__)
+    return {f"{section}.{key.rule.__name__}": key for key in module.KEYS}
+
+
+def find_key(name: str) -> Key | None:
+    return keys_of(name.partition(".")[0]).get(name)
+
+
+def read_all(state: TensorFlowState, names: Collection[str] | None = None) -> dict[str, object]:
+    """Return the value in effect of these keys, or of all, where it can be read by now."""
+    values, phase = {}, state.phase()
+    for section in SECTIONS:
+        for name, key in keys_of(section).items():
+            if key.reader and key.readable_from <= phase and (names is None or name in names):
+                with contextlib.suppress(Exception):  # A key that the user never named must not stop the job.
+                    if reading := key.reader(state):
+                        values[name] = reading.value
+    return values
+
+
+def call(
+    setter: Callable[Concatenate[JobState, Arguments], Change | None],
+    *arguments: Arguments.args,
+    **unused: Arguments.kwargs,
+) -> Call:
+    """Return the action of a step that calls this setter with these positional arguments."""
+    return Call(setter, arguments)
+
+
+def seen(value: object) -> Reading:
+    """Return a reading that was taken in the thing that does the work, such as the threads or the allocator."""
+    return Reading(value, is_evidence=True)
+
+
+def echo(value: object) -> Reading:
+    """Return a reading from a getter, a variable or a config, which only repeat what they were told."""
+    return Reading(value, is_evidence=False)
+
+
+def one_if_all_equal(values: list[Any]) -> Any:
+    """Return the single value that every item of a list has, or else the list."""
+    return values[0] if values and values.count(values[0]) == len(values) else values
+
+
+def percentage_of(mib: int, percentage: str) -> int:
+    """Return a percentage such as "12.5%" of a size, rounded down but at least 1."""
+    whole, _, decimals = percentage.removesuffix("%").partition(".")
+    return max(1, mib * int(whole + decimals) // int("100" + "0" * len(decimals)))

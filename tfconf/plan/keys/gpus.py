@@ -1,0 +1,189 @@
+"""The section `gpus`: which cards the process uses. `plan/gpu_choice.py` chooses them."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+from typing import Any
+
+from ..._text import counted
+from ..._timeline import Phase
+from ...host import mask
+from ...host.nvml import Card
+from ...tf import tensorflow_internals
+from ...tf.patching import Change
+from ...tf.state import TensorFlowState
+from ...tf.tensorflow_internals import Config
+from .. import presets
+from ..context import Context
+from ..decision import CannotApply, Decision, LeaseRequest, Reading, Status, Step, set_variable, skipped
+from ..gpu_choice import HIDE_ALL
+from . import Key, call, seen
+
+
+def visible(value: list[int | str] | str, context: Context) -> Decision:
+    choice = context.gpus
+    if choice.to_lease:
+        return Decision(value, choice.reason, [_lease_step(choice.to_lease, context)], status=Status.PENDING)
+    if context.value("gpus.scope") == "tensorflow" and value != "all":
+        return _visible_to_tensorflow_only(value, context)
+    steps = [] if choice.mask is None else [set_variable(mask.VARIABLE, choice.mask)]
+    has_own_numbers = choice.mask and mask.has_indices(choice.mask) and mask.VARIABLE not in context.environ
+    if has_own_numbers:
+        steps.append(set_variable(mask.ORDER, mask.BY_BUS))
+    if choice.mask == HIDE_ALL:
+        steps.append(_show_step("hide any GPU that a plug-in provides", []))
+        reason, warnings = (choice.reason, [choice.warning]) if choice.warning else ("", [])
+        return Decision([], reason, steps, warnings=warnings)
+    if context.why_no_gpu or choice.cards == []:
+        return skipped(context.why_no_gpu or choice.reason, *steps)
+    if choice.cards is None:
+        return Decision(value, choice.reason, steps, can_be_checked=False)
+    return _visible_cards(value, choice.cards, steps, context)
+
+
+def _visible_cards(value: list[int | str] | str, cards: list[Card], steps: list[Step], context: Context) -> Decision:
+    """Return the decision for cards that are known, with their warnings and the way to read them back."""
+    choice, uuids = context.gpus, [card.uuid for card in cards]
+    warnings = list(_exclusive_but_shared(cards, context)) if value != "all" else []
+    if len(uuids) > 1 and any(card.is_mig for card in cards):
+        doubt = f"CUDA may show this process only one of these {len(uuids)} GPUs, since MIG divides them"
+        warnings.append(f"{doubt}; choose one")
+        return Decision(uuids, f"{choice.reason}; {doubt}", steps, warnings=warnings, can_be_checked=False)
+    if choice.mask is None and not isinstance(value, list):  # No order was asked for.
+        return Decision(sorted(uuids), choice.reason, steps, warnings=warnings, reader=_read_visible_in_any_order)
+    return Decision(uuids, choice.reason, steps, warnings=warnings)
+
+
+def _lease_step(candidates: list[Card], context: Context) -> Step:
+    """Return the step that leases cards: before exec for a whole job, and at its first listing for a Python worker."""
+    per_worker = context.value("gpus.lease") == "worker"
+    cards, seconds = context.value("gpus.count", 1), context.value("gpus.wait", 0)
+    request = LeaseRequest([card.uuid for card in candidates], cards, seconds, per_worker)
+    needs_python = per_worker and not context.machine.python.is_absent
+    earliest = Phase.LISTING if needs_python else Phase.STARTED
+    text = f"lease {counted(cards, 'idle GPU')}, and set {mask.VARIABLE}"
+    return Step(text, request, earliest, Phase.LISTED, needs_python=needs_python)
+
+
+def _visible_to_tensorflow_only(value: list[int | str] | str, context: Context) -> Decision:
+    choice = context.gpus
+    if choice.cards is None:
+        raise CannotApply(f"gpus.scope: tensorflow needs the list of cards, but {context.machine.driver.trouble}")
+    if context.why_no_gpu and choice.mask != HIDE_ALL:
+        return skipped(context.why_no_gpu)
+    uuids = sorted(card.uuid for card in choice.cards)
+    numbers = [card.number for card in choice.cards]
+    text = f"show TensorFlow only card {', '.join(map(str, numbers))}" if uuids else "hide every GPU from TensorFlow"
+    warnings = [choice.warning] if choice.warning else []
+    if isinstance(value, list) and numbers != sorted(numbers):
+        warnings.append("under gpus.scope: tensorflow the GPUs keep CUDA's order; list them so, or use scope: process")
+    reason = "" if value == "none" else choice.reason
+    return Decision(uuids, reason, [_show_step(text, uuids)], warnings=warnings, reader=_read_visible_in_any_order)
+
+
+def _exclusive_but_shared(cards: list[Card], context: Context) -> Iterator[str]:
+    """Yield a warning for each card that admits one process, if several workers would use it."""
+    for card in cards:
+        if card.mode == "exclusive" and not context.placement.fault and context.gpu_sharers > 1:
+            fix = "start fewer workers, run them through MPS, or have the card set to the default mode"
+            yield (
+                f"{context.gpu_sharers} workers share card {card.number}, "
+                f"whose exclusive compute mode admits only one process; {fix}"
+            )
+
+
+def _show_step(text: str, uuids: list[str]) -> Step:
+    return Step(text, call(show_only, uuids), Phase.LISTED, Phase.DEVICES_MADE)
+
+
+def show_only(state: TensorFlowState, uuids: list[str]) -> Change:
+    """Hide every other GPU from TensorFlow, though not from the rest of the process."""
+    config = state.tf.config
+    pairs = zip(config.list_physical_devices("GPU"), state.cards or [], strict=True)
+    devices = [device for device, card in pairs if card.uuid in uuids]
+    return tensorflow_internals.change_context(lambda: config.set_visible_devices(devices, "GPU"))
+
+
+def read_visible(state: TensorFlowState) -> Reading:
+    return seen(_cards_in_use(state))
+
+
+def _read_visible_in_any_order(state: TensorFlowState) -> Reading:
+    return seen(sorted(_cards_in_use(state)))
+
+
+def _cards_in_use(state: TensorFlowState) -> list[str]:
+    """Return the UUID of each card that TensorFlow uses, in its order. A card with no UUID gives its name."""
+    config = state.latest_start.config if state.starts else tensorflow_internals.eager_config()
+    cards = state.cards or []
+    return [cards[place].uuid or cards[place].name for place in state.gpu_places(config) if place < len(cards)]
+
+
+def _add_visible_to_config(state: TensorFlowState, eager: Config, config: Config) -> None:
+    if not config.gpu_options.visible_device_list:
+        use_only(state.gpu_places(eager), config)
+
+
+def use_only(places: list[int], config: Config) -> None:
+    """Make a config use only these physical GPUs, and no more of them than it allows already."""
+    places = places[: config.device_count.get("GPU")]
+    config.gpu_options.visible_device_list = ",".join(map(str, places))
+    if not places:
+        config.device_count["GPU"] = 0
+
+
+def _modifier_of_visible(value: Any, context: Context, *modes: str) -> Decision:
+    """Decide a key that only steers `gpus.visible`, and only where that has one of these values."""
+    if context.value("gpus.visible") not in modes:
+        reason = f"it counts only where gpus.visible is {' or '.join(modes)}"
+        return skipped(reason, warn="gpus.visible" not in context.settings)
+    return skipped(context.gpus.reason) if context.allowed_gpus == [] else Decision(value, "see gpus.visible")
+
+
+def count(value: int, context: Context) -> Decision:
+    return _modifier_of_visible(value, context, "rank", "free")
+
+
+def wait(value: float, context: Context) -> Decision:
+    return _modifier_of_visible(value, context, "free")
+
+
+def on_shortage(value: str, context: Context) -> Decision:
+    return _modifier_of_visible(value, context, "rank")
+
+
+def lease(value: str, context: Context) -> Decision:
+    return _modifier_of_visible(value, context, "free")
+
+
+def scope(value: str, context: Context) -> Decision:
+    if "gpus.visible" not in context.settings:
+        return skipped("it counts only with gpus.visible", warn=True)
+    limits = "other libraries still see every GPU; it needs Python, and cannot keep an order"
+    return Decision(value, limits if value == "tensorflow" else "see gpus.visible")
+
+
+def required(value: bool, context: Context) -> Decision:
+    if not value:
+        return Decision(False)
+    if context.why_no_gpu:
+        fix = "to run on the CPU, set gpus.required to false"
+        if context.command and not context.worker and shutil.which("srun", path=context.environ.get("PATH", "")):
+            fix += "; to run on a GPU node, use `srun tfconf apply PROFILE -- ...`"
+        raise CannotApply(f"no usable GPU: {context.why_no_gpu}; {fix}")
+    build = context.machine.tensorflow
+    if build and build.cuda is False and context.machine.python.certain:
+        raise CannotApply(f"no usable GPU: this TensorFlow is a CPU-only build; {presets.gpu_build(context.machine)}")
+    return Decision(True, reader=lambda state: seen(bool(_cards_in_use(state))))
+
+
+KEYS = [
+    Key(visible, read_visible, Phase.LISTED, add_to_config=_add_visible_to_config),
+    Key(count),
+    Key(wait),
+    Key(on_shortage),
+    Key(lease),
+    Key(scope),
+    Key(required, readable_from=Phase.LISTED, tensorflow_only=True),
+]

@@ -1,0 +1,207 @@
+"""The section `logging`: what TensorFlow prints, and tfconf's own report and record."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ..._text import shown
+from ..._timeline import Phase
+from ...host import mask
+from ...host.installed import version_in
+from ...profile.variables import CPP_LEVELS
+from ...tf import patching, tensorflow_internals
+from ...tf.patching import Change
+from ...tf.state import TensorFlowState
+from ...tf.tensorflow_internals import Config
+from ..context import Context
+from ..decision import Call, Decision, IfLate, Lifetime, Reading, Step, set_variable
+from ..trials import folder_is_writable, trial
+from . import JobState, Key, call, echo
+
+_CPP_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
+
+
+def level(value: str, context: Context) -> Decision:
+    # Every built-in has a level, which must not keep it from being applied after the import.
+    if_late = IfLate.WARN if context.settings["logging.level"].built_in else IfLate.FAIL
+    steps = [
+        set_variable(_CPP_LEVEL, CPP_LEVELS[value], if_late),
+        Step(f"show TensorFlow's and Keras's Python lines from {value} up", call(set_python_level, value)),
+    ]
+    return Decision(value, "", steps, reader=lambda state: _read_level_against(state, value))
+
+
+def set_python_level(state: TensorFlowState, name: str) -> Change:
+    """Give this level to TensorFlow's logger, and to the lines that it and Keras send to absl's."""
+    import logging  # It is slow to import, and planning does not need it.
+
+    logger, number = state.tf.get_logger(), getattr(logging, name.upper())
+    in_absl = _set_level_in_absl(number)
+    return patching.combined(in_absl, patching.set_value(lambda: logger.level, logger.setLevel, number))
+
+
+def _set_level_in_absl(number: int) -> Change:
+    """Apply a level to TensorFlow's and Keras's lines in absl's logger, which the program may use as well."""
+    import logging
+
+    absl = logging.getLogger("absl")
+    # The logger gets this level where it would hide lines that are wanted. No program chooses such a number.
+    lowered = number - 1
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        files = [getattr(sys.modules.get(name), "__file__", None) for name in ("tensorflow", "keras", "tf_keras")]
+        if any(file and record.pathname.startswith(os.path.dirname(file) + os.sep) for file in files):
+            return record.levelno >= number
+        return absl.level != lowered or record.levelno >= logging.root.level
+
+    def undo() -> None:
+        absl.removeFilter(is_shown)
+        if absl.level == lowered:
+            absl.setLevel(logging.NOTSET)
+
+    absl.addFilter(is_shown)
+    if absl.level == logging.NOTSET and number < logging.root.level:
+        absl.setLevel(lowered)
+    return Change(undo)
+
+
+def _levels(state: TensorFlowState) -> tuple[str, str]:
+    """Return the level in C++ and in Python. The first comes from the variable, since that logger cannot be asked."""
+    import logging
+
+    # tf.get_logger() would give the logger a handler, and so print each line twice after the script's basicConfig().
+    logger = logging.root.manager.loggerDict.get("tensorflow")
+    number = (logger if isinstance(logger, logging.Logger) else logging.root).getEffectiveLevel()
+    in_python = logging.getLevelName(number).lower().replace("critical", "fatal")
+    return state.environment.parsed(_CPP_LEVEL) or "info", in_python
+
+
+def read_level(state: TensorFlowState) -> Reading:
+    """Return the level, or one for each language where they differ."""
+    in_cpp, in_python = _levels(state)
+    return echo(in_python if CPP_LEVELS[in_cpp] == CPP_LEVELS.get(in_python) else {"c++": in_cpp, "python": in_python})
+
+
+def _read_level_against(state: TensorFlowState, planned: str) -> Reading:
+    """Return the level of whichever language departs from the planned one."""
+    in_cpp, in_python = _levels(state)
+    return echo(in_python if CPP_LEVELS[in_cpp] == CPP_LEVELS[planned] else in_cpp)
+
+
+def _level_caveat(state: TensorFlowState) -> str | None:
+    if sys.platform == "win32":
+        return "on Windows, TensorFlow prints a few C++ lines at any level; logging.filter_noise drops known ones"
+    if version_in(state.tf.__version__) < (2, 22):
+        return "this TensorFlow may print a few C++ lines, about devices and XLA, at any level"
+    return None
+
+
+def verbosity(value: int, context: Context) -> Decision:
+    return Decision(value, "", [set_variable("TF_CPP_MAX_VLOG_LEVEL", value or None)])
+
+
+def read_verbosity(state: TensorFlowState) -> Reading:
+    return echo(state.environment.parsed("TF_CPP_MAX_VLOG_LEVEL") or 0)
+
+
+def vmodule(value: dict[str, int], context: Context) -> Decision:
+    text = ",".join(f"{name}={level}" for name, level in value.items())
+    return Decision(value, "", [set_variable("TF_CPP_VMODULE", text)])
+
+
+def read_vmodule(state: TensorFlowState) -> Reading:
+    return echo(state.environment.parsed("TF_CPP_VMODULE"))
+
+
+def device_placement(value: bool, context: Context) -> Decision:
+    text = f"call tf.debugging.set_log_device_placement({shown(value)})"
+    return Decision(value, "", [Step(text, call(set_device_placement, value))])
+
+
+def set_device_placement(state: TensorFlowState, on: bool) -> Change:
+    return tensorflow_internals.change_context(lambda: state.tf.debugging.set_log_device_placement(on))
+
+
+def read_device_placement(state: TensorFlowState) -> Reading:
+    return echo(state.config_in_effect().log_device_placement)
+
+
+def _add_device_placement_to_config(state: TensorFlowState, eager: Config, config: Config) -> None:
+    config.log_device_placement |= eager.log_device_placement
+
+
+def filter_noise(value: bool, context: Context) -> Decision:
+    if not value:
+        return Decision(False)
+    # A built-in may be applied after the import, whose lines are then printed already.
+    if_late = IfLate.IGNORE if context.settings["logging.filter_noise"].built_in else IfLate.WARN
+
+    def during(stage: str, action: Call, start: Phase, end: Phase, if_late: IfLate = IfLate.IGNORE) -> Step:
+        return Step(f"drop the known harmless lines of {stage}", action, start, end, if_late, Lifetime.UNTIL_DEADLINE)
+
+    steps = [
+        during("the import", call(filter_import), Phase.IMPORTING, Phase.IMPORTED, if_late),
+        during("a listing that can find no GPU", call(filter_listing), Phase.LISTING, Phase.LISTED),
+        during("the making of GPUs", call(filter_new_devices), Phase.MAKING_DEVICES, Phase.DEVICES_MADE),
+    ]
+    return Decision(True, "", steps)
+
+
+def filter_import(state: JobState) -> Change:
+    return _start_filter(["no-gpu"] if _expects_no_gpu(state) else [])
+
+
+def filter_listing(state: JobState) -> Change | None:
+    return _start_filter(["no-gpu"]) if _expects_no_gpu(state) else None
+
+
+def filter_new_devices(state: TensorFlowState) -> Change | None:
+    hides_info = _levels(state)[0] != "info"  # Some releases announce each device at any level.
+    return _start_filter(["new-devices"] if hides_info else []) if state.cards else None
+
+
+def _expects_no_gpu(state: JobState) -> bool:
+    """Return whether CUDA is bound to fail, so that its complaint is no news."""
+    return os.environ.get(mask.VARIABLE) in ("", "-1") or not state.job.context.machine.driver.is_installed
+
+
+def _start_filter(optional_noise: list[str]) -> Change:
+    from ...tf import noise_filter
+
+    return patching.enter(noise_filter.filtered(optional_noise))
+
+
+def _filter_caveat(state: TensorFlowState) -> str | None:
+    from ...tf import noise_filter
+
+    return noise_filter.obstacle()
+
+
+def report(value: bool, context: Context) -> Decision:
+    step = Step("print the report when the runtime starts", call(print_report), Phase.RUNNING)
+    return Decision(value, "", [step] if value else [])
+
+
+def print_report(state: JobState) -> None:
+    state.job.print_report()
+
+
+def record(value: str, context: Context) -> Decision:
+    step = Step(f"write a record in {value} when the runtime starts", call(write_record, value), Phase.RUNNING)
+    return Decision(value, "", [step], trials=[trial(folder_is_writable, value)])
+
+
+def write_record(state: JobState, folder: str) -> None:
+    state.job.write_record(folder)
+
+
+KEYS = [
+    Key(level, read_level, Phase.IMPORTED, caveat=_level_caveat),
+    Key(verbosity, read_verbosity, Phase.IMPORTED),
+    Key(vmodule, read_vmodule, Phase.IMPORTED),
+    Key(device_placement, read_device_placement, add_to_config=_add_device_placement_to_config),
+    Key(filter_noise, caveat=_filter_caveat),
+    Key(report),
+    Key(record),
+]

@@ -1,0 +1,245 @@
+"""The section `memory`: how much GPU memory TensorFlow takes, and how it takes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..._text import counted, shown
+from ..._timeline import Phase
+from ...host.nvml import Card
+from ...profile.variables import ALLOCATOR, GROWTH
+from ...tf import environment, tensorflow_internals
+from ...tf.patching import Change
+from ...tf.state import TensorFlowState
+from ...tf.tensorflow_internals import Config
+from ..context import Context
+from ..decision import CannotApply, Decision, NotDescribed, Reading, Status, Step, set_variable, skipped
+from . import Key, call, echo, gpus, one_if_all_equal, percentage_of
+
+_CONTEXT_MIB = 512  # CUDA takes this much of a card for each process, beside TensorFlow's allocator.
+_LEAST_MIB = 128
+# TensorFlow leaves this much free for cuDNN, cuBLAS and kernels, by major compute capability. Later ones get the most.
+_MARGIN_MIB, _LARGEST_MARGIN_MIB = {5: 500, 6: 500, 7: 1050, 8: 1536}, 1800
+
+Size = int | str  # A size is a number of MiB, or a percentage of the card.
+
+
+class _TotalUnknown(Exception):
+    """The total memory of a card is not known. The argument is that card."""
+
+
+def growth(value: bool, context: Context) -> Decision:
+    # TensorFlow drops the growth that its API has set, beside any logical device. The variable holds there too.
+    variable = set_variable(GROWTH, shown(value))
+    if context.why_no_gpu:
+        return skipped(context.why_no_gpu, variable)
+    text = "make the API's getter agree, and follow the script's own calls"
+    return Decision(value, "", [variable, Step(text, call(set_growth, value), Phase.LISTED, Phase.DEVICES_MADE)])
+
+
+def set_growth(state: TensorFlowState, on: bool) -> Change:
+    tensorflow_internals.follow_growth_calls(_force_growth)
+    return tensorflow_internals.change_context(lambda: tensorflow_internals.set_growth_of_every_gpu(on))
+
+
+def keep_scripts_growth(state: TensorFlowState) -> None:
+    """Before a logical device is made, move the growth that the script has asked for, or will, into the variable."""
+    tensorflow_internals.follow_growth_calls(_force_growth)
+    config = state.tf.config
+    has_asked = any(map(config.experimental.get_memory_growth, config.list_physical_devices("GPU")))
+    if has_asked and state.environment.as_read(GROWTH) is None:
+        _force_growth(True)
+
+
+def _force_growth(on: bool) -> None:
+    environment.put(GROWTH, shown(on))
+
+
+def read_growth(state: TensorFlowState) -> Reading | None:
+    """Return what the allocator was told. It shows its growth only by what it later takes."""
+    forced = state.environment.parsed(GROWTH)
+    if forced is not None:
+        return echo(forced)
+    config = _config_of_allocators(state)
+    return None if config is None else echo(config.gpu_options.allow_growth)
+
+
+def _config_of_allocators(state: TensorFlowState) -> Config | None:
+    """Return the config that first made a GPU device, and so fixed the allocators."""
+    return next((start.config for start in state.starts if state.gpu_places(start.config)), None)
+
+
+def gpu_allocator(value: str, context: Context) -> Decision:
+    variable = set_variable(ALLOCATOR, None if value == "bfc" else value)
+    if context.why_no_gpu:
+        return skipped(context.why_no_gpu, variable)
+    return Decision(value, "", [variable])
+
+
+def read_gpu_allocator(state: TensorFlowState) -> Reading:
+    return echo(state.environment.as_read(ALLOCATOR) or "bfc")
+
+
+def limit(value: Size | list[Size], context: Context) -> Decision:
+    cards = context.cards
+    if isinstance(value, list):
+        if not cards or len(value) == len(cards):
+            return _logical_gpus(value, context, lambda place, card: [value[place]])
+        if context.may_launch_workers and context.value("gpus.visible") == "rank":
+            return Decision(value, "each worker's GPUs are known only in that worker", status=Status.PENDING)
+        sizes, visible = counted(len(value), "size"), counted(len(cards), "visible GPU")
+        raise CannotApply(f"{sizes} for {visible}; give one for each, or a single size for all")
+    if value != "auto" or not cards:
+        return _logical_gpus(value, context, lambda place, card: [value])
+    sharers = context.gpu_sharers
+    decision = _logical_gpus(value, context, lambda place, card: [_share_of(card, sharers)])
+    if decision.status:
+        return decision
+    formula = (
+        "the card's total, less what the driver reserves and TensorFlow's margin where there is room, "
+        f"among {counted(sharers, 'worker')}, less {_CONTEXT_MIB} MiB each"
+    )
+    return decision._replace(reason="; ".join(filter(None, [formula, decision.reason])))
+
+
+def _share_of(card: Card, sharers: int) -> int:
+    """Return the MiB that each of this many workers may take on a card."""
+    total = _total_of(card)
+    margin = _MARGIN_MIB.get(card.capability[0] if card.capability else 0, _LARGEST_MARGIN_MIB)
+    for to_divide in (total - card.reserved_mib - margin, total):  # A tight share is better than none.
+        if (mib := to_divide // sharers - _CONTEXT_MIB) >= _LEAST_MIB:
+            return mib
+    return _LEAST_MIB  # This is no error, since the workers may never use the card.
+
+
+def split(value: list[Size], context: Context) -> Decision:
+    return _logical_gpus(value, context, lambda place, card: value, is_split=True)
+
+
+def _logical_gpus(
+    value: Any, context: Context, sizes_for: Callable[[int, Card], list[Size]], *, is_split: bool = False
+) -> Decision:
+    """Decide a limit or a split. `sizes_for` gives the sizes of the logical GPUs on the card in each place."""
+    if context.why_no_gpu:
+        return skipped(context.why_no_gpu)
+    if context.cards is None:
+        return Decision(value, "the cards are not known yet", status=Status.PENDING)
+    try:
+        per_card = [_in_mib(sizes_for(place, card), card) for place, card in enumerate(context.cards)]
+    except _TotalUnknown as unknown:
+        reason = f"{shown(value)} needs the total memory of {unknown}"
+        if context.machine.files is None:
+            raise NotDescribed("each card's memory") from None
+        if context.listed is None:
+            return Decision(value, f"{reason}, which CUDA tells once it starts", status=Status.PENDING)
+        return skipped(f"{reason}, which no driver tells; write a size such as 4GiB", warn=True)
+    result = one_if_all_equal([sizes if is_split else sizes[0] for sizes in per_card])
+    text = f"{'split each GPU into' if is_split else 'limit each GPU to'} {shown(result)} MiB"
+    steps = [Step(text, call(set_limits, per_card), Phase.LISTED, Phase.DEVICES_MADE)]
+    return _with_warnings(Decision(result, "", steps, gpu_mib=list(map(sum, per_card))), value, context)
+
+
+def _with_warnings(decision: Decision, value: Any, context: Context) -> Decision:
+    """Return a limit or a split with what stands in its way: an allocator that ignores it, or too little memory."""
+    # The loader refuses this pair of settings, but a script or a parent process can set the variable later.
+    allocator = context.value("memory.gpu_allocator") or context.inherited.get(ALLOCATOR)
+    if allocator in ("cuda_malloc_async", "cuda_malloc"):
+        reason = f"{ALLOCATOR}={allocator} enforces no limit, and wins over {shown(value)}"
+        warnings = [f"{reason}; unset it to keep the limit"]
+        return decision._replace(value=None, reason=reason, status=Status.OVERRIDDEN, warnings=warnings)
+    cards = context.cards or []
+    shortfalls = list(filter(None, map(_shortfall, decision.gpu_mib or [], cards)))
+    unchecked = [f"the free memory of card {card.number} is not known" for card in cards if card.used_mib is None]
+    warnings = [f"{shortfall}; ask for less, or use another card" for shortfall in shortfalls]
+    return decision._replace(reason="; ".join([*shortfalls, *unchecked]), warnings=warnings)
+
+
+def _shortfall(mib: int, card: Card) -> str | None:
+    """Say why a card cannot give this much memory now, or return None if it can. TensorFlow accepts any limit."""
+    if card.usable_mib is None:
+        return None
+    free = max(0, card.usable_mib - (card.used_mib or 0))
+    if mib <= free:
+        return None
+    taken = {"in use": card.used_mib, "reserved by the driver": card.reserved_mib}
+    causes = "".join(f", with {amount} MiB {how}" for how, amount in taken.items() if amount)
+    return f"{mib} MiB is asked for, but only {free} MiB of card {card.number} can be had{causes}"
+
+
+def _total_of(card: Card) -> int:
+    if not (total := card.total_mib or card.cuda_total_mib):
+        raise _TotalUnknown(card)
+    return total
+
+
+def _in_mib(sizes: list[Size], card: Card) -> list[int]:
+    """Return the sizes in MiB, or refuse them if together they are more than the card has."""
+    mibs = [size if isinstance(size, int) else percentage_of(_total_of(card), size) for size in sizes]
+    if card.total_mib and sum(mibs) > card.total_mib:
+        fix = "ask for less, or give a percentage"
+        raise CannotApply(f"{sum(mibs)} MiB is more than the {card.total_mib} MiB of {card}; {fix}")
+    return mibs
+
+
+def set_limits(state: TensorFlowState, mib_per_card: list[list[int]]) -> Change:
+    """Divide each card into logical GPUs of these sizes. A limit is a single logical GPU."""
+    keep_scripts_growth(state)
+    config = state.tf.config
+    devices = config.list_physical_devices("GPU")
+    if len(mib_per_card) < len(devices):  # The plan has hidden the others from TensorFlow.
+        devices = config.get_visible_devices("GPU")
+
+    def divide_cards() -> None:
+        for device, sizes in zip(devices, mib_per_card, strict=True):
+            config.set_logical_device_configuration(device, [config.LogicalDeviceConfiguration(mib) for mib in sizes])
+
+    return tensorflow_internals.change_context(divide_cards)
+
+
+def read_limit(state: TensorFlowState) -> Reading | None:
+    """Return each card's limit, which is None where it has none, and a list where the card is split."""
+    return _read_sizes(state, lambda sizes: sizes if len(sizes) > 1 else next(iter(sizes), None))
+
+
+def read_split(state: TensorFlowState) -> Reading | None:
+    return _read_sizes(state, lambda sizes: sizes)
+
+
+def _read_sizes(state: TensorFlowState, value_for_card: Callable[[list[int]], object]) -> Reading | None:
+    """Read the sizes of each card's logical GPUs: from the allocators once they are measured, else from the config."""
+    config = _config_of_allocators(state)
+    if config is None:
+        return None
+    if fraction := config.gpu_options.per_process_gpu_memory_fraction:
+        return echo(f"{fraction * 100:.6g}% of each card")
+    asked = [list(map(int, card.memory_limit_mb)) for card in config.gpu_options.experimental.virtual_devices]
+    logical_gpus, per_card = state.logical_gpus(config), []
+    is_measured = logical_gpus.keys() <= state.real_limits.keys()
+    for number, place in enumerate(state.gpu_places(config)):
+        sizes = asked[number] if number < len(asked) else []
+        if sizes and is_measured:
+            sizes = [state.real_limits[name] for name in logical_gpus if logical_gpus[name] == place]
+        per_card.append(value_for_card(sizes))
+    return Reading(one_if_all_equal(per_card), is_evidence=is_measured)
+
+
+def _add_limits_to_config(state: TensorFlowState, eager: Config, config: Config) -> None:
+    options = config.gpu_options
+    if options.per_process_gpu_memory_fraction or options.experimental.virtual_devices:
+        return
+    limits = dict(zip(state.gpu_places(eager), eager.gpu_options.experimental.virtual_devices, strict=False))
+    if not options.visible_device_list:
+        gpus.use_only(list(limits), config)
+    places = state.gpu_places(config)
+    if places and limits.keys() >= set(places):
+        gpus.use_only(places, config)
+        options.experimental.virtual_devices.extend(limits[place] for place in places)
+
+
+KEYS = [
+    Key(growth, read_growth, Phase.DEVICES_MADE, tensorflow_only=True),
+    Key(gpu_allocator, read_gpu_allocator, Phase.DEVICES_MADE, tensorflow_only=True),
+    Key(limit, read_limit, Phase.DEVICES_MADE, _add_limits_to_config, tensorflow_only=True),
+    Key(split, read_split, Phase.DEVICES_MADE, _add_limits_to_config, tensorflow_only=True),
+]

@@ -1,0 +1,345 @@
+"""The section `runtime`: how ops run."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import gc
+import importlib
+import re
+import signal
+import threading
+import typing
+from collections.abc import Iterator
+
+from ..._boot.seeds import STATE_FUNCTIONS, seeds
+from ..._text import shown
+from ..._timeline import Phase
+from ...profile import variables
+from ...tf import environment, keras_internals, patching, setter_calls, tensorflow_internals
+from ...tf.patching import Change
+from ...tf.state import TensorFlowState
+from ...tf.tensorflow_internals import Config
+from ...tf.watcher import StartKind
+from .. import lists
+from ..context import Context
+from ..decision import (
+    Decision,
+    IfLate,
+    Lifetime,
+    NotDescribed,
+    Reading,
+    Step,
+    add_to_variable,
+    set_variable,
+    skipped,
+)
+from ..trials import folder_is_writable, trial
+from . import JobState, Key, call, echo, memory, seen
+
+_DETERMINISM = "TF_DETERMINISTIC_OPS"
+_XLA_CACHE_FLAG = "tf_xla_persistent_cache_directory"
+_FROZEN_BY_PYTHON = 1000  # Python 3.12 starts with a few hundred objects frozen.
+
+
+def cpu_devices(value: int, context: Context) -> Decision:
+    return Decision(
+        value, "", [Step(f"make {value} logical CPUs", call(split_cpu, value), Phase.LISTED, Phase.RUNNING)]
+    )
+
+
+def split_cpu(state: TensorFlowState, devices: int) -> Change:
+    memory.keep_scripts_growth(state)
+    config = state.tf.config
+    cpu, parts = config.list_physical_devices("CPU")[0], [config.LogicalDeviceConfiguration() for _ in range(devices)]
+    return tensorflow_internals.change_context(lambda: config.set_logical_device_configuration(cpu, parts))
+
+
+def read_cpu_devices(state: TensorFlowState) -> Reading:
+    if state.latest_start.kind is not StartKind.EAGER:
+        return echo(state.latest_start.config.device_count.get("CPU", 1))
+    devices = state.tf.config.list_logical_devices("CPU")
+    local = [device for device in devices if device.name.startswith(("/device:", "/job:localhost/"))]
+    return seen(len(local or devices))
+
+
+def _add_cpu_devices_to_config(state: TensorFlowState, eager: Config, config: Config) -> None:
+    if "CPU" not in config.device_count:
+        config.device_count["CPU"] = eager.device_count["CPU"]
+
+
+def seed(value: int, context: Context) -> Decision:
+    steps = [
+        Step(f"seed Python, NumPy, TensorFlow and Keras with {value}", call(set_seed, value), Phase.KERAS_IMPORTED)
+    ]
+    has_fixed_hash_seed = context.inherited.get("PYTHONHASHSEED", "").isdecimal()
+    if not has_fixed_hash_seed:
+        steps.insert(0, set_variable("PYTHONHASHSEED", value, IfLate.IGNORE))
+    return Decision(value, "", steps, reader=lambda state: _read_seed_against(state, value))
+
+
+def set_seed(state: JobState, seed: int) -> Change:
+    """Seed every generator that the program has not seeded, here and in each worker that this process starts."""
+    seeds.start()
+    changes = [_generators_as_they_are()]
+    # A worker's own call of tfconf.apply() may give each task its seed, which must not depend on the worker.
+    is_from_code = not state.job.script_wins and not state.job.context.settings["runtime.seed"].line
+    seeds.uses_stream = not is_from_code or seed == seeds.of_profile
+    seeds.of_profile = seed
+    seeds.give()
+    changes += _seed_tensorflow(is_fork=False)
+    seeds.on_new_stream = lambda: changes.extend(_seed_tensorflow(is_fork=True))
+    return Change(lambda: patching.combined(*changes).undo())
+
+
+def _generators_as_they_are() -> Change:
+    """Return the change that puts Python's and NumPy's generators back, unless the program seeds them meanwhile."""
+    modules = {name: importlib.import_module(name) for name in STATE_FUNCTIONS}
+    states = {name: getattr(modules[name], getter)() for name, (getter, _) in STATE_FUNCTIONS.items()}
+    of_profile, given = seeds.of_profile, dict(seeds.given)
+
+    def undo() -> None:
+        for name in states.keys() - seeds.own.keys():
+            getattr(modules[name], STATE_FUNCTIONS[name][1])(states[name])
+            seeds.own.pop(name, None)
+        seeds.of_profile, seeds.given, seeds.on_new_stream = of_profile, given, None
+
+    return Change(undo)
+
+
+def _seed_tensorflow(*, is_fork: bool) -> list[Change]:
+    seed = seeds.in_effect()
+    if seed is None or tensorflow_internals.has_own_seed():
+        return []
+    with tensorflow_internals.seeding(is_fork=is_fork):
+        return [tensorflow_internals.set_seed(seed), keras_internals.set_seed(seed)]
+
+
+def _read_seed_against(state: TensorFlowState, planned: int) -> Reading:
+    """Return the planned seed, unless the program has given one of the generators another."""
+    if tensorflow_internals.has_own_seed() and (own := tensorflow_internals.own_seed()) != planned:
+        return seen(own)
+    if others := {name: own for name, own in seeds.own.items() if own != planned}:
+        state.calls.places["runtime.seed"] = seeds.own_place
+    return seen(others or planned)
+
+
+def read_seed(state: TensorFlowState) -> Reading:
+    """Return the global seed, from which TensorFlow draws the seed of each op."""
+    eager_seed = tensorflow_internals.global_seed()
+    value = tensorflow_internals.default_graph_seed() if eager_seed is None else eager_seed
+    return seen(None if value is None else int(value))  # A script may have given one of NumPy's integers.
+
+
+def deterministic(value: bool, context: Context) -> Decision:
+    steps = [
+        set_variable(_DETERMINISM, int(value), IfLate.IGNORE),
+        Step(f"turn op determinism {'on' if value else 'off'}", call(set_deterministic, value)),
+    ]
+    is_unseeded = value and "runtime.seed" not in context.settings
+    return Decision(value, "seeding is left to the script" if is_unseeded else "", steps)
+
+
+def set_deterministic(state: TensorFlowState, on: bool) -> Change:
+    # Until it is set by a call, the getter reads the variable. So it must find the one that was there before ours.
+    with environment.preserving(_DETERMINISM):
+        environment.put(_DETERMINISM, state.environment.without_our_changes().get(_DETERMINISM))
+        return patching.set_value(tensorflow_internals.is_deterministic, tensorflow_internals.set_deterministic, on)
+
+
+def read_deterministic(state: TensorFlowState) -> Reading:
+    """Return the switch. Asking TensorFlow would make it deaf to a variable that the script has yet to set."""
+    if state.is_exiting or setter_calls.DETERMINISTIC in state.calls.places:
+        return echo(tensorflow_internals.is_deterministic())
+    return echo(bool(variables.TABLE[_DETERMINISM].parse(state.environment.current.get(_DETERMINISM, ""))))
+
+
+def precision(value: str, context: Context) -> Decision:
+    policy, reason = _best_policy(context) if value == "auto" else (value, "")
+    step = Step(f"make {policy} Keras's policy, in every thread", call(set_precision, policy), Phase.KERAS_IMPORTED)
+    return Decision(policy, reason, [step])
+
+
+def _best_policy(context: Context) -> tuple[str, str]:
+    """Return the fastest policy that is safe on these cards, with the reason. Float16 would need loss scaling."""
+    cards, build = context.gpus.to_lease or context.cards, context.machine.tensorflow
+    if cards == [] or (build and build.cuda is False):
+        return "float32", "it runs on the CPU"
+    if cards is None or any(card.capability is None for card in cards):
+        if context.machine.files is None:
+            raise NotDescribed("each card's capability")
+        return "float32", "a card's compute capability is not known"
+    if old := [card for card in cards if (card.capability or (0, 0)) < (8, 0)]:
+        return "float32", f"card {old[0].number} has a compute capability below 8.0"
+    return "mixed_bfloat16", "every card has a compute capability of 8.0 or more"
+
+
+def set_precision(state: TensorFlowState, policy: str) -> Change:
+    return keras_internals.set_policy(policy)
+
+
+def read_precision(state: TensorFlowState) -> Reading | None:
+    policy = keras_internals.policy_name()
+    return echo(policy) if policy else None
+
+
+def tf32(value: bool, context: Context) -> Decision:
+    text = f"call tf.config.experimental.enable_tensor_float_32_execution({shown(value)})"
+    return Decision(value, "", [Step(text, call(set_tf32, value))])
+
+
+def set_tf32(state: TensorFlowState, on: bool) -> Change:
+    api = state.tf.config.experimental
+    return patching.set_value(api.tensor_float_32_execution_enabled, api.enable_tensor_float_32_execution, on)
+
+
+def read_tf32(state: TensorFlowState) -> Reading:
+    return echo(state.tf.config.experimental.tensor_float_32_execution_enabled())
+
+
+def onednn(value: bool, context: Context) -> Decision:
+    return Decision(value, "", [set_variable("TF_ENABLE_ONEDNN_OPTS", int(value))])
+
+
+def read_onednn(state: TensorFlowState) -> Reading:
+    return seen(tensorflow_internals.uses_onednn())
+
+
+def xla(value: bool, context: Context) -> Decision:
+    # A thread that has run a tf.function keeps its setting, so this must come before the first op.
+    steps = [Step(f"call tf.config.optimizer.set_jit({shown(value)})", call(set_xla, value), deadline=Phase.RUNNING)]
+    if value:  # Without this flag, nothing is compiled for the CPU.
+        steps.append(add_to_variable("TF_XLA_FLAGS", "--tf_xla_cpu_global_jit"))
+    if value and context.command:  # This flag is for other programs. In Python it would beat the script's own set_jit.
+        steps.append(add_to_variable("TF_XLA_FLAGS", "--tf_xla_auto_jit=2"))
+    return Decision(value, "", steps)
+
+
+def set_xla(state: TensorFlowState, on: bool) -> Change:
+    return tensorflow_internals.change_context(lambda: state.tf.config.optimizer.set_jit(on))
+
+
+def read_xla(state: TensorFlowState) -> Reading:
+    """Return whether ops are clustered. The flag --tf_xla_auto_jit beats the config, unless it is 0."""
+    flags = state.environment.as_read("TF_XLA_FLAGS") or ""
+    forced_level = (lists.counterpart("TF_XLA_FLAGS", flags, "--tf_xla_auto_jit") or "=0").partition("=")[2]
+    if forced_level == "0":
+        is_on = state.config_in_effect().graph_options.optimizer_options.global_jit_level > 0
+    else:
+        is_on = forced_level != "-1"
+    return echo("on GPUs only" if is_on and "--tf_xla_cpu_global_jit" not in flags else is_on)
+
+
+def _add_xla_to_config(state: TensorFlowState, eager: Config, config: Config) -> None:
+    options = config.graph_options.optimizer_options
+    if not options.global_jit_level:
+        options.global_jit_level = eager.graph_options.optimizer_options.global_jit_level
+
+
+def xla_cache(value: str, context: Context) -> Decision:
+    if context.tensorflow_is_before((2, 16)):
+        cause = "TensorFlow before 2.16 crashes if it has a cache when it compiles for the CPU"
+        return skipped(f"{cause}; upgrade it, or put --{_XLA_CACHE_FLAG} in env.TF_XLA_FLAGS yourself", warn=True)
+    step = add_to_variable("TF_XLA_FLAGS", lists.flag(_XLA_CACHE_FLAG, value))
+    return Decision(value, "", [step], trials=[trial(folder_is_writable, value)])
+
+
+def read_xla_cache(state: TensorFlowState) -> Reading:
+    flags = state.environment.as_read("TF_XLA_FLAGS") or ""
+    folder = (lists.counterpart("TF_XLA_FLAGS", flags, f"--{_XLA_CACHE_FLAG}") or "").partition("=")[2]
+    if folder.startswith('"'):
+        return echo(re.sub(r"(?s)\\(.)", r"\1", folder[1:-1]))
+    return echo(folder.strip("'") or None)
+
+
+def soft_placement(value: bool, context: Context) -> Decision:
+    text = f"call tf.config.set_soft_device_placement({shown(value)})"
+    return Decision(value, "", [Step(text, call(set_soft_placement, value))])
+
+
+def set_soft_placement(state: TensorFlowState, on: bool) -> Change:
+    return tensorflow_internals.change_context(lambda: state.tf.config.set_soft_device_placement(on))
+
+
+def read_soft_placement(state: TensorFlowState) -> Reading:
+    return echo(state.config_in_effect().allow_soft_placement)
+
+
+def _add_soft_placement_to_config(state: TensorFlowState, eager: Config, config: Config) -> None:
+    config.allow_soft_placement |= eager.allow_soft_placement
+
+
+def fast_import(value: bool, context: Context) -> Decision:
+    text = "pause the garbage collector during the import"
+    step = Step(text, call(start_fast_import), Phase.IMPORTING, Phase.IMPORTED, IfLate.WARN, Lifetime.UNTIL_DEADLINE)
+    return Decision(value, "", [step] if value else [])
+
+
+def start_fast_import(state: TensorFlowState) -> Change:
+    return patching.enter(_importing_fast())
+
+
+@contextlib.contextmanager
+def _importing_fast() -> Iterator[None]:
+    was_collecting = gc.isenabled()
+    gc.disable()
+    # For the annotations of TensorFlow's ops, the module `typing` compiles the same few names some 18,000 times.
+    vars(typing)["compile"] = functools.cache(compile)
+    yield
+    vars(typing).pop("compile", None)
+    # Freezing and unfreezing moves every object to the oldest generation, where the next collections need not walk it.
+    # Nothing stays frozen, so all is finalised as usual. A freeze of the program's own must not be undone.
+    if gc.get_freeze_count() < _FROZEN_BY_PYTHON:
+        gc.freeze()
+        gc.unfreeze()
+    if was_collecting:
+        gc.enable()
+
+
+def interrupt(value: str, context: Context) -> Decision:
+    text = "end the process on Ctrl-C" if value == "exit" else "leave Ctrl-C to Python"
+    return Decision(value, "", [Step(text, call(set_interrupt, value))])
+
+
+def set_interrupt(state: JobState, how: str) -> Change | None:
+    handler = signal.getsignal(signal.SIGINT)
+    if state.job.script_wins and handler not in (signal.default_int_handler, signal.SIG_DFL):
+        return None  # The script's own handler stays, and so does a parent's wish that the signal be ignored.
+    if how != "exit" and handler != signal.SIG_DFL:
+        return None
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.SIG_DFL if how == "exit" else signal.default_int_handler)
+        return Change(lambda: signal.signal(signal.SIGINT, handler or signal.SIG_DFL))
+    # The module `signal` serves only the main thread, so the handler is replaced in C.
+    return patching.set_value(_c_handler, _set_c_handler, None) if how == "exit" else None
+
+
+def _c_handler() -> int | None:
+    """Return the address of the C function that handles SIGINT, or None if the signal ends the process."""
+    get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+    address: int | None = get_handler(signal.SIGINT)
+    return address
+
+
+def _set_c_handler(address: int | None) -> None:
+    ctypes.pythonapi.PyOS_setsig(signal.SIGINT, ctypes.c_void_p(address))
+
+
+def read_interrupt(state: TensorFlowState) -> Reading:
+    return seen("python" if _c_handler() else "exit")
+
+
+KEYS = [
+    Key(cpu_devices, read_cpu_devices, add_to_config=_add_cpu_devices_to_config, tensorflow_only=True),
+    Key(seed, read_seed),
+    Key(deterministic, read_deterministic, tensorflow_only=True),
+    Key(precision, read_precision),
+    Key(tf32, read_tf32, tensorflow_only=True),
+    Key(onednn, read_onednn, Phase.IMPORTED, tensorflow_only=True),
+    Key(xla, read_xla, add_to_config=_add_xla_to_config, tensorflow_only=True),
+    Key(xla_cache, read_xla_cache, Phase.IMPORTED, tensorflow_only=True),
+    Key(soft_placement, read_soft_placement, add_to_config=_add_soft_placement_to_config, tensorflow_only=True),
+    Key(fast_import),
+    Key(interrupt, read_interrupt),
+]

@@ -1,0 +1,167 @@
+"""The section `threads`: TensorFlow's two thread pools, the BLAS pools, and CPU affinity."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Any
+
+from ..._timeline import Phase
+from ...host import cpus, installed
+from ...profile import variables
+from ...tf import environment, native_threads, patching, tensorflow_internals
+from ...tf.patching import Change
+from ...tf.state import TensorFlowState
+from ...tf.tensorflow_internals import Config
+from ..context import Context
+from ..decision import Decision, IfLate, Reading, Step, set_variable, skipped
+from . import Key, call, one_if_all_equal, seen
+
+_THREADS_FOR_A_GPU = 3  # Beside its pools, TensorFlow starts at most this many threads for each GPU.
+
+
+def _count_and_reason(value: int | str, context: Context) -> tuple[int, str]:
+    return (value, "") if isinstance(value, int) else (context.budget.threads, context.budget.reason)
+
+
+def intra_op(value: int | str, context: Context) -> Decision:
+    return _decide_pool("intra_op", value, context)
+
+
+def inter_op(value: int | str, context: Context) -> Decision:
+    return _decide_pool("inter_op", value, context)
+
+
+def _decide_pool(pool: str, value: int | str, context: Context) -> Decision:
+    count, reason = _count_and_reason(value, context)
+    variable = variables.POOLS[pool]
+    text = f"call tf.config.threading.set_{pool}_parallelism_threads({count})"
+    steps = [
+        set_variable(variable, count or None),  # The variable also reaches a Session, and other programs.
+        Step(text, call(set_pool_size, pool, count), deadline=variables.TABLE[variable].deadline),
+    ]
+    if not count:
+        allowed = context.budget.cpus if context.value("threads.affinity") else context.machine.cpus
+        count, reason = len(allowed), "TensorFlow's own choice: one for each CPU in the affinity mask"
+    return Decision(count, reason, steps)
+
+
+def set_pool_size(state: TensorFlowState, pool: str, threads: int) -> Change:
+    setter = getattr(state.tf.config.threading, f"set_{pool}_parallelism_threads")
+    return tensorflow_internals.change_context(lambda: setter(threads))
+
+
+def read_intra_op(state: TensorFlowState) -> Reading:
+    size = _size_asked(state, state.starts[0].config, "intra_op")
+    extra = _threads_beyond_pools(state)
+    if extra is not None and extra < 0:  # Too few threads appeared, so the pool was there before.
+        return seen("that of an earlier pool")
+    return Reading(size, is_evidence=_thread_count_fits(state))
+
+
+def read_inter_op(state: TensorFlowState) -> Reading:
+    size = _size_asked(state, state.latest_start.config, "inter_op")
+    # Each Session has a pool of its own, and only the threads of the first start were counted.
+    return Reading(size, is_evidence=size == _first_inter_op(state) and _thread_count_fits(state))
+
+
+def _size_asked(state: TensorFlowState, config: Config, pool: str) -> int:
+    """Return the size that TensorFlow gives to a pool: the config's, else the variable's, else one for each CPU."""
+    in_config = getattr(config, f"{pool}_parallelism_threads")
+    return int(in_config or state.environment.parsed(variables.POOLS[pool]) or len(cpus.allowed()))
+
+
+def _first_inter_op(state: TensorFlowState) -> int:
+    """Return the size of the first inter-op pool, or 0 if TensorFlow has only made its devices so far."""
+    first = state.first_runtime_start()
+    return 0 if first is None else _size_asked(state, state.starts[first].config, "inter_op")
+
+
+def _counted_starts(state: TensorFlowState) -> int:
+    """Return how many starts made the first two pools: from the making of devices to the first runtime."""
+    return (state.first_runtime_start() or 0) + 1
+
+
+def _threads_beyond_pools(state: TensorFlowState) -> int | None:
+    """Return how many more threads appeared than both pools should have, or None if they were not counted."""
+    counts = [start.new_threads for start in state.starts[: _counted_starts(state)]]
+    if None in counts:
+        return None
+    return sum(filter(None, counts)) - _size_asked(state, state.starts[0].config, "intra_op") - _first_inter_op(state)
+
+
+def _thread_count_fits(state: TensorFlowState) -> bool:
+    """Return whether the threads that appeared are just those of the two pools and of the GPUs."""
+    extra, gpus = _threads_beyond_pools(state), len(state.logical_gpus(state.latest_start.config))
+    return extra is not None and 0 <= extra <= _THREADS_FOR_A_GPU * gpus * _counted_starts(state)
+
+
+def blas(value: int | str, context: Context) -> Decision:
+    count, reason = _count_and_reason(value, context)
+    if value == "auto" and (limit := context.placement.blas_limit) and limit < count:
+        count, reason = limit, f"the limit in the inherited {context.placement.blas_variable}"
+    steps = [set_variable(name, count, IfLate.IGNORE) for name in variables.BLAS]
+    steps.append(Step(f"resize the pools that have started to {count}", call(resize_blas, count)))
+    return Decision(count, reason, steps)
+
+
+def resize_blas(state: TensorFlowState, threads: int) -> Change:
+    threadpoolctl = _threadpoolctl(state)
+
+    def take_control() -> None:
+        """threadpoolctl ignores every thread but the first that resized OpenBLAS, until it is told to forget it."""
+        if forget_thread := getattr(threadpoolctl.OpenBLASController, "clear_controlling_thread", None):
+            forget_thread(force=True)
+
+    take_control()
+    limits = threadpoolctl.threadpool_limits(threads)
+    return patching.combined(Change(limits.restore_original_limits), Change(take_control))
+
+
+def read_blas(state: TensorFlowState) -> Reading | None:
+    sizes = sorted({pool["num_threads"] for pool in _threadpoolctl(state).threadpool_info()})
+    return seen(one_if_all_equal(sizes)) if sizes else None
+
+
+def _threadpoolctl(state: TensorFlowState) -> Any:
+    with environment.preserving("KMP_DUPLICATE_LIB_OK"):  # Importing threadpoolctl sets this variable.
+        return installed.load_dependency("threadpoolctl", state.dependencies)
+
+
+def affinity(value: list[int] | str, context: Context) -> Decision:
+    if context.machine.platform != "linux":
+        return skipped("tfconf sets CPU affinity on Linux only", warn=True)
+    allowed = context.budget.cpus
+    reason = f"the share of {context.placement}" if value == "auto" else ""
+    text = f"keep every thread on CPU {cpus.format_list(allowed)}"
+    return Decision(allowed, reason, [Step(text, call(set_affinity, allowed), Phase.STARTED, needs_python=False)])
+
+
+def set_affinity(state: TensorFlowState, allowed: list[int]) -> Change:
+    earlier = cpus.allowed()
+    _pin_every_thread(allowed)
+    return Change(lambda: _pin_every_thread(earlier))
+
+
+def _pin_every_thread(allowed: list[int]) -> None:
+    """Set the affinity of each thread. Each has its own, and NumPy has often started some."""
+    for thread in native_threads.ids():
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(thread, allowed)
+
+
+def read_affinity(state: TensorFlowState) -> Reading | None:
+    """Return every CPU that some thread may run on."""
+    allowed: set[int] = set()
+    for thread in native_threads.ids():
+        with contextlib.suppress(ProcessLookupError):
+            allowed |= os.sched_getaffinity(thread)
+    return seen(sorted(allowed)) if allowed else None
+
+
+KEYS = [
+    Key(intra_op, read_intra_op, Phase.DEVICES_MADE, tensorflow_only=True),
+    Key(inter_op, read_inter_op, tensorflow_only=True),
+    Key(blas, read_blas, Phase.IMPORTED),
+    Key(affinity, read_affinity, Phase.STARTED),
+]
