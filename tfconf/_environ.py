@@ -1,7 +1,5 @@
 """Changes to a set of environment variables, kept so that they can be taken back."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 
 # Each variable has its original value and the one that was written. None stands for unset.

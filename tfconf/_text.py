@@ -3,8 +3,6 @@
 A message is fitted to a terminal and coloured there. In a pipe or a file, it stays one plain line.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence

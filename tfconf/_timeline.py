@@ -1,7 +1,5 @@
 """The one timeline of a TensorFlow process. A step has a phase in which it may first run, and one that is too late."""
 
-from __future__ import annotations
-
 import enum
 
 

@@ -1,7 +1,5 @@
 """A drop-in for Ludwig's `initialize_tensorflow`."""
 
-from __future__ import annotations
-
 import typing as _typing
 import warnings as _warnings
 

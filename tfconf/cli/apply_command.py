@@ -1,7 +1,5 @@
 """`tfconf apply` runs a command under a profile, or applies the profile here and prints the report."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 

@@ -1,7 +1,5 @@
 """This module defines every command's flags. Abbreviations are off, since a new flag could break one in use."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from collections.abc import Sequence

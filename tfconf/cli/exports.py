@@ -1,7 +1,5 @@
 """Writes a plan's variables as lines for sh, bash or zsh to evaluate."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 

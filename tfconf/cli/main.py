@@ -1,7 +1,5 @@
 """This module is the entry point of the `tfconf` command."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import gc

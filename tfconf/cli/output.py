@@ -1,7 +1,5 @@
 """This module prints the commands' output. Results go to stdout, and messages to stderr."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import json

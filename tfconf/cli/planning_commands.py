@@ -3,8 +3,6 @@
 They are `apply --dry-run`, `env`, `host`, and the part of `validate` that --host adds.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

@@ -4,8 +4,6 @@ pre-commit passes only changed files that still exist. So the hook runs on every
 reads pre-commit's configuration to learn which other files the user counts as profiles.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """This module loads the profile that a command line names."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """These commands only read profiles: `validate`, `show`, `list` and `schema`."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

@@ -1,7 +1,5 @@
 """`tfconf status` shows who holds or uses each GPU, and who waits for one. It only looks."""
 
-from __future__ import annotations
-
 import argparse
 import itertools
 import os

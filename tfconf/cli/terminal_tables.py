@@ -1,7 +1,5 @@
 """This module draws tables on a terminal. It imports rich, so only a command that prints a table imports it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import rich.table

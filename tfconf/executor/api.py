@@ -1,7 +1,5 @@
 """The code behind `tfconf.load` and `tfconf.apply`."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import importlib.util

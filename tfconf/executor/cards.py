@@ -3,8 +3,6 @@
 A job's own cards are those of its lease, or those that Spark has assigned to it.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping, Sequence
 

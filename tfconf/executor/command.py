@@ -4,8 +4,6 @@ The command line resolves the settings. This module settles on a plan for them, 
 variables, affinity and lease. The hand-off and the finder go with it, and job.py goes on from there.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import signal

@@ -4,8 +4,6 @@ Those ranks inherit only the variables whose names start with OMPI_. One of them
 starts every rank. Only those that start with OMPI_MCA_ show on ssh's command line, so the profile is in none of them.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

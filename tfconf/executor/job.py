@@ -4,8 +4,6 @@ Under `tfconf apply` or TFCONF_PROFILE, the finder in _boot/hook.py calls this m
 It resolves the settings and gives them to the session, which reads them back once the runtime has started.
 """
 
-from __future__ import annotations
-
 import builtins
 import contextlib
 import importlib.util

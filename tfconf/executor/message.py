@@ -3,8 +3,6 @@
 Each process makes its own plan from it. Only the same version of tfconf may read it, so its form can change freely.
 """
 
-from __future__ import annotations
-
 import json
 import zlib
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Lets the ranks of an MPI job exchange the addresses of their TensorFlow servers, through mpi4py."""
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import errno

@@ -1,7 +1,5 @@
 """Reads a plan's settings back from the running process. Reading never lists devices or starts the runtime."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable
 

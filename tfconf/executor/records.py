@@ -1,7 +1,5 @@
 """Makes and writes the record of what a process ran with, for `logging.record`."""
 
-from __future__ import annotations
-
 import atexit
 import datetime
 import json

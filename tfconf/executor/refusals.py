@@ -4,8 +4,6 @@ Most pools report what a task or an initializer raises, so the error is simply r
 would replace a worker that fails while it starts.
 """
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import itertools

@@ -1,7 +1,5 @@
 """A report has each setting as requested and as it is, the devices, and a dry run's steps. It is data or tables."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple

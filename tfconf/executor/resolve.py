@@ -1,7 +1,5 @@
 """Resolves a profile, the variables and the overrides into settings, for the commands, the job and the API alike."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Finds the siblings of a worker that no launcher numbers, and gives the worker its seat among them."""
 
-from __future__ import annotations
-
 import math
 import os
 import sys

@@ -4,8 +4,6 @@ The watcher calls the session at each stage of TensorFlow's start. The session t
 anything, and runs the steps whose moment has come. Once the runtime has started, it reads the settings back.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os

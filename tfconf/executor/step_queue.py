@@ -1,7 +1,5 @@
 """Holds the steps that wait for their moment, runs them, and remembers how to undo them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 

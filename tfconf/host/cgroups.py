@@ -1,7 +1,5 @@
 """Reads CPU and memory limits from cgroups v1 and v2. A parent's limit binds its children, so every level counts."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections.abc import Iterator

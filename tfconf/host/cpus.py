@@ -1,7 +1,5 @@
 """This module reads which CPUs a process may use, and how they form cores and NUMA nodes."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import re

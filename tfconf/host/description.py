@@ -1,7 +1,5 @@
 """Converts a `Machine` to the data of a host file, and back. The data names no user, host or variable."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """This module reads small files such as the kernel's, writes a file whole, and finds the mount that holds a path."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -4,8 +4,6 @@ It also loads tfconf's single-file dependencies by path. A job whose interpreter
 get tfconf's whole site-packages.
 """
 
-from __future__ import annotations
-
 import importlib.util
 import os
 import re

@@ -1,7 +1,5 @@
 """This module finds the Python interpreter that will import TensorFlow."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

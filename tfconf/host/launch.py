@@ -1,7 +1,5 @@
 """Reads a COMMAND that is a launcher: whether its work may run on other hosts, and whether the profile gets there."""
 
-from __future__ import annotations
-
 import fnmatch
 import os
 import re

@@ -1,7 +1,5 @@
 """Detects the launcher that started this process, which of its workers this is, and who shares its CPUs and GPUs."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import re

@@ -1,7 +1,5 @@
 """The facts about a host that planning may use. A `Machine` holds them as data, and a `LiveMachine` reads them."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence

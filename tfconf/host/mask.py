@@ -1,7 +1,5 @@
 """This module reads the GPU mask, CUDA_VISIBLE_DEVICES, as CUDA does."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Compares the names of hosts with this one and with `no_proxy`, without looking any of them up."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping

@@ -3,8 +3,6 @@
 Unlike CUDA, NVML leaves a process safe to fork.
 """
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple

@@ -5,8 +5,6 @@ interpreter does not, so its parent calls `describe_worker` and sends the result
 The workers of Ray and Spark are told their share, so for them this only asks the library.
 """
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import itertools

@@ -1,7 +1,5 @@
 """Reads facts about processes, and the limits on their threads, from /proc. Without it, nothing is found."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """This module finds and spells a command as the system's shell would, and runs short-lived child processes."""
 
-from __future__ import annotations
-
 import errno
 import os
 import re

@@ -1,7 +1,5 @@
 """Reads how many CPUs a batch scheduler has given to this job. Many schedulers count CPUs, but bind none."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """The calls into Windows that Python's own modules lack. The supervisor of `tune` loads this file by its path."""
 
-from __future__ import annotations
-
 import ctypes
 import signal
 import subprocess

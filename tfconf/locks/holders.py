@@ -3,8 +3,6 @@
 Every fact about them comes from the kernel or the driver. Looking takes no lock, creates no file and never waits.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterable, Mapping, Sequence

@@ -4,8 +4,6 @@ The functions that only look at a lease take no lock, create no file and never w
 job's attempt fail.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

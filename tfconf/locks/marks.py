@@ -4,8 +4,6 @@ A mark is a name and a number. It is a read lock on one byte of an empty file: t
 bytes, and the number one byte in it. So a mark needs no right to write, and leaves nothing on disk.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

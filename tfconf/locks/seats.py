@@ -4,8 +4,6 @@ A seat is a local rank for a sibling worker that no launcher numbers. A booking 
 shown so that any process can add the limits up.
 """
 
-from __future__ import annotations
-
 import errno
 import itertools
 import os

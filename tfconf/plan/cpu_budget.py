@@ -1,7 +1,5 @@
 """Works out how many threads and which CPUs a worker gets."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar

@@ -1,7 +1,5 @@
 """What a plan is made of: a decision for each setting, the steps that carry it out, and its outcome."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Chooses a worker's GPUs. The choice never includes one that the inherited CUDA_VISIBLE_DEVICES mask hides."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import NamedTuple

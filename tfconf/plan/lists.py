@@ -1,7 +1,5 @@
 """Reads and extends the variables that hold a list of paths or flags. A profile adds to these, and never replaces."""
 
-from __future__ import annotations
-
 import os
 import re
 

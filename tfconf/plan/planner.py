@@ -1,7 +1,5 @@
 """Makes a plan by running the rule of every setting, and gathers every problem on the way."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

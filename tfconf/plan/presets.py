@@ -1,7 +1,5 @@
 """Lists the libraries of each of `preload.presets`, and finds them in the versions that this TensorFlow needs."""
 
-from __future__ import annotations
-
 import fnmatch
 import os
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Finds the settings that do not reach a program which tfconf cannot enter, or the workers of a launcher."""
 
-from __future__ import annotations
-
 import os
 
 from .._errors import Problem

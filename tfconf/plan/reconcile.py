@@ -4,8 +4,6 @@ A setting comes too late if TensorFlow has already read another value. It is ove
 by a variable or by a call, since the script always wins.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 

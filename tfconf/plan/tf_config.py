@@ -1,7 +1,5 @@
 """Checks a TF_CONFIG. With a broken one, TensorFlow fails obscurely or waits for ever."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 

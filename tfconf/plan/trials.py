@@ -1,7 +1,5 @@
 """Runs a plan's trials before anything changes, and holds the checks that need a child or serve several sections."""
 
-from __future__ import annotations
-
 import os
 import re
 import signal

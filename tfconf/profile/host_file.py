@@ -1,7 +1,5 @@
 """This module reads and writes host files, which describe a machine. schemas/host.schema.json has the fields."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """This module defines the object that `tfconf.load()` returns."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from typing import Any

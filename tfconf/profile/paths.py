@@ -4,8 +4,6 @@ The search never looks in parent folders, since a profile can load code. A path 
 warning where it will not mean what its author intended.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """This module reads each layer of settings: a file with the profiles it extends, a mapping, a variable or --set."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import os

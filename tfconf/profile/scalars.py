@@ -3,8 +3,6 @@
 Each function raises `Mismatch` for text of another kind, and `Refused` for text of its kind that is not allowed.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from decimal import Decimal

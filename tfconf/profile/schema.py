@@ -3,8 +3,6 @@
 It also checks constraints such as `minimum` itself, since importing jsonschema would slow a job's start.
 """
 
-from __future__ import annotations
-
 import functools
 import importlib
 import json

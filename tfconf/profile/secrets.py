@@ -1,7 +1,5 @@
 """Decides what may be a secret, by its name or by its form, and masks it. The time is linear in the text's length."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Sequence

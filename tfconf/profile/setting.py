@@ -3,8 +3,6 @@
 It needs only the standard library, since jobs whose interpreter lacks tfconf read settings from the hand-off.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from .._errors import Problem

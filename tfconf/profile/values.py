@@ -3,8 +3,6 @@
 Throughout, `body` is the part of the schema that describes the node.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -3,8 +3,6 @@
 This module needs only the standard library.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """This module writes settings in the standard form that `tfconf show` prints and the JSON Schema accepts."""
 
-from __future__ import annotations
-
 import math
 import os
 from typing import Any

@@ -3,8 +3,6 @@
 A graph that only runs is never serialized in Python, so it keeps them. This uses TensorFlow's private names.
 """
 
-from __future__ import annotations
-
 import contextvars
 import copy
 import sys

@@ -1,7 +1,5 @@
 """Sets Keras's dtype policy and seed, for Keras 3 and Keras 2 alike. This uses their private names."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Sequence

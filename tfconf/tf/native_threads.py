@@ -1,7 +1,5 @@
 """This process's threads, as Linux shows them. On other systems there seem to be none."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import threading

@@ -1,7 +1,5 @@
 """The two tools that alter this process: changes that can be undone, and wrappers around a library's functions."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib

@@ -3,8 +3,6 @@
 Such code expects to see all of the host's cards, and picks one by its local rank.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """Notes where a program calls the functions that set what a profile's keys set, or gives a Session a config."""
 
-from __future__ import annotations
-
 import functools
 import signal
 import sys

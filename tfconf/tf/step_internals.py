@@ -1,7 +1,5 @@
 """Reports each call of a compiled function or a Session, and each new dataset. This uses TensorFlow's private names."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

@@ -3,8 +3,6 @@
 Such a call cannot be interrupted, and may hold the interpreter's lock. So a small child process keeps the time.
 """
 
-from __future__ import annotations
-
 import builtins
 import contextlib
 import os

@@ -1,7 +1,5 @@
 """`tfconf capture` runs a command with no setting of ours, and prints a profile of what it has set."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import errno

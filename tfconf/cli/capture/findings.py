@@ -1,7 +1,5 @@
 """Turns a captured process's notes into a profile's values, and says what a profile cannot hold or would change."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence

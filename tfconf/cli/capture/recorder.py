@@ -3,8 +3,6 @@
 The notes are saved after each change, since the process may be killed, or may leave through os._exit().
 """
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import functools

@@ -1,7 +1,5 @@
 """This module joins what the processes of a captured job have set, and writes it as a profile that validates."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import textwrap

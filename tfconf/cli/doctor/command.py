@@ -3,8 +3,6 @@
 It shows only the variables that affect TensorFlow.
 """
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import os

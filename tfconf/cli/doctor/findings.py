@@ -3,8 +3,6 @@
 A problem that would stop the job or defeat the profile is an error, and the rest are warnings.
 """
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import hashlib

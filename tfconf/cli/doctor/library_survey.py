@@ -1,7 +1,5 @@
 """This module finds every copy of each library that TensorFlow or the profile needs, and which copy is loaded."""
 
-from __future__ import annotations
-
 import fnmatch
 import os
 import sys

@@ -1,7 +1,5 @@
 """This module imports TensorFlow in a child process, with the profile's variables and libraries."""
 
-from __future__ import annotations
-
 import bisect
 import re
 from collections.abc import Callable, Sequence

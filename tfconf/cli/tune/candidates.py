@@ -1,7 +1,5 @@
 """Chooses the changes that are worth trying on this host, with the likeliest gain first."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 

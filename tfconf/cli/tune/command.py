@@ -1,7 +1,5 @@
 """`tfconf tune` searches for the fastest settings for a command, and prints or writes them."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import re

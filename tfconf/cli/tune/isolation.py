@@ -3,8 +3,6 @@
 The layers of one `tune` lie in a scratch folder. That is locked while in use, so a later `tune` knows what to remove.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import glob

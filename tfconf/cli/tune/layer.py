@@ -4,8 +4,6 @@ Each file system that the job is likely to write on is covered with overlays, an
 overlay also hides the sockets in it, so the job cannot have a daemon such as Docker's write for it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import functools

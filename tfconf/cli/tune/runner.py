@@ -3,8 +3,6 @@
 The output is read in pieces, so memory does not grow with its size.
 """
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import json

@@ -8,8 +8,6 @@ Each process appends to a file of its own. A line is a word, a space and JSON:
     12.345678 [NAME, SIGNATURE]        A call has returned, at that time.
 """
 
-from __future__ import annotations
-
 import atexit
 import collections
 import contextlib

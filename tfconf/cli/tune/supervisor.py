@@ -7,8 +7,6 @@ It is a separate process so that it can kill all of its children, since they all
 have inherited other children from the shell that started it. It needs only the standard library.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import json

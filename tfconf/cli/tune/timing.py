@@ -1,7 +1,5 @@
 """Reads the logs that the step counter writes inside the job, chooses which steps to time, and gives their rate."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 import json

@@ -5,8 +5,6 @@ steps, and returns the `Change` that undoes it. A reader returns the value in ef
 key. Each module lists its keys in `KEYS`, and is imported only when one of them is needed.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib

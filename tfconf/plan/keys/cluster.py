@@ -1,7 +1,5 @@
 """The section `cluster`: running ops on a TensorFlow server, and writing TF_CONFIG for a group of workers."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import sys

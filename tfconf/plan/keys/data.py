@@ -3,8 +3,6 @@
 Its keys have no readers, since a pipeline's threads and buffers exist only while it runs.
 """
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The section `env`: any other variable. One rule serves all of its keys."""
 
-from __future__ import annotations
-
 import re
 import sys
 

@@ -1,7 +1,5 @@
 """The section `gpus`: which cards the process uses. `plan/gpu_choice.py` chooses them."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Iterator
 from typing import Any

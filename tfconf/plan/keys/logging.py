@@ -1,7 +1,5 @@
 """The section `logging`: what TensorFlow prints, and tfconf's own report and record."""
 
-from __future__ import annotations
-
 import os
 import sys
 

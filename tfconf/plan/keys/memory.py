@@ -1,7 +1,5 @@
 """The section `memory`: how much GPU memory TensorFlow takes, and how it takes it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The section `preload`: native libraries, an allocator and custom ops. `plan/presets.py` finds a preset's files."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os

@@ -1,7 +1,5 @@
 """The section `runtime`: how ops run."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import functools

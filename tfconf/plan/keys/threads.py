@@ -1,7 +1,5 @@
 """The section `threads`: TensorFlow's two thread pools, the BLAS pools, and CPU affinity."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from typing import Any

@@ -1,7 +1,5 @@
 """The section `workers`: sibling processes that no launcher numbers, as in a server or a process pool."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from ..._timeline import Phase
