@@ -17,7 +17,7 @@ from tfconf.host import cpus, interpreter
 from tfconf.host.libraries import Files
 
 from support.build import BUILD
-from support.forks import Forks, Parent
+from support.forks import READ_BEFORE_A_FORK, Forks, Parent
 from support.shell import ROOT, SUPPORT, Shell, compile_c
 
 hypothesis.settings.register_profile(
@@ -107,20 +107,16 @@ def many_cores(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shared_parent(tmp_path_factory, request):
-    """Returns a function that gives a `Parent` with no profile, for forks that have those variables.
-
-    It has the log level of the built-in profiles, which would otherwise come too late in a fork.
-    """
+    """Returns a function that gives a `Parent` with no profile, for forks that have those variables."""
     started = {}
 
     def get(env):
-        # A fork gets all other variables after the import, but the loader reads these only as a process starts.
-        of_the_loader = {name: env[name] for name in ("LD_LIBRARY_PATH", "LD_PRELOAD") if name in env}
-        key = repr(of_the_loader)
+        early = {name: env[name] for name in READ_BEFORE_A_FORK if name in env}
+        key = repr(early)
         if key not in started or started[key].has_ended:
             shell = Shell(tmp_path_factory.mktemp("parent"))
             request.addfinalizer(shell.close)
-            started[key] = Parent(shell, of_the_loader | {"TF_CPP_MIN_LOG_LEVEL": "1"})
+            started[key] = Parent(shell, early)
         return started[key]
 
     return get
@@ -155,7 +151,7 @@ def forks(module_sh, shared_parent):
 
     def get(profile=None, way="command", cards=None, env=None, prefix=()):
         key = repr((profile, way, cards, env, prefix))
-        if key not in started:
+        if key not in started or started[key].parent.has_ended:
             shell = module_sh()
             if cards:
                 shell.gpus(cards)

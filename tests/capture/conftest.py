@@ -39,18 +39,18 @@ def capture_in_fork(forks, tmp_path_factory):
     """Returns a function that captures a script which runs after a shared import, on a host with two cards."""
     folder = tmp_path_factory.mktemp("notes")
     (folder / recorder.MODULES_FILE).write_text(json.dumps(installed.locate_dependencies({})))
-    parent = forks(cards="2048,2048", env=command._with_observer({}, str(folder)))
-    parent.run("")
-    of_the_import = set(folder.glob(f"{parent._parent.pid}-*.json"))
+    job = forks(cards="2048,2048", env=command._with_observer({}, str(folder)))
+    job.run("")
+    of_the_import = set(folder.glob(f"{job.parent.pid}-*.json"))
 
     def capture(script, code=0):
         for file in set(folder.glob("*.json")) - of_the_import:
             file.unlink()
-        seen = parent.run(script, code).seen
-        seen["driver"] = {event: parent.driver_log(event) for event in ("context", "alloc")}
+        seen = job.run(script, code).seen
+        seen["driver"] = {event: job.driver_log(event) for event in ("context", "alloc")}
         processes = [json.loads(file.read_text()) for file in set(folder.glob("*.json")) - of_the_import]
         text, gaps = writing.of_job(processes, {}, cpus.allowed())
-        assert loader.load_alone(parent.sh.write("captured.yaml", text), os.environ)[1] == []
+        assert loader.load_alone(job.sh.write("captured.yaml", text), os.environ)[1] == []
         assert gaps == []
         return Captured(text, seen)
 

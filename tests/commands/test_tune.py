@@ -10,6 +10,7 @@ import pytest
 from tfconf.cli.tune import candidates, runner
 
 from support.plans import context, plan
+from support.searches import searching_only
 
 pytestmark = pytest.mark.two_cpus
 SCORED = ["--maximize", r"rate: (\S+)", "--budget", "5m"]
@@ -43,6 +44,7 @@ def test_it_writes_the_winner_and_outlives_the_losers(sh):
 
 
 def test_nothing_beating_the_profile_is_an_answer_and_fixed_keys_are_named(sh):
+    sh.env |= searching_only("threads.inter_op", "runtime.xla")
     result = sh.tfconf(*tune(FASTER_ALONE), env={"TF_NUM_INTEROP_THREADS": "2"})
     assert "threads.inter_op is not searched: TF_NUM_INTEROP_THREADS fixes it" in result.out
     assert re.match(r"1 +\(no change\) .* winner: nothing beat your profile", result.out.splitlines()[1])
@@ -60,6 +62,7 @@ def test_a_deterministic_profile_has_only_its_allocator_searched(sh):
 
 
 def test_precision_is_tried_when_allowed_and_the_score_can_be_time(sh):
+    sh.env |= searching_only()
     sh.gpus("1024")
     result = sh.tfconf(*tune("true", "--allow", "numerics", "--budget", "2m"))
     assert "runtime.precision=mixed_float16" in result.out
@@ -67,6 +70,7 @@ def test_precision_is_tried_when_allowed_and_the_score_can_be_time(sh):
 
 
 def test_ctrl_c_ends_the_children_and_keeps_the_best_confirmed(sh):
+    sh.env |= searching_only("threads.inter_op", "runtime.xla")
     both = '[ "$TF_NUM_INTEROP_THREADS" = 1 ] && [ "$TF_XLA_FLAGS" ] && { sleep 600 & echo $! > fifo; wait; };'
     os.mkfifo(sh.folder / "fifo")
     job = sh.start(
@@ -94,6 +98,7 @@ def survivors(sh):
 
 @pytest.mark.parametrize(("ending", "code"), [("echo rate: 1", 0), ("exit 3", 1), ("trap '' TERM; sleep 600", 1)])
 def test_no_daemon_of_the_job_survives(sh, ending, code):
+    sh.env |= searching_only()
     os.mkfifo(sh.folder / "ready")
     budget = "9s" if "sleep" in ending else "5m"
     sh.tfconf(*tune(DAEMON + ending, *WITH_WRITES, "--budget", budget, profile="deterministic"), code=code)
@@ -166,6 +171,7 @@ def test_bad_input_is_reported_and_nothing_is_lost(sh, arguments, cause):
 
 
 def test_the_data_pool_is_searched(sh):
+    sh.env |= searching_only("data.threads")
     job = """case $__TFCONF_HANDOFF in *'"data.threads":[8,'*) echo rate: 20;; *) echo rate: 10;; esac"""
     sh.run("taskset", "-c", "0,1", "tfconf", *tune(job))
     assert tuned(sh) == {"data.threads": 8}
@@ -187,6 +193,7 @@ def test_a_note_is_printed_once_and_stays_out_of_the_profile(sh):
 
 @pytest.mark.parametrize(("env", "extended"), [({}, "default"), ({"TFCONF_PROFILE": "deterministic"}, "deterministic")])
 def test_without_a_profile_the_usual_one_is_tuned(sh, env, extended):
+    sh.env |= searching_only()
     sh.tfconf("tune", "--output", "out.yaml", *SCORED, "--", "echo", "rate: 1", env=env)
     assert (sh.folder / "out.yaml").read_text().endswith(f"extends: {extended}\n")
 

@@ -11,10 +11,10 @@ import pytest
 from tfconf.cli.tune import timing
 from tfconf.cli.tune.timing import Calls, Function, StepLog
 
+from support.searches import searching_only
+
 pytestmark = pytest.mark.two_cpus
 
-# The variables leave few candidates, so that a search takes few runs.
-FEW_CANDIDATES = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_NUM_INTRAOP_THREADS": "2"}
 # `steps COUNT SECONDS` logs that many calls, and `$seconds` is half as long with one inter-op thread.
 STAND_IN = """
     flock -n 9 || { touch overlapped; exit 9; }
@@ -36,7 +36,7 @@ def tune(script, *flags):
 
 @pytest.fixture(autouse=True)
 def few_candidates(sh):
-    sh.env |= FEW_CANDIDATES
+    sh.env |= searching_only("threads.inter_op", "runtime.xla", "data.threads")
 
 
 def test_a_job_that_runs_for_hours_is_tuned_and_nothing_is_written(sh):

@@ -31,7 +31,8 @@ def test_which_gpus_are_used_with_growth(forks, arguments, cards, warning):
 @pytest.mark.gpu
 def test_a_small_limit_holds_with_growth_on_top_of_the_active_profile(sh):
     sh.gpus("12288,12288")
-    script = f"{START}initialize_tensorflow([1], 64); tell(threads=threads_started(), small=fits(8), large=fits(100))"
+    script = f"{START}initialize_tensorflow([1], 64); run_out_at_once()\n"
+    script += "tell(threads=threads_started(), small=fits(8), large=fits(100))"
     seen = sh.under("threads: {intra_op: 40, inter_op: 20}", script, "variable").seen
     assert seen["small"]
     assert not seen["large"]

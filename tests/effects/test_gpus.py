@@ -17,7 +17,9 @@ for gpu in tf.config.list_physical_devices("GPU"):
 def test_growth_and_a_limit_both_hold(sh):
     sh.gpus("12288")
     seen = sh.under(
-        "memory: {growth: true, limit: 2GiB}", "touch_gpus(); tell(small=fits(512), large=fits(3072))", "fork"
+        "memory: {growth: true, limit: 2GiB}",
+        "run_out_at_once(); touch_gpus(); tell(small=fits(512), large=fits(3072))",
+        "fork",
     ).seen
     assert sh.driver_log("alloc")[0][1] <= 4
     assert seen == {"small": True, "large": False}
@@ -63,7 +65,7 @@ def test_each_allocator_uses_its_own_calls_of_the_driver(four_cards, allocator, 
 
 def test_growth_and_a_split_both_hold(four_cards):
     overrides = {"gpus.visible": [0], "memory.growth": True, "memory.split": ["1GiB", "2GiB"]}
-    script = "touch_gpus(); tell(first=fits(1500, 'GPU:0'), second=fits(1500, 'GPU:1'))"
+    script = "run_out_at_once(); touch_gpus(); tell(first=fits(1500, 'GPU:0'), second=fits(1500, 'GPU:1'))"
     assert applied(four_cards, overrides, script).seen == {"first": False, "second": True}
     assert four_cards.driver_log("alloc")[:2] == [(0, 2), (0, 2)]
 
@@ -143,7 +145,7 @@ def test_a_subprocess_whose_allocator_voids_the_limit_is_told(sh):
 
 def test_a_pasted_snippet_works_beside_the_limit(sh):
     sh.gpus("12288,12288")
-    result = sh.under(LIMIT, SNIPPET + "touch_gpus(); tell(fits=fits(2048))", "fork")
+    result = sh.under(LIMIT, SNIPPET + "run_out_at_once(); touch_gpus(); tell(fits=fits(2048))", "fork")
     assert result.seen == {"fits": False}
     assert result.warnings == []
     assert sh.driver_log("alloc")[:2] == [(0, 2), (1, 2)]

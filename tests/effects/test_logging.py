@@ -136,8 +136,8 @@ def test_the_default_profile_shows_real_warnings(forks):
     assert "the script's own" in log
 
 
-def test_a_built_in_that_comes_after_the_import_warns_only_of_its_level(sh):
-    result = sh.python("import tensorflow, tfconf; tfconf.apply('default'); threads_started()")
+def test_a_built_in_that_comes_after_the_import_warns_only_of_its_level(forks):
+    result = forks().run("import tfconf; tfconf.apply('default'); threads_started()")
     assert [re.search(r"logging\.\w+", warning)[0] for warning in result.warnings] == ["logging.level"]
     assert "cuInit" not in result.err
 

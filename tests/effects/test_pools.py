@@ -30,10 +30,14 @@ def in_order(results):
 
 @pytest.fixture
 def preloaded(forks):
-    """A parent of pools, under the profile `pool`, that has imported TensorFlow. No lease folder exists yet."""
-    parent = forks("extends: pool", cards="16384,16384", prefix=TWO_CPUS)
-    yield parent
-    parent.sh.run("rm", "-rf", "leases")
+    """Returns a function that gives a parent of pools, which has imported TensorFlow and has no lease folder."""
+
+    def get(cards=None):
+        parent = forks("extends: pool", cards=cards, prefix=TWO_CPUS)
+        parent.sh.run("rm", "-rf", "leases")
+        return parent
+
+    return get
 
 
 IN_TWO_WORKERS = """
@@ -160,7 +164,7 @@ def test_a_workers_child_is_placed_as_it_is_and_a_scripts_own_call_wins(sh):
 )
 def test_a_fork_after_cuda_has_started_gets_one_warning(preloaded, in_parent, cause, cpus):
     source = f"import tensorflow as tf\n{in_parent}\ndef job():\n    tf.constant(1)\n    return affinities()"
-    ran = in_two_workers(preloaded, source)
+    ran = in_two_workers(preloaded(), source)
     [warning] = warnings_in(ran.err)
     assert cause in warning
     assert "or start them with spawn" in warning
@@ -168,8 +172,9 @@ def test_a_fork_after_cuda_has_started_gets_one_warning(preloaded, in_parent, ca
 
 
 def test_with_an_unusable_lease_folder_a_pool_divides_warns_once_and_does_not_pin(preloaded):
-    (preloaded.sh.folder / "leases").write_text("a file")
-    ran = in_two_workers(preloaded, PLACEMENT)
+    parent = preloaded("16384,16384")
+    (parent.sh.folder / "leases").write_text("a file")
+    ran = in_two_workers(parent, PLACEMENT)
     assert ran.results == [{"cpus": [[0, 1]], "gpus": 2, "mask": None, "threads": [1, 1]}] * 2
     [warning] = warnings_in(ran.err)
     assert "Not a directory; set TFCONF_LEASE_DIR" in warning
@@ -197,13 +202,13 @@ def test_the_blas_limit_holds_when_a_second_thread_lists_devices_first(preloaded
             tf.add(1, 2)
             return max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
     """
-    ran = in_two_workers(preloaded, source)
+    ran = in_two_workers(preloaded(), source)
     assert ran.results == [1, 1]
     assert warnings_in(ran.err) == []
 
 
 def test_nested_pools_divide_the_cards_and_unknown_workers_get_one_warning(preloaded):
-    result = preloaded.run("""
+    result = preloaded("16384,16384").run("""
         import multiprocessing, sys, tensorflow as tf
         from concurrent.futures import ProcessPoolExecutor
 
@@ -237,9 +242,10 @@ def test_nested_pools_divide_the_cards_and_unknown_workers_get_one_warning(prelo
 
 def test_a_pool_that_never_starts_tensorflow_is_left_alone(preloaded):
     source = "import tensorflow\ndef job():\n    return affinities()"
-    ran = in_two_workers(preloaded, source)
+    parent = preloaded()
+    ran = in_two_workers(parent, source)
     assert (ran.results) == ([[[0, 1]]] * 2)
-    assert (preloaded.sh.folder / "leases").exists() is False
+    assert (parent.sh.folder / "leases").exists() is False
 
 
 def test_each_worker_leases_its_own_card_and_a_reload_succeeds(sh):

@@ -56,8 +56,8 @@ def test_twenty_workers_lose_nothing_and_a_parent_that_only_imports_writes_nothi
     assert sorted(record["worker"]["local_rank"] for record in records(sh)) == list(range(20))
 
 
-@pytest.mark.parametrize(("action", "code", "way"), [("SIG_DFL", -signal.SIGXFSZ, "fork"), ("SIG_IGN", 0, "command")])
-def test_a_write_that_is_cut_short_leaves_no_file(sh, action, code, way):
+@pytest.mark.parametrize(("action", "code"), [("SIG_DFL", -signal.SIGXFSZ), ("SIG_IGN", 0)])
+def test_a_write_that_is_cut_short_leaves_no_file(sh, action, code):
     script = f"""
         import resource, signal, tensorflow as tf
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -65,7 +65,7 @@ def test_a_write_that_is_cut_short_leaves_no_file(sh, action, code, way):
         signal.signal(signal.SIGXFSZ, signal.{action})  # a kill in mid-write, or a full disk
         tf.constant(1)
     """
-    result = sh.under("logging: {record: runs/new}", script, way, code=code)
+    result = sh.under("logging: {record: runs/new}", script, code=code)
     assert os.listdir(sh.folder / "runs/new") == []
     assert code or "logging.record: cannot write in" in result.warnings[0]
 

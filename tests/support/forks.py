@@ -9,6 +9,8 @@ import select
 
 from .shell import TIMEOUT_SECONDS, Result, checked
 
+# The parent must start with these variables. A fork gets all others after the import.
+READ_BEFORE_A_FORK = ("LD_LIBRARY_PATH", "LD_PRELOAD", "TF_CPP_MIN_LOG_LEVEL")
 PARENT = """
 import runpy, sys, tensorflow
 while request := sys.stdin.readline():
@@ -64,8 +66,8 @@ class Forks:
     """One parent's forks, in one shell. Each starts with an empty driver log."""
 
     def __init__(self, sh, parent):
-        self.sh, self._parent, self.driver_log = sh, parent, sh.driver_log
+        self.sh, self.parent, self.driver_log = sh, parent, sh.driver_log
 
     def run(self, source, code=0):
         (self.sh.folder / "driver.log").write_text("")
-        return self._parent.run(self.sh, source, {}, code)
+        return self.parent.run(self.sh, source, {}, code)

@@ -160,7 +160,9 @@ class Shell:
             return self.run(python, self.script(source), env={"TFCONF_PROFILE": path, **(env or {})}, **options)
         source = f"import tfconf; report = tfconf.apply({path!r})\n" + textwrap.dedent(source)
         if way == "fork":
-            return self.forked(source, env, **options)
+            # The built-in profiles have this level, which would come too late in a fork.
+            level = {"TF_CPP_MIN_LOG_LEVEL": "1"} if "extends" in profile else {}
+            return self.forked(source, level | (env or {}), **options)
         return self.run(python, self.script(source), env=env, **options)
 
     def close(self):

@@ -70,6 +70,15 @@ def touch_gpus():
     return len(devices)
 
 
+def run_out_at_once():
+    """Call this before the first op. TensorFlow otherwise waits ten seconds for memory before `fits` says no."""
+    import tensorflow as tf
+    from tensorflow.python.eager import context
+
+    config = context.context()._config = context.context()._config or tf.compat.v1.ConfigProto()
+    config.gpu_options.experimental.disallow_retry_on_allocation_failure = True
+
+
 def fits(mib, device="GPU:0"):
     import tensorflow as tf
 
