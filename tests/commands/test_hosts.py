@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tfconf import TfconfError
 from tfconf.host import description
-from tfconf.host.cgroups import Quota
+from tfconf.host.cpus import Quota
 from tfconf.host.nvml import Card
 from tfconf.plan.context import Context
 from tfconf.plan.placement import Placement, Seat

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfconf.host import cgroups
+from tfconf.host.machine import memory_limit_mib
 from tfconf.plan.cpu_budget import own_cpus
 
 from support.plans import plan, refusal, save
@@ -59,7 +59,7 @@ def test_a_container_has_the_memory_limit_of_a_parent_that_it_cannot_see(tmp_pat
     save(tmp_path, {"proc/self/cgroup": "1:memory:/pod/box", "proc/self/mountinfo": mount})
     statistics = f"cache 4096\nhierarchical_memory_limit {2 << 30}\nhierarchical_memsw_limit {1 << 30}\n"
     save(tmp_path / "sys/fs/cgroup/memory", {"memory.limit_in_bytes": str(2**63 - 4096), "memory.stat": statistics})
-    assert cgroups.memory_limit_mib(str(tmp_path)) == 2048
+    assert memory_limit_mib(str(tmp_path)) == 2048
 
 
 def test_a_quota_is_believed_over_a_schedulers_count(tmp_path):

@@ -3,8 +3,8 @@
 import pytest
 
 from tfconf.host import installed
-from tfconf.host.cuda_order import Device
 from tfconf.host.nvml import Card
+from tfconf.host.trial_child import Device
 from tfconf.plan.decision import Status
 from tfconf.plan.planner import make_plan
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from tfconf import TfconfError
-from tfconf.host import cgroups, installed, launchers, mask, schedulers
 from tfconf.host import cpus as host_cpus
+from tfconf.host import installed, launchers, mask, schedulers
 from tfconf.host.interpreter import Interpreter
 from tfconf.host.libraries import Files
-from tfconf.host.machine import Machine
+from tfconf.host.machine import Machine, memory_limit_mib
 from tfconf.host.nvml import Card, Driver
 from tfconf.plan.context import Context
 from tfconf.plan.placement import Placement
@@ -57,8 +57,8 @@ def machine(environ, *, gpus=0, cpus=8, root=os.devnull, platform="linux", **fac
     usual = {
         "files": Files(environ, platform, root),
         "platform": platform,
-        "quota": cgroups.cpu_quota(root),
-        "ram_limit_mib": cgroups.memory_limit_mib(root),
+        "quota": host_cpus.quota(root),
+        "ram_limit_mib": memory_limit_mib(root),
         "driver": Driver(found, "" if found else "no card here"),
         "cuda_count": len(mask.allowed(environ.get(mask.VARIABLE), cards(4))),
         "python": Interpreter("python", f"{root}/venv", [f"{root}/venv/site"]),

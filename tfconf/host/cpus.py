@@ -1,12 +1,12 @@
-"""This module reads which CPUs a process may use, and how they form cores and NUMA nodes."""
+"""Reads which CPUs a process may use and for how much of the time, and how they form cores and NUMA nodes."""
 
 import itertools
 import os
 import re
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
-from . import cgroups
-from .files import entries, read
+from .files import cgroup_folders, entries, process_status, read
 
 Core = list[int]
 Node = list[Core]
@@ -35,13 +35,32 @@ def allowed() -> list[int]:
 
 def before_binding(root: str) -> list[int]:
     """Return the CPUs that a launcher could hand out: those of the cgroup, or else all that are online."""
-    return parse_list(cgroups.cpuset(root) or read(root, "/sys/devices/system/cpu/online"))
+    names = ("cpuset.cpus.effective", "cpuset.effective_cpus")
+    cpusets = [f"{folder}/{name}" for folder in cgroup_folders(root, "cpuset") for name in names]
+    texts = (read(root, file) for file in [*cpusets, "/sys/devices/system/cpu/online"])
+    return parse_list(next(filter(None, texts), ""))
+
+
+class Quota(NamedTuple):
+    cpus: float
+    file: str
+
+
+def quota(root: str) -> Quota | None:
+    """Return the tightest CPU quota on this process, if it has one."""
+    quotas = []
+    for folder in cgroup_folders(root, "cpu"):
+        v1 = f"{read(root, f'{folder}/cpu.cfs_quota_us')} {read(root, f'{folder}/cpu.cfs_period_us')}"
+        for name, text in (("cpu.max", read(root, f"{folder}/cpu.max")), ("cpu.cfs_quota_us", v1)):
+            if match := re.fullmatch(r"([1-9][0-9]*) ([1-9][0-9]*)", text):  # The values "max" and -1 mean no quota.
+                quotas.append(Quota(int(match[1]) / int(match[2]), f"{folder}/{name}"))
+    return min(quotas, default=None)
 
 
 def of_ancestor(root: str, names: Collection[str]) -> list[int] | None:
     """Return the CPUs allowed to the nearest ancestor process that has one of these names."""
     process = "self"
-    while status := dict(re.findall(r"^(\w+):\s*(.*)", read(root, f"/proc/{process}/status"), re.MULTILINE)):
+    while status := process_status(root, process):
         if status.get("Name") in names:
             return parse_list(status.get("Cpus_allowed_list", "")) or None
         process = status.get("PPid", "0")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from . import nvml
-from .cgroups import Quota
+from .cpus import Quota
 from .installed import TensorFlow, dotted, version_in
 from .machine import Machine
 from .nvml import Card, Driver

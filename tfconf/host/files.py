@@ -1,26 +1,36 @@
-"""This module reads small files such as the kernel's, writes a file whole, and finds the mount that holds a path."""
+"""Reads small files such as the kernel's, writes a file whole, and finds mounts and the folders of cgroups."""
 
 import contextlib
 import os
+import posixpath
 import re
 import stat
 import sys
+from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 
-def read(root: str, path: str, most_bytes: int = -1) -> str:
-    """Return the text of `path` under `root`, or "" if it cannot be read. Tests give another root than "/".
+def head(path: str, most_bytes: int = -1) -> bytes:
+    """Return the first bytes of a file, or all of them by default, or none if it cannot be read.
 
     Only a plain file is read. A pipe could make the job wait for ever, and what is read from it is lost to its reader.
     """
-    try:
-        whole_path = _checked(os.path.join(root, path.lstrip("/")))
-        if not os.path.isfile(whole_path):
-            return ""
-        with open(whole_path, "rb") as file:
-            return file.read(most_bytes).decode(sys.getfilesystemencoding(), "surrogateescape").strip()
-    except OSError:
-        return ""
+    with contextlib.suppress(OSError):
+        if os.path.isfile(_checked(path)):
+            with open(path, "rb") as file:
+                return file.read(most_bytes)
+    return b""
+
+
+def read(root: str, path: str, most_bytes: int = -1) -> str:
+    """Return the text of `path` under `root`, or "" if it cannot be read. Tests give another root than "/"."""
+    content = head(os.path.join(root, path.lstrip("/")), most_bytes)
+    return content.decode(sys.getfilesystemencoding(), "surrogateescape").strip()
+
+
+def process_status(root: str, pid: object) -> dict[str, str]:
+    """Return the first word of each field in a process's status file."""
+    return dict(re.findall(r"^(\w+):[ \t]*(\S+)", read(root, f"/proc/{pid}/status"), re.MULTILINE))
 
 
 def entries(folder: str) -> list[str]:
@@ -80,6 +90,27 @@ def mount_holding(path: str, mounts: list[Mount]) -> Mount:
     """Return the mount on which a real path lies."""
     around = (mount for mount in reversed(mounts) if is_within(path, mount.point))
     return max(around, key=lambda mount: len(mount.point), default=Mount("/", "/", "", []))
+
+
+def cgroup_folders(root: str, controller: str) -> Iterator[str]:
+    """Yield the folder of this process's cgroup, and then those of its parents, as far up as they are mounted.
+
+    A parent's limit binds its children, so every level counts. Both v1 and v2 are read.
+    """
+    own = {}
+    for line in read(root, "/proc/self/cgroup").splitlines():
+        if match := re.fullmatch(r"[0-9]+:([^:]*):(/.*)", line):
+            if not match[1]:
+                own["cgroup2"] = match[2]
+            elif controller in match[1].split(","):
+                own["cgroup"] = match[2]
+    for mount in mount_table(root):
+        if mount.kind not in own or (mount.kind == "cgroup" and controller not in mount.options):
+            continue
+        below = posixpath.relpath(own[mount.kind], mount.top).split("/")
+        parts = [] if below[0] in (".", "..") else below  # In a container, the mount is the process's own cgroup.
+        for depth in range(len(parts), -1, -1):
+            yield posixpath.join(mount.point, *parts[:depth])
 
 
 def _unescaped(field: str) -> str:

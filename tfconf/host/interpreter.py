@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from . import programs
+from . import files, programs
 from .files import absolute, read
 
 # This imports only a built-in module, for which no file in the working folder can stand in.
@@ -59,7 +59,7 @@ def query(executable: str, environ: Mapping[str, str]) -> Interpreter | None:
 
 def for_command(command: Sequence[str], environ: Mapping[str, str]) -> Interpreter:
     """Return the interpreter that `command` will run. If none is found, return this one, marked as uncertain."""
-    head = _head(programs.find(command[0], environ))
+    head = files.head(programs.find(command[0], environ) or "", _HEAD_BYTES)
     shebang = head[2:512].partition(b"\n")[0] if head.startswith(b"#!") else b""
     direct = [command[0], *shebang.decode(sys.getfilesystemencoding(), "surrogateescape").split()]
     for word in [*direct, *command[1:]]:
@@ -113,11 +113,3 @@ def _flags(arguments: Sequence[str]) -> set[str]:
         if option and not value:
             next(words, "")
     return flags
-
-
-def _head(program: str | None) -> bytes:
-    """Return the first bytes of a program, or none if it cannot be read."""
-    if program and os.path.isfile(program):
-        with contextlib.suppress(OSError), open(program, "rb") as file:
-            return file.read(_HEAD_BYTES)
-    return b""

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from . import names
+from . import names, programs
 from .files import absolute, read
 
 MPIRUN = ("mpirun", "mpiexec", "orterun", "prterun")
@@ -105,7 +105,7 @@ def may_run_elsewhere(command: Sequence[str], environ: Mapping[str, str]) -> boo
 
 def text_of(command: Sequence[str], environ: Mapping[str, str]) -> str:
     """Return a command's words and the start of each script that it names, one after another on lines of their own."""
-    paths = [shutil.which(command[0], path=environ.get("PATH", os.defpath)) or "", *command[1:33]]
+    paths = [programs.find(command[0], environ) or "", *command[1:33]]
     scripts = [read("/", absolute(path), _SCRIPT_BYTES) for path in paths if os.path.isfile(path)]
     return "\n".join([*command, *(script for script in scripts if "\0" not in script)])
 
@@ -136,13 +136,13 @@ def why_variables_are_dropped(launch: Launch, script: str, environ: Mapping[str,
 
 def _installed_beside(program: str, name: str, environ: Mapping[str, str]) -> str | None:
     """Return the path of another program in the same folder as this one, if there is one."""
-    found = shutil.which(program, path=environ.get("PATH", os.defpath))
+    found = programs.find(program, environ)
     return found and shutil.which(name, path=os.path.dirname(os.path.realpath(found)))
 
 
 def is_open_mpi(program: str, environ: Mapping[str, str]) -> bool:
     """Return whether this mpirun is Open MPI's. The others pass their whole environment to every host."""
-    found = os.path.realpath(shutil.which(program, path=environ.get("PATH", os.defpath)) or program)
+    found = os.path.realpath(programs.find(program, environ) or program)
     return "hydra" not in found and any(_installed_beside(program, name, environ) for name in ("ompi_info", "orted"))
 
 

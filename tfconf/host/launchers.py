@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .._errors import TfconfError
 from .._text import quoted, whole_number
 from . import cpus
-from .files import link, read
+from .files import link, process_status, read
 
 
 class Launcher(NamedTuple):
@@ -120,14 +120,14 @@ def _worker(launcher: Launcher, environ: Mapping[str, str]) -> Worker:
 def is_in_slurm_step(environ: Mapping[str, str]) -> bool:
     """Return whether this is one of a step's tasks. A batch script or a shell may have a step's variables too."""
     counts = slurm_task_counts(environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
-    task = f"/proc/{environ.get('SLURM_TASK_PID')}"
+    task = environ.get("SLURM_TASK_PID")
     # A job inherits the step that submitted it. Slurm still lists one task for it, and names its daemon after it.
-    parent = re.search(r"^PPid:\s*(\d+)", read("/", f"{task}/status"), re.MULTILINE)
-    is_batch = parent and f"[{environ.get('SLURM_JOB_ID')}.batch" in read("/", f"/proc/{parent[1]}/cmdline")
+    parent = process_status("/", task).get("PPid")
+    is_batch = parent and f"[{environ.get('SLURM_JOB_ID')}.batch" in read("/", f"/proc/{parent}/cmdline")
     is_batch = is_batch or (environ.get("SLURM_GTIDS") == "0" and min(counts, default=0) > 1)
     # The shell of `srun --pty` runs alone. A step that it starts inherits the port, but reads from no terminal.
     is_shell = environ.get("SLURM_PTY_PORT") and environ.get("SLURM_PROCID", "0") == "0"
-    is_shell = is_shell and (link(f"{task}/fd/0") or "/dev/pts/").startswith("/dev/pts/")
+    is_shell = is_shell and (link(f"/proc/{task}/fd/0") or "/dev/pts/").startswith("/dev/pts/")
     return "SLURM_STEP_TASKS_PER_NODE" in environ and not is_batch and not is_shell
 
 

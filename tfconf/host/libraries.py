@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import BinaryIO, NamedTuple
 
 from . import installed
-from .files import absolute, entries, read
+from .files import absolute, entries, head, read
 from .installed import Version
 from .interpreter import Interpreter
 
@@ -71,7 +71,7 @@ class Files(NamedTuple):
     root: str
 
     def search(self, paths: Sequence[str], target: Interpreter) -> Search:
-        return Search(paths, target, self.environ, self.platform, self.root)
+        return Search(paths, target, self)
 
     def exists(self, path: str) -> bool:
         return os.path.lexists(path)
@@ -89,10 +89,9 @@ class Files(NamedTuple):
 class Search:
     """This class searches for libraries: in the profile's `paths`, then around the interpreter, then on the system."""
 
-    def __init__(
-        self, paths: Sequence[str], target: Interpreter, environ: Mapping[str, str], platform: str, root: str
-    ) -> None:
-        self._paths, self._target, self._environ, self._platform, self._root = paths, target, environ, platform, root
+    def __init__(self, paths: Sequence[str], target: Interpreter, files: Files) -> None:
+        self._paths, self._target = paths, target
+        self._environ, self._platform, self._root = files
         self._entries = functools.cache(entries)
 
     @functools.cached_property
@@ -152,12 +151,13 @@ class Search:
         """Return the folders that may hold nvvm/libdevice and bin/ptxas."""
         places = [Place(folder, PROFILE) for path in self._paths for folder in (path, os.path.dirname(path))]
         places += [Place(folder, WHEEL) for site in self._target.path for folder in _glob(site, "nvidia/*")]
-        for home in [Place(self._target.prefix, "the interpreter's prefix"), *self._homes()]:
+        for home in self._homes():
             places += [home, *(Place(os.path.join(home.path, sub), home.how) for sub in ("lib", "Library"))]
         return [*places, Place(os.path.join(self._root, "usr/lib/cuda"), SYSTEM)]
 
     def _homes(self) -> Iterator[Place]:
-        """Yield the Conda environment and the CUDA toolkits that variables name."""
+        """Yield the interpreter's prefix, and the Conda environment and the CUDA toolkits that variables name."""
+        yield Place(self._target.prefix, "the interpreter's prefix")
         for name in ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"):
             if self._environ.get(name):
                 yield Place(absolute(self._environ[name]), name)
@@ -171,7 +171,7 @@ class Search:
         for site in self._target.path:
             for pattern in ("nvidia/*/bin" if is_windows else "nvidia/*/lib", "tensorrt_libs"):
                 yield from (Place(folder, WHEEL) for folder in _glob(site, pattern))
-        for home in [Place(self._target.prefix, "the interpreter's prefix"), *self._homes()]:
+        for home in self._homes():
             for pattern in ("Library/bin", "bin", "bin/x64") if is_windows else ("lib", "lib64", "targets/*/lib"):
                 yield from (Place(folder, home.how) for folder in _glob(home.path, pattern))
         yield from self.loader_folders()
@@ -251,14 +251,6 @@ def is_loaded(name: str) -> bool:
     return True
 
 
-def _elf_header(path: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read(_HEADER_BYTES)
-    except OSError:
-        return b""
-
-
 def _architecture(header: bytes) -> str:
     """Describe the architecture. Byte 4 of the header gives the word size, and byte 5 the byte order."""
     machine = int.from_bytes(header[18:20], "little" if header[5] == 1 else "big")
@@ -267,7 +259,7 @@ def _architecture(header: bytes) -> str:
 
 def _architecture_fault(header: bytes) -> str | None:
     """Return a message if the header is for another architecture than this Python's."""
-    ours = _elf_header(sys.executable)
+    ours = head(sys.executable, _HEADER_BYTES)
     if len(header) == _HEADER_BYTES and ours[:4] == header[:4] and _architecture(header) != _architecture(ours):
         return f"it is for another architecture, {_architecture(header)}, and this is {_architecture(ours)}"
     return None
@@ -275,7 +267,7 @@ def _architecture_fault(header: bytes) -> str | None:
 
 def _is_for_another_use(path: str) -> bool:
     """Return whether the file is a linker script or is for another architecture. The system's loader skips both."""
-    header = _elf_header(path)
+    header = head(path, _HEADER_BYTES)
     return header.startswith((b"/*", b"INPUT", b"GROUP")) or bool(_architecture_fault(header))
 
 

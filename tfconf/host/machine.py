@@ -1,14 +1,17 @@
 """The facts about a host that planning may use. A `Machine` holds them as data, and a `LiveMachine` reads them."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any, TypeVar, cast
 
-from . import cgroups, cpus, cuda_order, installed, interpreter, libraries, mask, nvml, programs
-from .cuda_order import Device
+from .._text import whole_number
+from . import cpus, installed, interpreter, libraries, mask, nvml, trial_child
+from .files import cgroup_folders, read
 from .interpreter import Interpreter
+from .trial_child import Device
 
 _Fact = TypeVar("_Fact")
 
@@ -19,7 +22,7 @@ class Machine:
     platform: str = "linux"
     architecture: str = "x86_64"
     instruction_sets: frozenset[str] = frozenset()
-    quota: cgroups.Quota | None = None
+    quota: cpus.Quota | None = None
     ram_mib: int | None = None
     ram_limit_mib: int | None = None  # This is the cgroup's limit.
     free_ram_mib: int | None = None  # It is read once in a process, so that every plan agrees.
@@ -40,15 +43,29 @@ class Machine:
         return sorted(cpu for node in self.topology for core in node for cpu in core)
 
 
-def _lazy(read: Callable[[Any], _Fact]) -> _Fact:
+def _lazy(reader: Callable[[Any], _Fact]) -> _Fact:
     """Make a cached property that a type checker lets stand in for a plain attribute."""
-    return cast(_Fact, cached_property(read))
+    return cast(_Fact, cached_property(reader))
+
+
+@cache
+def _free_ram_mib_when_first_asked() -> int | None:
+    return _total_and_free_ram_mib()[1]
 
 
 class LiveMachine(Machine):
     """This host. Each fact is read when it is first needed."""
 
     platform = sys.platform
+    topology = _lazy(lambda self: cpus.topology("/", self.cpus))
+    instruction_sets = _lazy(lambda self: cpus.instruction_sets("/"))
+    quota = _lazy(lambda self: cpus.quota("/"))
+    ram_mib = _lazy(lambda self: _total_and_free_ram_mib()[0])
+    free_ram_mib = _lazy(lambda self: _free_ram_mib_when_first_asked())
+    ram_limit_mib = _lazy(lambda self: memory_limit_mib("/"))
+    driver = _lazy(lambda self: nvml.read(self.platform, self._modules))
+    tensorflow = _lazy(lambda self: installed.tensorflow(self.python.path))
+    files = _lazy(lambda self: libraries.Files(self._environ, self.platform, "/"))
 
     def __init__(
         self,
@@ -71,34 +88,6 @@ class LiveMachine(Machine):
         return os.uname().machine if hasattr(os, "uname") else os.environ.get("PROCESSOR_ARCHITECTURE", "")
 
     @_lazy
-    def topology(self) -> list[cpus.Node]:
-        return cpus.topology("/", self.cpus)
-
-    @_lazy
-    def instruction_sets(self) -> frozenset[str]:
-        return cpus.instruction_sets("/")
-
-    @_lazy
-    def quota(self) -> cgroups.Quota | None:
-        return cgroups.cpu_quota("/")
-
-    @_lazy
-    def ram_mib(self) -> int | None:
-        return _total_and_free_ram_mib()[0]
-
-    @_lazy
-    def free_ram_mib(self) -> int | None:
-        return _free_ram_mib_when_first_asked()
-
-    @_lazy
-    def ram_limit_mib(self) -> int | None:
-        return cgroups.memory_limit_mib("/")
-
-    @_lazy
-    def driver(self) -> nvml.Driver:
-        return nvml.read(self.platform, self._modules)
-
-    @_lazy
     def leased_cards(self) -> frozenset[str] | None:
         uuids = [card.uuid for card in self.driver.cards or []]
         return self._find_leased(uuids, self._environ.get("TFCONF_LEASE_DIR")) if self._find_leased else None
@@ -117,18 +106,15 @@ class LiveMachine(Machine):
             return interpreter.for_command(self._command, _without_new_code(self._environ))
         return self._python or interpreter.running()
 
-    @_lazy
-    def tensorflow(self) -> installed.TensorFlow | None:
-        return installed.tensorflow(self.python.path)
 
-    @_lazy
-    def files(self) -> libraries.Files | None:
-        return libraries.Files(self._environ, self.platform, "/")
-
-
-@cache
-def _free_ram_mib_when_first_asked() -> int | None:
-    return _total_and_free_ram_mib()[1]
+def memory_limit_mib(root: str) -> int | None:
+    """Return the tightest memory limit on this process, if it has one."""
+    # In a container, cgroups v1 shows the limit of the parents that are not mounted only in memory.stat.
+    names = ("memory.max", "memory.limit_in_bytes", "memory.stat")
+    text = "\n".join(read(root, f"{folder}/{name}") for folder in cgroup_folders(root, "memory") for name in names)
+    texts = re.findall(r"^(?:hierarchical_memory_limit )?([0-9]+)$", text, re.MULTILINE)
+    # For no limit, cgroups v1 writes a number of 19 digits, which `whole_number` rejects.
+    return min((limit >> 20 for limit in map(whole_number, texts) if limit), default=None)
 
 
 def _total_and_free_ram_mib() -> tuple[int | None, int | None]:
@@ -155,5 +141,5 @@ def _without_new_code(environ: Mapping[str, str]) -> dict[str, str]:
 
 def _ask_cuda(environ: Mapping[str, str]) -> list[Device]:
     """List CUDA's devices in a child process, since starting CUDA here would make a later fork unsafe."""
-    command = [interpreter.own_executable(), "-I", "-S", cuda_order.__file__]
-    return cuda_order.parse(programs.run_child(command, environ, 60).output)
+    reply = trial_child.ask(interpreter.own_executable(), trial_child.Request(cuda=True), environ)
+    return [Device(*fields) for fields in reply.devices]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from . import installed
-from .cuda_order import Device
+from .trial_child import Device
 
 _LIBRARIES = {"linux": ("libnvidia-ml.so.1", "libcuda.so.1"), "win32": ("nvml.dll", "nvcuda.dll")}
 _NO_PERMISSION, _DRIVER_NOT_LOADED = 4, 9  # These are NVML's error codes.
@@ -108,9 +108,10 @@ def read(platform: str, modules: Mapping[str, str]) -> Driver:
         finally:
             _Reader(nvml).ask("nvmlShutdown")
     except Exception as error:  # Other packages overwrite pynvml with their own, which may raise anything.
-        if _error_code(error) == _DRIVER_NOT_LOADED:
+        code = getattr(error, "value", None)  # Only NVML's own errors have one.
+        if code == _DRIVER_NOT_LOADED:
             return Driver([], "the NVIDIA driver is not loaded")
-        if _error_code(error) is None:
+        if code is None:
             fix = "pip install --force-reinstall nvidia-ml-py"
             return Driver(None, f"pynvml failed ({type(error).__name__}: {error}), which `{fix}` may cure")
         return Driver(None, f"NVML failed: {error}")
@@ -122,11 +123,6 @@ def _can_load(library: str) -> bool:
     except OSError:
         return False
     return True
-
-
-def _error_code(error: Exception) -> int | None:
-    """Return NVML's error code, or None if the error is not from NVML."""
-    return getattr(error, "value", None)
 
 
 def _text(answer: Any) -> Any:
@@ -165,7 +161,7 @@ class _Reader(NamedTuple):
         try:
             handle = self.nvml.nvmlDeviceGetHandleByIndex(number)
         except self.nvml.NVMLError as error:
-            yield card._replace(trouble=str(error), withheld=_error_code(error) == _NO_PERMISSION)
+            yield card._replace(trouble=str(error), withheld=error.value == _NO_PERMISSION)
             return
         pci = self.ask("nvmlDeviceGetPciInfo", handle)
         card = card._replace(

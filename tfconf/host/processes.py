@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from .._text import whole_number
 from ..profile.secrets import masked_arguments
-from .cgroups import folders_of
-from .files import entries, link, read
+from .files import cgroup_folders, entries, link, process_status, read
 
 _LONGEST_COMMAND = 120
 _FORKED_WITHOUT_EXEC = 0x40  # The kernel calls this flag PF_FORKNOEXEC.
@@ -70,7 +69,7 @@ def find(pid: int) -> Process | None:
 def describe(pid: int | None) -> Description | None:
     """Describe a process, or return None if it has ended or is hidden from this user."""
     process = find(pid) if pid and sys.platform == "linux" else None
-    uid = _status_number(read("/", f"/proc/{pid}/status"), "Uid")
+    uid = whole_number(process_status("/", pid).get("Uid", ""))
     if not process or uid is None:
         return None
     import shlex
@@ -203,8 +202,8 @@ def thread_limits(root: str) -> Iterator[ThreadLimit]:
     if limit := re.search(r"^Max processes +([0-9]+)", read(root, "/proc/self/limits"), re.MULTILINE):
         uid = os.getuid()
         yield ThreadLimit("`ulimit -u`", int(limit[1]), _threads_of_user(root, uid), spares_this_user=uid == 0)
-    own_threads = _status_number(read(root, "/proc/self/status"), "Threads") or 0
-    for folder in folders_of(root, "pids"):
+    own_threads = int(process_status(root, "self").get("Threads", 0))
+    for folder in cgroup_folders(root, "pids"):
         if (most := whole_number(read(root, f"{folder}/pids.max"))) is not None:
             in_use = whole_number(read(root, f"{folder}/pids.current")) or 0
             yield ThreadLimit(f"the cgroup's {folder}/pids.max", most, max(0, in_use - own_threads))
@@ -212,11 +211,5 @@ def thread_limits(root: str) -> Iterator[ThreadLimit]:
 
 def _threads_of_user(root: str, uid: int) -> int:
     others = [pid for pid in entries(os.path.join(root, "proc")) if pid.isdecimal() and int(pid) != os.getpid()]
-    statuses = (read(root, f"/proc/{pid}/status") for pid in others)
-    return sum(_status_number(status, "Threads") or 0 for status in statuses if _status_number(status, "Uid") == uid)
-
-
-def _status_number(status: str, name: str) -> int | None:
-    """Return the first number of a line in a process's status file."""
-    match = re.search(rf"^{name}:\s+([0-9]+)", status, re.MULTILINE)
-    return int(match[1]) if match else None
+    statuses = (process_status(root, pid) for pid in others)
+    return sum(int(status.get("Threads", 0)) for status in statuses if status.get("Uid") == str(uid))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from .._text import quoted, whole_number
-from . import cgroups, cpus, launchers, names
+from . import cpus, launchers, names
 from .files import read
 from .launchers import Worker
 
@@ -42,7 +42,7 @@ def detect(environ: Mapping[str, str], worker: Worker | None, mask: list[int], r
     if grants or job.warnings:
         jobs_cpus = cpus.before_binding(root) if job.is_mpi_rank else mask  # mpirun binds ranks in an unbound job too.
         online = cpus.parse_list(read(root, "/sys/devices/system/cpu/online"))
-        if len(jobs_cpus) < len(online) or cgroups.cpu_quota(root):
+        if len(jobs_cpus) < len(online) or cpus.quota(root):
             return BatchJob()
     return BatchJob(grants, tuple(job.warnings))
 

@@ -1,4 +1,4 @@
-"""Tries, in a child process, what could crash this one: loading libraries, and importing and using TensorFlow.
+"""Tries, in a child process, what could harm this one: loading libraries, starting CUDA, and using TensorFlow.
 
 The child runs this file as a program, in a Python that may lack tfconf. It prints fields of its `Reply` as it goes, so
 that the parent knows what it was doing if it crashes.
@@ -20,6 +20,18 @@ if TYPE_CHECKING:
 
 _MARK = "tfconf-reply:"
 _SECONDS, _SECONDS_WITH_TENSORFLOW = 60, 300
+CUDA = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_MULTIPROCESSORS, _MAJOR, _MINOR = 16, 75, 76  # These are CUDA's numbers for a device's attributes.
+
+
+class Device(NamedTuple):
+    """A device is a card as CUDA reports it. A number that CUDA does not give is 0."""
+
+    bus: str
+    total_mib: int = 0
+    multiprocessors: int = 0
+    major: int = 0
+    minor: int = 0
 
 
 class Library(NamedTuple):
@@ -35,6 +47,7 @@ class Request(NamedTuple):
 
     libraries: Sequence[Library] = ()
     cudnn: str | None = None  # The child reports the version of this copy of cuDNN.
+    cuda: bool = False  # It starts CUDA, and reports the devices in CUDA's order.
     tensorflow: bool = False  # The child imports TensorFlow, which the fields below need.
     ops: Sequence[str] = ()  # It loads these op libraries.
     compile: bool = False  # It compiles a function with XLA.
@@ -51,6 +64,7 @@ class Reply(NamedTuple):
     version: str | None = None
     gpus: int | None = None
     mapped: Sequence[str] = ()
+    devices: Sequence[Sequence[Any]] = ()  # Each has the fields of a `Device`.
 
     @property
     def failure(self) -> str | None:
@@ -79,6 +93,29 @@ def ask(python: str, request: Request, environ: Mapping[str, str]) -> Reply:
                 fields |= json.loads(line.removeprefix(_MARK))
     reported = {name: value for name, value in fields.items() if name in Reply._fields and name != "ending"}
     return Reply(ending, **reported)
+
+
+def cuda_devices() -> list[Device]:
+    """Return CUDA's devices without opening a context. The list is empty unless this process has started CUDA."""
+    try:
+        cuda, count = ctypes.CDLL(CUDA), ctypes.c_int()
+        error_code = cuda.cuDeviceGetCount(ctypes.byref(count))
+        return [] if error_code else [_device(cuda, ordinal) for ordinal in range(count.value)]
+    except (OSError, AttributeError):
+        return []
+
+
+def _device(cuda: ctypes.CDLL, ordinal: int) -> Device:
+    device, total, bus = ctypes.c_int(), ctypes.c_size_t(), ctypes.create_string_buffer(32)
+    if cuda.cuDeviceGet(ctypes.byref(device), ordinal) != 0:
+        return Device("")
+    cuda.cuDeviceGetPCIBusId(bus, len(bus), device)
+    cuda.cuDeviceTotalMem_v2(ctypes.byref(total), device)
+    attributes = {attribute: ctypes.c_int() for attribute in (_MULTIPROCESSORS, _MAJOR, _MINOR)}
+    for attribute, answer in attributes.items():
+        cuda.cuDeviceGetAttribute(ctypes.byref(answer), attribute, device)
+    address = bus.value.decode(errors="replace").lower().partition(".")[0]
+    return Device(address, total.value >> 20, *(answer.value for answer in attributes.values()))
 
 
 # The rest runs in the child.
@@ -141,6 +178,9 @@ def _main(request: Request) -> None:
         _load(*library)
     if request.cudnn:
         _reply(version=_cudnn_version(request.cudnn))
+    if request.cuda:
+        ctypes.CDLL(CUDA).cuInit(0)
+        _reply(devices=cuda_devices())
     if request.tensorflow:
         _use_tensorflow(request)
     _reply(finished=True)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .. import _environ
 from .._timeline import Phase
-from ..host import cuda_order, mask, nvml, processes
+from ..host import mask, nvml, processes, trial_child
 from ..host.machine import Machine
 from ..host.nvml import Card
 from ..profile import variables
@@ -119,7 +119,7 @@ class TensorFlowState:
         devices = self.tf.config.list_physical_devices("GPU")
         if not devices:
             return []
-        known, shown = machine.driver.cards or [], cuda_order.devices()
+        known, shown = machine.driver.cards or [], trial_child.cuda_devices()
         # MIG instances share a PCI address, so those that the mask names are tried first.
         in_mask = [gpu.card for gpu in mask.allowed(self.environment.as_read(mask.VARIABLE), known)]
         matches = nvml.cards_for_devices(shown, [*in_mask, *known])
