@@ -74,18 +74,13 @@ def _require_readers() -> None:
             raise TfconfError(f"{sys.executable} cannot read profiles without the module {name}; pip install tfconf")
 
 
-def require_tensorflow() -> None:
-    if "tensorflow" not in sys.modules and not importlib.util.find_spec("tensorflow"):
-        other = "for another environment's, run `tfconf apply PROFILE -- COMMAND`"
-        raise TfconfError(
-            f"TensorFlow is not installed for {sys.executable}; pip install 'tfconf[tensorflow]', or, {other}"
-        )
-
-
 def configure_and_import(
     settings: Settings, notices: list[Problem], entry_point: session.EntryPoint, on_late: str = "error"
 ) -> None:
-    require_tensorflow()
+    if "tensorflow" not in sys.modules and not importlib.util.find_spec("tensorflow"):
+        other = "for another environment's, run `tfconf apply PROFILE -- COMMAND`"
+        fix = f"pip install 'tfconf[tensorflow]', or, {other}"
+        raise TfconfError(f"TensorFlow is not installed for {sys.executable}; {fix}")
     session.current().configure(settings, notices, entry_point, on_late)
     # An armed hook acts before the import hooks of other libraries.
     hook.finder().armed = not tensorflow_internals.is_imported()

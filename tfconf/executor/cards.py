@@ -20,7 +20,6 @@ from ..tf import callers, environment
 from . import seating
 from .inheritance import Inheritance
 
-_LIMIT_KEYS = ("memory.limit", "memory.split")
 _SMALL_SHARE_MIB = 1024
 
 
@@ -118,15 +117,14 @@ def lease_conflicts(cards: list[Card], context: Context) -> Iterator[Problem]:
             yield Problem(f"{', and '.join(facts)}; set {gpu_choice.KEY} to free").as_warning()
 
 
-def book_memory(mib_by_card: Mapping[Card, int], context: Context) -> list[Problem]:
+def book_memory(key: str, mib_by_card: Mapping[Card, int], context: Context) -> list[Problem]:
     """Show this process's limits to the others, and warn the job once if they are too large or too small.
 
     This needs no knowledge of pools, so it also covers pools that grow, run side by side, or are not recognised.
     """
     warning = _of_excess(mib_by_card, context) if context.has_locks else None
     warning = warning or _of_small_share(mib_by_card, context)
-    key = key_to_book(context)
-    if not warning or not key or not seating.is_jobs_first_warning(context):
+    if not warning or not seating.is_jobs_first_warning(context):
         return []
     return [context.settings[key].problem(key, warning).as_warning()]
 
@@ -152,7 +150,7 @@ def _of_small_share(mib_by_card: Mapping[Card, int], context: Context) -> str | 
 
 def key_to_book(context: Context) -> str | None:
     """Return the key whose limits tfconf works out, from `auto` or a percentage. Plain sizes are the user's own sum."""
-    for key in _LIMIT_KEYS:
+    for key in ("memory.limit", "memory.split"):
         value = context.value(key)
         if any(isinstance(size, str) for size in (value if isinstance(value, list) else [value])):
             return key

@@ -90,13 +90,8 @@ class Inheritance:
             entered_at=_first_given_profile(settings, outer, by_variable),
             work_is_elsewhere=launch.may_run_elsewhere(command, environ),
         )
-        return Context(
-            settings,
-            LiveMachine(environ, cpus, command, self.modules, python, leased_among),
-            placement,
-            inherited,
-            command,
-        )
+        machine = LiveMachine(environ, cpus, command, self.modules, python, leased_among)
+        return Context(settings, machine, placement, inherited, command)
 
     def _inherited_variables(self, settings: Settings, nested: Nesting) -> dict[str, str]:
         """Return the environment without the outer tfconf's changes, except those within which this process works."""

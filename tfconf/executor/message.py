@@ -4,7 +4,6 @@ Each process makes its own plan from it. Only the same version of tfconf may rea
 """
 
 import json
-import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -67,33 +66,20 @@ def decode(environ: Mapping[str, str]) -> Handoff | None:
         return None
     try:
         data = json.loads(environ[VARIABLE])
-        if data["version"] != __version__:
-            cause = f"tfconf {data['version']} started this process, which has loaded tfconf {__version__}"
+        if (version := data.pop("version")) != __version__:
+            cause = f"tfconf {version} started this process, which has loaded tfconf {__version__}"
             raise TfconfError(f"{cause}; keep PYTHONPATH as tfconf has set it, or install one version in both places")
-        expanded_secrets.update(data["secrets"])  # The settings hold them, and their variables may be gone by now.
-        return Handoff(
+        expanded_secrets.update(data.pop("secrets"))  # The settings hold them, and their variables may be gone by now.
+        return Handoff(**data)._replace(  # JSON has turned each tuple into a list.
             settings={key: Setting(*setting) for key, setting in data["settings"].items()},
-            inputs=dict(data["inputs"]),
             variables={name: (original, written) for name, (original, written) in data["variables"].items()},
             cpus=data["cpus"] and (data["cpus"][0], data["cpus"][1]),
             worker=data["worker"] and Worker(*data["worker"]),
             allotment=Allotment(*data["allotment"]),
             within=Allotment(*data["within"]),
             lease=data["lease"] and Lease(*data["lease"]),
-            modules=dict(data["modules"]),
-            done=list(data["done"]),
-            restarted=data["restarted"],
-            job=data["job"],
-            entered_at=data["entered_at"],
             seats=tuple(Seat(*seat) for seat in data["seats"]),
-            blas_limit=data["blas_limit"],
-            host=data["host"],
             assigned_gpus=tuple(data["assigned_gpus"]),
         )
     except (ValueError, LookupError, TypeError, AttributeError):
         raise TfconfError(f"{VARIABLE} was damaged on its way here; unset it, or pass it on unchanged") from None
-
-
-def mark(thing: object) -> int:
-    """Return the checksum that stands for a warning in `Handoff.done`."""
-    return zlib.crc32(ascii(thing).encode())

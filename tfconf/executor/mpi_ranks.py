@@ -17,7 +17,6 @@ from ..host.files import read
 from ..host.launchers import Worker
 from ..tf import time_limit
 
-KEY = "cluster.workers"
 # These ports lie below Linux's range for outgoing connections, which could take one before TensorFlow has bound it.
 _PORTS = range(20000, 32000)
 
@@ -25,8 +24,8 @@ _PORTS = range(20000, 32000)
 def addresses(worker: Worker, seconds: float) -> list[str]:
     """Return the address of each rank, in order. End the process if the others do not come in time."""
     fix = "make every rank import TensorFlow under this profile, or raise cluster.timeout"
-    problem = Problem(f"rank {worker.rank} did not meet the other MPI ranks within {seconds:g}s; {fix}", KEY)
-    with time_limit.enforced(seconds, problem), _ranks_file() as file:
+    message = f"rank {worker.rank} did not meet the other MPI ranks within {seconds:g}s; {fix}"
+    with time_limit.enforced(seconds, Problem(message, "cluster.workers")), _ranks_file() as file:
         if known := file.read().split():
             return known
         found = _exchange(worker)

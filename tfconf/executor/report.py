@@ -65,9 +65,8 @@ def without_secrets(outcomes: dict[str, Outcome]) -> dict[str, Outcome]:
     safe = dict(outcomes)
     for key, (setting, status, actual, reason) in outcomes.items():
         if key.startswith("env."):
-            value, actual = (
-                one and masked(key.removeprefix("env."), concealed(one)) for one in (setting.value, actual)
-            )
+            name = key.removeprefix("env.")
+            value, actual = (one and masked(name, concealed(one)) for one in (setting.value, actual))
             safe[key] = Outcome(setting._replace(value=value), status, actual, masked_in(reason, key, setting.value))
     return safe
 

@@ -14,7 +14,7 @@ from ..host import mask, pools, processes
 from ..host.pools import Pool, RayShare, ray_share
 from ..plan import gpu_choice
 from ..plan.context import Context
-from ..plan.placement import DIVIDING_KEYS, SHARES, Placement, Seat
+from ..plan.placement import Placement, Seat
 from ..profile import variables
 from ..profile.setting import Settings, value_of
 from ..tf.patching import wrap
@@ -168,13 +168,8 @@ def _as_spark_task(
         placement = placement._replace(within=within._replace(threads=task.cpus * count))  # The seats divide it again.
         return _take_seat(placement, Seat("Spark", ancestor or group, count, None), context, phase)
     divides_cards = context.value("gpus.visible") == "rank" or context.value("memory.limit") == "auto"
-    if (
-        count == 1
-        or task.gpus
-        or not divides_cards
-        or not context.cards
-        or not _key_shared_with_sibling(group, context)
-    ):
+    lacks_a_share = count != 1 and not task.gpus and divides_cards and context.cards
+    if not lacks_a_share or not _key_shared_with_sibling(group, context):
         return Seating(placement)
     warning = (
         "several Spark tasks use TensorFlow at once, and Spark has assigned them no GPU, so they do not divide the "
@@ -195,7 +190,7 @@ def _key_shared_with_sibling(group: str, context: Context) -> str | None:
     """Return a key that a seat would divide, if there is one and a live sibling uses TensorFlow too."""
     from ..locks import seats
 
-    keys = [key for key in context.settings if key.startswith(DIVIDING_KEYS) and context.value(key) in SHARES]
+    keys = context.dividing_keys
     return keys[0] if keys and seats.meets_sibling(group, lease_folder(context)) else None
 
 

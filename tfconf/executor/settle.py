@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from ..plan.placement import Lease
 from ..plan.planner import make_plan
 from ..plan.reconcile import changed_keys
 from ..profile.setting import Setting
-from . import cards, fork_agent, message, seating
+from . import cards, fork_agent, seating
 from .inheritance import Inheritance
 
 
@@ -39,14 +40,20 @@ def settle(context: Context, preparation: Preparation | None = None, in_force: P
     plan = make_plan(context)
     if not preparation:
         return Settled(context, plan)
-    preparation.run_trials(context, plan, changed_keys(in_force, plan))
+    preparation.warn_once(fork_agent.warnings_of_rank(preparation.start.outer, context))
+    preparation.warn_once(trials.run(context, plan, changed_keys(in_force, plan), preparation.done))
     context = _with_job_token(context)
-    for _, step in list(plan.steps()):
+    for key, step in list(plan.steps()):
         if isinstance(step.action, LeaseRequest) and (not step.needs_python or context.placement.is_assigned):
             with _leasing(step.action, context, preparation.start) as context:
                 plan = make_plan(context)
         elif isinstance(step.action, AddressExchange) and not preparation.is_before_exec:
-            context = _with_peers(step.action, context)
+            from . import mpi_ranks
+
+            assert context.worker
+            with _blaming(key, context):
+                peers = tuple(mpi_ranks.addresses(context.worker, step.action.seconds))
+            context = context.replaced(placement=context.placement._replace(peers=peers))
             plan = make_plan(context)
     return Settled(preparation.keep_or_release_lease(context), plan)
 
@@ -62,10 +69,6 @@ class Preparation:
         self._lost_cards: set[str] = set()  # Another job has leased these since this job's lease lapsed.
         # A forked child must take its own seat and book its own memory, so these hold the process that has done so.
         self._assigned_pid = self._booked_pid = 0
-
-    def run_trials(self, context: Context, plan: Plan, keys: Iterable[str]) -> None:
-        self.warn_once(fork_agent.warnings_of_rank(self.start.outer, context))
-        self.warn_once(trials.run(context, plan, keys, self.done))
 
     def keep_or_release_lease(self, context: Context) -> Context:
         """Hold an ancestor's lease, which serves the whole job. Release this process's own if no setting wants it."""
@@ -90,7 +93,7 @@ class Preparation:
         if warning:
             self.warn_once([seating.as_problem(warning, plan.settings)])
         if placement.assigned_gpus and KEY not in context.settings:  # Whatever the profile, a task keeps to its cards.
-            context = context.with_settings(context.settings | {KEY: Setting("all", "Spark")})
+            context = context.replaced(settings=context.settings | {KEY: Setting("all", "Spark")})
         has_share = seating.KEY in plan.settings or plan.wants_lease or pools.spark_task()
         return context.replaced(placement=placement) if has_share else context
 
@@ -103,13 +106,12 @@ class Preparation:
         in_use = (context.cards or []) if places is None else [card for place, card in listed if place in places]
         cards.refuse_foreign_cards(in_use, context, self._lost_cards)
         self.warn_once(cards.lease_conflicts(in_use, context))
-        limits: dict[nvml.Card, int] = {}
-        if context.listed and cards.key_to_book(context):
+        key = cards.key_to_book(context)
+        if key and context.listed and self._booked_pid != os.getpid():
             planned = zip(context.cards or [], plan.gpu_mib or [], strict=False)
-            limits = {card: mib for card, mib in planned if card in in_use}
-        if limits and self._booked_pid != os.getpid():
-            self._booked_pid = os.getpid()
-            self.warn_once(cards.book_memory(limits, context))
+            if limits := {card: mib for card, mib in planned if card in in_use}:
+                self._booked_pid = os.getpid()
+                self.warn_once(cards.book_memory(key, limits, context))
 
     def _keep_outer_lease(self, lease: Lease, job: str, context: Context) -> Iterator[Problem]:
         """Hold an ancestor's lease, whose descriptor may not have reached this process. Warn of each lost card."""
@@ -125,7 +127,7 @@ class Preparation:
         """Give each warning that neither this process nor an ancestor has given."""
         for warning in warnings:
             self.warnings[warning] = None
-            if (mark := message.mark((warning.key, warning.message))) not in self.done:
+            if (mark := zlib.crc32(ascii((warning.key, warning.message)).encode())) not in self.done:
                 self._warn(warning)
                 self.done.add(mark)
 
@@ -145,10 +147,8 @@ def _leasing(request: LeaseRequest, context: Context, start: Inheritance) -> Ite
     from ..locks import leases
 
     before, job = context.placement, context.placement.job or leases.new_job()
-    try:
+    with _blaming(KEY, context):
         lease = _take_lease(request, job, context, start)
-    except TfconfError as error:
-        raise TfconfError(context.settings[KEY].problem(KEY, str(error))) from None
     try:
         yield context.replaced(placement=before._replace(lease=lease, job=job))
     except TfconfError:
@@ -168,7 +168,9 @@ def _take_lease(request: LeaseRequest, job: str, context: Context, start: Inheri
     def read_cards() -> list[nvml.Card]:
         by_uuid = {card.uuid: card for card in nvml.read(context.machine.platform, start.modules).cards or []}
         candidates = [uuid for uuid in request.candidates if uuid in by_uuid]
-        jobs_own = _leased_by_job(candidates, job, folder) if is_shared else []
+        leased = [uuid for uuid in candidates if is_shared and lock_files.leased_among([uuid], folder)]
+        of_others = leases.leased_by_others(leased, job, folder)
+        jobs_own = [uuid for uuid in leased if uuid not in of_others]
         return [by_uuid[uuid] for uuid in (jobs_own if len(jobs_own) >= request.cards else candidates)]
 
     with marks.locked_board(f"job {job}", folder, "leases") if is_shared else contextlib.nullcontext():
@@ -177,26 +179,10 @@ def _take_lease(request: LeaseRequest, job: str, context: Context, start: Inheri
     return Lease(uuids, context.worker.launcher if context.worker and not is_shared else None)
 
 
-def _leased_by_job(uuids: list[str], job: str, folder: str | None) -> list[str]:
-    """Return those of the cards that this job has leased on this host."""
-    from ..locks import leases
-
-    leased = []
-    for uuid in uuids:
-        with contextlib.suppress(OSError):  # Taking the lease reports a file that cannot be used.
-            if lock_files.is_leased(lock_files.file_path(folder, uuid)):
-                leased.append(uuid)
-    of_others = leases.leased_by_others(leased, job, folder)
-    return [uuid for uuid in leased if uuid not in of_others]
-
-
-def _with_peers(exchange: AddressExchange, context: Context) -> Context:
-    """Return the context with the addresses of all MPI ranks."""
-    from . import mpi_ranks
-
-    assert context.worker
+@contextlib.contextmanager
+def _blaming(key: str, context: Context) -> Iterator[None]:
+    """Make an error in the block point at where this key was written."""
     try:
-        peers = mpi_ranks.addresses(context.worker, exchange.seconds)
+        yield
     except TfconfError as error:
-        raise TfconfError(context.settings[mpi_ranks.KEY].problem(mpi_ranks.KEY, str(error))) from None
-    return context.replaced(placement=context.placement._replace(peers=tuple(peers)))
+        raise TfconfError(context.settings[key].problem(key, str(error))) from None

@@ -46,7 +46,7 @@ class StepQueue:
             if has_missed_its_moment or not isinstance(step.action, Call):
                 continue
             try:
-                change = step.action.setter(self._state, *step.action.arguments)
+                change = step.action.function(self._state, *step.action.arguments)
             except StepFailed as failure:
                 self._on_failure(key, str(failure))
             except TfconfError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 from ..host.installed import Version
 from ..host.launchers import Worker
@@ -50,18 +50,14 @@ class Context:
         self.inherited, self.command, self.listed = inherited, command, listed
         self.environ = environ_with(settings, inherited)
 
-    def replaced(self, *, placement: Placement | None = None, listed: list[Card] | None = None) -> Context:
-        """Return a copy of this context, with the placement or the listed GPUs that have become known since."""
-        listed = self.listed if listed is None else listed
-        return Context(self.settings, self.machine, placement or self.placement, self.inherited, self.command, listed)
-
-    def with_settings(self, settings: Settings) -> Context:
-        return Context(settings, self.machine, self.placement, self.inherited, self.command, self.listed)
+    def replaced(self, **changes: Any) -> Context:
+        """Return a copy of this context, with the arguments of its constructor that have changed since."""
+        names = "settings", "machine", "placement", "inherited", "command", "listed"
+        return Context(**{name: getattr(self, name) for name in names} | changes)
 
     def for_workers_host(self) -> Context:
         """Return a copy of this context in which asking about the hardware raises `OnAnotherHost`."""
-        machine = cast(Machine, _WorkersHost(self.machine))
-        return Context(self.settings, machine, self.placement, self.inherited, self.command)
+        return self.replaced(machine=_WorkersHost(self.machine), listed=None)
 
     def seated(self, at_most: int | None = None) -> list[Context]:
         """Return a context for each of `workers.count` workers. There are none for `auto`, for 1, or in a worker."""
@@ -86,6 +82,12 @@ class Context:
     def awaits_seat(self) -> bool:
         """Whether the profile divides the host among siblings, and this process has not yet looked for its seat."""
         return self.value("workers.count", 1) != 1 and not self.placement.is_assigned
+
+    @property
+    def dividing_keys(self) -> list[str]:
+        """The keys whose value is this worker's share of something, and so depends on the placement."""
+        keys = (key for key in self.settings if key.startswith(("threads.", "data.", "gpus.visible", "memory.limit")))
+        return [key for key in keys if self.value(key) in ("auto", "rank")]
 
     def tensorflow_is_before(self, release: Version) -> bool:
         """Return whether the machine's TensorFlow is known to be older than this release."""

@@ -65,14 +65,6 @@ def _limits(machine: Machine, placement: Placement) -> Iterator[tuple[float, int
         yield grant.cpus, users, f"the batch job's {counted(grant.cpus, 'CPU')} ({grant.variable})", grant.variable
 
 
-def scheduler_warnings(machine: Machine, placement: Placement, own: Budget) -> Iterator[str]:
-    """Yield what a job whose profile says `auto` should know about its batch scheduler."""
-    yield from placement.batch_job.warnings
-    if own.scheduler_variable and own.threads == 1:
-        cause = f"by the batch job's {own.scheduler_variable}, on a host with {len(machine.cpus)} CPUs"
-        yield f"auto is 1 thread, {cause}; ask the scheduler for more CPUs, or give the threads as numbers"
-
-
 def _restricted(nodes: list[Node], cpus: list[int]) -> list[Node]:
     """Return the topology with only these CPUs in it."""
     kept = set(cpus)

@@ -38,19 +38,9 @@ class Lifetime(enum.Enum):
 
 
 class Call(NamedTuple):
-    """A setter and its arguments. Two calls are equal if they would do the same."""
+    """A setter or a check, and its arguments. Two calls are equal if they would do the same."""
 
-    setter: Callable[..., Any]
-    arguments: tuple[Any, ...]
-
-
-class Trial(NamedTuple):
-    """A check to run before anything changes, and its arguments. It is given the context and the plan first.
-
-    A check raises if it fails. It returns whether it has passed for good, so that no child on this host repeats it.
-    """
-
-    check: Callable[..., bool]
+    function: Callable[..., Any]
     arguments: tuple[Any, ...]
 
 
@@ -114,7 +104,7 @@ class Decision(NamedTuple):
     value: Any
     reason: str = ""
     steps: Sequence[Step] = ()
-    trials: Sequence[Trial] = ()
+    trials: Sequence[Call] = ()  # These checks run before anything changes.
     status: Status | None = None  # It is set where the setting is skipped, overridden or pending from the outset.
     warnings: Sequence[str] = ()
     # This replaces the key's own reader, where only the decision knows what to look for. It must return `value`.

@@ -149,9 +149,8 @@ class Chooser(NamedTuple):
             raise CannotApply(f"{wanted} needs the list of cards, but {trouble}; repair the driver", key=KEY)
         if mask.VARIABLE not in self.environ:
             return Choice(None, ",".join(map(str, wanted)), reason)
-        words = mask.words(self.environ[mask.VARIABLE])[
-            : self.machine.cuda_count
-        ]  # Drop the entries that CUDA refused.
+        # The entries that CUDA has refused are dropped.
+        words = mask.words(self.environ[mask.VARIABLE])[: self.machine.cuda_count]
         if not words:
             return Choice([], None, f"CUDA shows no GPU {self._scope}, and {trouble}")
         for word in wanted:
@@ -164,7 +163,7 @@ class Chooser(NamedTuple):
         has_sizes = self.settings.keys() & {"memory.limit", "memory.split"}  # Only these justify a slow CUDA query.
         ignored = self._display_cards(gpus) if has_sizes else []
         taken = [gpu for gpu in gpus if not gpu.card.withheld and gpu not in ignored]
-        return _choice(taken, None, f"every GPU {self._scope}")
+        return _choice(taken, f"every GPU {self._scope}", needs_mask=False)
 
     def _display_cards(self, gpus: list[Gpu]) -> list[Gpu]:
         """Return the small cards that TensorFlow ignores when larger ones are present."""
@@ -270,20 +269,17 @@ class Chooser(NamedTuple):
     def _in_any_order(self, chosen: list[Gpu], reason: str, sharers: int | None = None) -> Choice:
         """Choose these GPUs. Write a mask only if it hides a card."""
         shown = [gpu for gpu in allowed(self.machine, self.environ) or [] if not gpu.card.withheld]
-        return _choice(chosen, None if chosen == shown else _mask_of(chosen), reason, sharers)
+        return _choice(chosen, reason, sharers, needs_mask=chosen != shown)
 
     def _in_order(self, chosen: list[Gpu], reason: str, sharers: int | None = None) -> Choice:
         """Choose these GPUs in this order. Write a mask unless CUDA is sure to list just these, in that order."""
         cards = [gpu.card for gpu in chosen]
         is_whole_host = mask.VARIABLE not in self.environ and cards == self.machine.driver.cards
         needs_mask = not is_whole_host or _is_ordered_by_speed(cards, self.environ)
-        return _choice(chosen, _mask_of(chosen) if needs_mask else None, reason, sharers)
+        return _choice(chosen, reason, sharers, needs_mask=needs_mask)
 
 
-def _mask_of(gpus: list[Gpu]) -> str:
-    return ",".join(gpu.word for gpu in gpus)
-
-
-def _choice(chosen: list[Gpu], words: str | None, reason: str, sharers: int | None = None) -> Choice:
+def _choice(chosen: list[Gpu], reason: str, sharers: int | None = None, *, needs_mask: bool) -> Choice:
+    words = ",".join(gpu.word for gpu in chosen) if needs_mask else None
     numbers = ", ".join(str(gpu.card.number) for gpu in chosen)
     return Choice([gpu.card for gpu in chosen], words, f"card{'s' * (len(chosen) > 1)} {numbers}: {reason}", sharers)

@@ -9,10 +9,6 @@ from .._errors import TfconfError
 from ..host.launchers import Share, Worker
 from ..host.schedulers import BatchJob
 
-# A key that starts with one of these depends on the placement, where its value is one of the SHARES.
-DIVIDING_KEYS = ("threads.", "data.", "gpus.visible", "memory.limit")
-SHARES = ("auto", "rank")
-
 
 class Allotment(NamedTuple):
     """What one worker was given. Workers that it launches in turn divide this, and not the whole host."""

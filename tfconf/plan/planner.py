@@ -10,11 +10,11 @@ from ..host.installed import dotted
 from ..host.machine import Machine
 from ..host.nvml import Card
 from ..profile.secrets import masked
-from . import cpu_budget, lists, tf_config
+from . import lists, tf_config
 from .context import Context
 from .decision import AddToVariable, CannotApply, Decision, NotDescribed, OnAnotherHost, Plan, SetVariable, Status
 from .keys import SECTIONS, env, find_key, keys_of
-from .placement import DIVIDING_KEYS, SHARES, WorkerShare
+from .placement import WorkerShare
 
 
 def make_plan(context: Context) -> Plan:
@@ -112,11 +112,13 @@ def _general_warnings(context: Context) -> Iterator[str]:
 
 def _launcher_warnings(context: Context) -> Iterator[str]:
     """Yield the warnings about launchers and schedulers, if the profile has a setting that depends on them."""
-    placement, worker = context.placement, context.worker
-    dividing = [key for key in context.settings if key.startswith(DIVIDING_KEYS) and context.value(key) in SHARES]
+    placement, worker, dividing = context.placement, context.worker, context.dividing_keys
     is_first_worker = not (worker and worker.local_rank) and not any(seat.place for seat in placement.seats)
     if is_first_worker and any("threads" in key for key in dividing):
-        yield from cpu_budget.scheduler_warnings(context.machine, placement, context.budget)
+        yield from placement.batch_job.warnings
+        if (variable := context.budget.scheduler_variable) and context.budget.threads == 1:
+            cause = f"by the batch job's {variable}, on a host with {len(context.machine.cpus)} CPUs"
+            yield f"auto is 1 thread, {cause}; ask the scheduler for more CPUs, or give the threads as numbers"
     is_divided = worker or isinstance(context.value("workers.count"), int)
     if dividing and not is_divided and (variable := launchers.unknown_rank(context.environ)):
         yield (
@@ -132,18 +134,11 @@ def _card_warnings(context: Context) -> Iterator[str]:
         cards = context.cards or []
         yield from fault_warnings([card for card in cards if not card.withheld])
         yield from kernel_warnings(cards, context.machine)
-        yield from _display_card_warnings(context.listed or [], context)
-
-
-def _display_card_warnings(listed: list[Card], context: Context) -> Iterator[str]:
-    """Warn of a display card that TensorFlow opens by mistake, as it does if CUDA lists it before a larger card."""
-    for card in listed:
-        if (
-            card.display_only
-            and "gpus.visible" not in context.settings
-            and len(listed) < len(context.allowed_gpus or [])
-        ):
-            yield f"TensorFlow takes card {card.number}, a display card, for a larger one; set gpus.visible to all"
+        # TensorFlow opens a display card by mistake if CUDA lists it before a larger card.
+        listed = [] if "gpus.visible" in context.settings else context.listed or []
+        for card in listed:
+            if card.display_only and len(listed) < len(context.allowed_gpus or []):
+                yield f"TensorFlow takes card {card.number}, a display card, for a larger one; set gpus.visible to all"
 
 
 def fault_warnings(cards: list[Card]) -> Iterator[str]:

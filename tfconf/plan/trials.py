@@ -15,7 +15,7 @@ from ..host.libraries import elf_fault
 from ..host.machine import Machine
 from ..host.trial_child import Library, Reply, Request
 from .context import Context
-from .decision import CannotApply, Plan, Trial
+from .decision import Call, CannotApply, Plan
 
 Arguments = ParamSpec("Arguments")
 
@@ -26,9 +26,12 @@ class Doubt(Exception):
 
 def trial(
     check: Callable[Concatenate[Context, Plan, Arguments], bool], *arguments: Arguments.args, **unused: Arguments.kwargs
-) -> Trial:
-    """Return the trial that calls this check with these positional arguments."""
-    return Trial(check, arguments)
+) -> Call:
+    """Return the trial that calls this check with the context, the plan and these positional arguments.
+
+    A check raises if it fails. It returns whether it has passed for good, so that no child on this host repeats it.
+    """
+    return Call(check, arguments)
 
 
 def run(context: Context, plan: Plan, keys: Iterable[str], done: set[int]) -> list[Problem]:

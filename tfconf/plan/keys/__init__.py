@@ -8,15 +8,17 @@ key. Each module lists its keys in `KEYS`, and is imported only when one of them
 import contextlib
 import functools
 import importlib
+import operator
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol
 
+from ..._text import shown
 from ..._timeline import Phase
 from ...tf.patching import Change
 from ...tf.state import TensorFlowState
-from ...tf.tensorflow_internals import Config
+from ...tf.tensorflow_internals import Config, change_context
 from ..context import Context
-from ..decision import Call, Decision, Reading
+from ..decision import Call, Decision, Reading, Step
 
 # Settings are planned in this order. Steps of one phase run in it too.
 SECTIONS = ("cluster", "data", "gpus", "logging", "memory", "preload", "runtime", "threads", "workers")
@@ -26,7 +28,7 @@ Reader = Callable[[TensorFlowState], Reading | None]
 
 
 class Key(NamedTuple):
-    """All that tfconf knows about one key. The key has the name of its rule."""
+    """All that tfconf knows about one key."""
 
     rule: Callable[[Any, Context], Decision]
     reader: Reader | None = None  # It returns None if there is nothing to read.
@@ -36,6 +38,7 @@ class Key(NamedTuple):
     add_to_config: Callable[[TensorFlowState, Config, Config], None] | None = None
     caveat: Callable[[TensorFlowState], str | None] | None = None  # It says what the setting lacks in this process.
     tensorflow_only: bool = False  # Keras on another backend ignores the setting.
+    name: str = ""  # A key has the name of its rule, unless several keys share that rule.
 
 
 class Job(Protocol):
@@ -67,7 +70,7 @@ def keys_of(section: str) -> dict[str, Key]:
     if section not in SECTIONS:
         return {}
     module = importlib.import_module(f".{section}", __package__)
-    return {f"{section}.{key.rule.__name__}": key for key in module.KEYS}
+    return {f"{section}.{key.name or key.rule.__name__}": key for key in module.KEYS}
 
 
 def find_key(name: str) -> Key | None:
@@ -93,6 +96,15 @@ def call(
 ) -> Call:
     """Return the action of a step that calls this setter with these positional arguments."""
     return Call(setter, arguments)
+
+
+def context_step(function: str, value: object, deadline: Phase = Phase.NEVER) -> Step:
+    """Return the step that gives a value to a function of `tf`, such as "config.optimizer.set_jit"."""
+    return Step(f"call tf.{function}({shown(value)})", call(_set_in_context, function, value), deadline=deadline)
+
+
+def _set_in_context(state: TensorFlowState, function: str, value: object) -> Change:
+    return change_context(lambda: operator.attrgetter(function)(state.tf)(value))
 
 
 def seen(value: object) -> Reading:

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from ..._text import counted
@@ -131,28 +132,12 @@ def use_only(places: list[int], config: Config) -> None:
         config.device_count["GPU"] = 0
 
 
-def _modifier_of_visible(value: Any, context: Context, *modes: str) -> Decision:
+def _modifier_of_visible(modes: list[str], value: Any, context: Context) -> Decision:
     """Decide a key that only steers `gpus.visible`, and only where that has one of these values."""
     if context.value("gpus.visible") not in modes:
         reason = f"it counts only where gpus.visible is {' or '.join(modes)}"
         return skipped(reason, warn="gpus.visible" not in context.settings)
     return skipped(context.gpus.reason) if context.allowed_gpus == [] else Decision(value, "see gpus.visible")
-
-
-def count(value: int, context: Context) -> Decision:
-    return _modifier_of_visible(value, context, "rank", "free")
-
-
-def wait(value: float, context: Context) -> Decision:
-    return _modifier_of_visible(value, context, "free")
-
-
-def on_shortage(value: str, context: Context) -> Decision:
-    return _modifier_of_visible(value, context, "rank")
-
-
-def lease(value: str, context: Context) -> Decision:
-    return _modifier_of_visible(value, context, "free")
 
 
 def scope(value: str, context: Context) -> Decision:
@@ -178,10 +163,10 @@ def required(value: bool, context: Context) -> Decision:
 
 KEYS = [
     Key(visible, read_visible, Phase.LISTED, add_to_config=_add_visible_to_config),
-    Key(count),
-    Key(wait),
-    Key(on_shortage),
-    Key(lease),
+    Key(partial(_modifier_of_visible, ["rank", "free"]), name="count"),
+    Key(partial(_modifier_of_visible, ["free"]), name="wait"),
+    Key(partial(_modifier_of_visible, ["rank"]), name="on_shortage"),
+    Key(partial(_modifier_of_visible, ["free"]), name="lease"),
     Key(scope),
     Key(required, readable_from=Phase.LISTED, tensorflow_only=True),
 ]

@@ -3,19 +3,18 @@
 import os
 import sys
 
-from ..._text import shown
 from ..._timeline import Phase
 from ...host import mask
 from ...host.installed import version_in
 from ...profile.variables import CPP_LEVELS
-from ...tf import patching, tensorflow_internals
+from ...tf import patching
 from ...tf.patching import Change
 from ...tf.state import TensorFlowState
 from ...tf.tensorflow_internals import Config
 from ..context import Context
 from ..decision import Call, Decision, IfLate, Lifetime, Reading, Step, set_variable
 from ..trials import folder_is_writable, trial
-from . import JobState, Key, call, echo
+from . import JobState, Key, call, context_step, echo
 
 _CPP_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 
@@ -113,12 +112,7 @@ def read_vmodule(state: TensorFlowState) -> Reading:
 
 
 def device_placement(value: bool, context: Context) -> Decision:
-    text = f"call tf.debugging.set_log_device_placement({shown(value)})"
-    return Decision(value, "", [Step(text, call(set_device_placement, value))])
-
-
-def set_device_placement(state: TensorFlowState, on: bool) -> Change:
-    return tensorflow_internals.change_context(lambda: state.tf.debugging.set_log_device_placement(on))
+    return Decision(value, "", [context_step("debugging.set_log_device_placement", value)])
 
 
 def read_device_placement(state: TensorFlowState) -> Reading:

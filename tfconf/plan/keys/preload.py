@@ -15,7 +15,7 @@ from ...tf.state import TensorFlowState
 from .. import lists
 from .. import presets as preset_files
 from ..context import Context
-from ..decision import CannotApply, Decision, Lifetime, Reading, Status, Step, Trial, add_to_variable, skipped
+from ..decision import Call, CannotApply, Decision, Lifetime, Reading, Status, Step, add_to_variable, skipped
 from ..trials import libraries_load, ops_load, process_starts, trial
 from . import Key, Reader, call, echo, seen
 
@@ -131,7 +131,7 @@ def _load_step(place: Place, deadline: Phase, *, is_global: bool = False, answer
     return Step(text, action, Phase.STARTED, deadline, lifetime=Lifetime.PERMANENT, library=library)
 
 
-def _trial_of(steps: list[Step]) -> Trial:
+def _trial_of(steps: list[Step]) -> Call:
     return trial(libraries_load, [step.library for step in steps if step.library])
 
 

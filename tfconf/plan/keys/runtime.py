@@ -34,7 +34,7 @@ from ..decision import (
     skipped,
 )
 from ..trials import folder_is_writable, trial
-from . import JobState, Key, call, echo, memory, seen
+from . import JobState, Key, call, context_step, echo, memory, seen
 
 _DETERMINISM = "TF_DETERMINISTIC_OPS"
 _XLA_CACHE_FLAG = "tf_xla_persistent_cache_directory"
@@ -42,9 +42,8 @@ _FROZEN_BY_PYTHON = 1000  # Python 3.12 starts with a few hundred objects frozen
 
 
 def cpu_devices(value: int, context: Context) -> Decision:
-    return Decision(
-        value, "", [Step(f"make {value} logical CPUs", call(split_cpu, value), Phase.LISTED, Phase.RUNNING)]
-    )
+    step = Step(f"make {value} logical CPUs", call(split_cpu, value), Phase.LISTED, Phase.RUNNING)
+    return Decision(value, "", [step])
 
 
 def split_cpu(state: TensorFlowState, devices: int) -> Change:
@@ -68,9 +67,8 @@ def _add_cpu_devices_to_config(state: TensorFlowState, eager: Config, config: Co
 
 
 def seed(value: int, context: Context) -> Decision:
-    steps = [
-        Step(f"seed Python, NumPy, TensorFlow and Keras with {value}", call(set_seed, value), Phase.KERAS_IMPORTED)
-    ]
+    text = f"seed Python, NumPy, TensorFlow and Keras with {value}"
+    steps = [Step(text, call(set_seed, value), Phase.KERAS_IMPORTED)]
     has_fixed_hash_seed = context.inherited.get("PYTHONHASHSEED", "").isdecimal()
     if not has_fixed_hash_seed:
         steps.insert(0, set_variable("PYTHONHASHSEED", value, IfLate.IGNORE))
@@ -206,16 +204,12 @@ def read_onednn(state: TensorFlowState) -> Reading:
 
 def xla(value: bool, context: Context) -> Decision:
     # A thread that has run a tf.function keeps its setting, so this must come before the first op.
-    steps = [Step(f"call tf.config.optimizer.set_jit({shown(value)})", call(set_xla, value), deadline=Phase.RUNNING)]
+    steps = [context_step("config.optimizer.set_jit", value, Phase.RUNNING)]
     if value:  # Without this flag, nothing is compiled for the CPU.
         steps.append(add_to_variable("TF_XLA_FLAGS", "--tf_xla_cpu_global_jit"))
     if value and context.command:  # This flag is for other programs. In Python it would beat the script's own set_jit.
         steps.append(add_to_variable("TF_XLA_FLAGS", "--tf_xla_auto_jit=2"))
     return Decision(value, "", steps)
-
-
-def set_xla(state: TensorFlowState, on: bool) -> Change:
-    return tensorflow_internals.change_context(lambda: state.tf.config.optimizer.set_jit(on))
 
 
 def read_xla(state: TensorFlowState) -> Reading:
@@ -252,12 +246,7 @@ def read_xla_cache(state: TensorFlowState) -> Reading:
 
 
 def soft_placement(value: bool, context: Context) -> Decision:
-    text = f"call tf.config.set_soft_device_placement({shown(value)})"
-    return Decision(value, "", [Step(text, call(set_soft_placement, value))])
-
-
-def set_soft_placement(state: TensorFlowState, on: bool) -> Change:
-    return tensorflow_internals.change_context(lambda: state.tf.config.set_soft_device_placement(on))
+    return Decision(value, "", [context_step("config.set_soft_device_placement", value)])
 
 
 def read_soft_placement(state: TensorFlowState) -> Reading:

@@ -2,18 +2,19 @@
 
 import contextlib
 import os
+from functools import partial
 from typing import Any
 
 from ..._timeline import Phase
 from ...host import cpus, installed
 from ...profile import variables
-from ...tf import environment, native_threads, patching, tensorflow_internals
+from ...tf import environment, native_threads, patching
 from ...tf.patching import Change
 from ...tf.state import TensorFlowState
 from ...tf.tensorflow_internals import Config
 from ..context import Context
 from ..decision import Decision, IfLate, Reading, Step, set_variable, skipped
-from . import Key, call, one_if_all_equal, seen
+from . import Key, call, context_step, one_if_all_equal, seen
 
 _THREADS_FOR_A_GPU = 3  # Beside its pools, TensorFlow starts at most this many threads for each GPU.
 
@@ -22,31 +23,17 @@ def _count_and_reason(value: int | str, context: Context) -> tuple[int, str]:
     return (value, "") if isinstance(value, int) else (context.budget.threads, context.budget.reason)
 
 
-def intra_op(value: int | str, context: Context) -> Decision:
-    return _decide_pool("intra_op", value, context)
-
-
-def inter_op(value: int | str, context: Context) -> Decision:
-    return _decide_pool("inter_op", value, context)
-
-
 def _decide_pool(pool: str, value: int | str, context: Context) -> Decision:
     count, reason = _count_and_reason(value, context)
     variable = variables.POOLS[pool]
-    text = f"call tf.config.threading.set_{pool}_parallelism_threads({count})"
     steps = [
         set_variable(variable, count or None),  # The variable also reaches a Session, and other programs.
-        Step(text, call(set_pool_size, pool, count), deadline=variables.TABLE[variable].deadline),
+        context_step(f"config.threading.set_{pool}_parallelism_threads", count, variables.TABLE[variable].deadline),
     ]
     if not count:
         allowed = context.budget.cpus if context.value("threads.affinity") else context.machine.cpus
         count, reason = len(allowed), "TensorFlow's own choice: one for each CPU in the affinity mask"
     return Decision(count, reason, steps)
-
-
-def set_pool_size(state: TensorFlowState, pool: str, threads: int) -> Change:
-    setter = getattr(state.tf.config.threading, f"set_{pool}_parallelism_threads")
-    return tensorflow_internals.change_context(lambda: setter(threads))
 
 
 def read_intra_op(state: TensorFlowState) -> Reading:
@@ -158,8 +145,8 @@ def read_affinity(state: TensorFlowState) -> Reading | None:
 
 
 KEYS = [
-    Key(intra_op, read_intra_op, Phase.DEVICES_MADE, tensorflow_only=True),
-    Key(inter_op, read_inter_op, tensorflow_only=True),
+    Key(partial(_decide_pool, "intra_op"), read_intra_op, Phase.DEVICES_MADE, tensorflow_only=True, name="intra_op"),
+    Key(partial(_decide_pool, "inter_op"), read_inter_op, tensorflow_only=True, name="inter_op"),
     Key(blas, read_blas, Phase.IMPORTED),
     Key(affinity, read_affinity, Phase.STARTED),
 ]

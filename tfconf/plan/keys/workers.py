@@ -1,7 +1,5 @@
 """The section `workers`: sibling processes that no launcher numbers, as in a server or a process pool."""
 
-from collections.abc import Iterator
-
 from ..._timeline import Phase
 from ..context import Context
 from ..decision import Decision, Status, Step
@@ -15,18 +13,15 @@ def count(value: int | str, context: Context) -> Decision:
         return Decision(1, "each process takes all")
     if context.awaits_seat and not context.has_locks:
         step = Step("take a part of the threads and memory", None, Phase.LISTING)
-        return Decision(value, _ON_WINDOWS, [step], status=Status.PENDING, warnings=list(_undivided_cards(context)))
+        divides_cards = context.value("gpus.visible") == "rank" and len(context.allowed_gpus or []) > 1
+        warning = f"{_ON_WINDOWS}, so every worker of a pool uses every GPU; to divide them, run the job in WSL2"
+        return Decision(value, _ON_WINDOWS, [step], status=Status.PENDING, warnings=[warning] if divides_cards else [])
     if context.awaits_seat:
         step = Step("take a seat, and with it a share of the CPUs and GPUs", None, Phase.LISTING)
         return Decision(value, "each worker takes a seat when it first lists devices", [step], status=Status.PENDING)
     if seats := context.placement.seats:
         return Decision(seats[-1].among, str(seats[-1]))
     return Decision(1, context.placement.why_no_seat or "")
-
-
-def _undivided_cards(context: Context) -> Iterator[str]:
-    if context.value("gpus.visible") == "rank" and len(context.allowed_gpus or []) > 1:
-        yield f"{_ON_WINDOWS}, so every worker of a pool uses every GPU; to divide them, run the job in WSL2"
 
 
 KEYS = [Key(count)]
