@@ -3,8 +3,8 @@
 import pytest
 
 from tfconf._timeline import Phase
+from tfconf.executor.read_back import AlreadyRead, changed_by_calls, follow_variables, reconcile
 from tfconf.plan.decision import Status
-from tfconf.plan.reconcile import AlreadyRead, changed_by_calls, follow_variables, reconcile
 
 from support.plans import plan
 

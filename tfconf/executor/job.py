@@ -18,7 +18,7 @@ from .._errors import Problem, TfconfError, print_problem
 from ..host import cpus
 from ..profile import variables
 from ..profile.setting import OWN_VARIABLES
-from . import cards, message, session
+from . import message, session, settle
 from .inheritance import Inheritance
 from .resolve import resolve
 
@@ -74,7 +74,7 @@ def _configure() -> None:
 def fit_mask() -> None:
     """Count the GPU mask that the job has just set within the job's own cards, or stop the job."""
     with _delivering_refusals():
-        cards.set_mask(os.environ.get(variables.MASK))
+        settle.set_mask(os.environ.get(variables.MASK))
 
 
 @contextlib.contextmanager

@@ -19,16 +19,16 @@ from ..plan import trials
 from ..plan.context import Context
 from ..plan.decision import Outcome, Plan, Status, as_warnings
 from ..plan.keys import JobState, find_key
-from ..plan.reconcile import Difference, changed_by_calls, changed_keys, changed_variables, follow_variables, reconcile
 from ..profile.setting import Settings
 from ..tf import callers, keras_internals, pinning, tensorflow_internals, watcher
 from ..tf.state import TensorFlowState
 from ..tf.tensorflow_internals import Config
 from ..tf.watcher import StartKind
-from . import cards, read_back, report, seating
+from . import read_back, report, seating
 from .inheritance import Inheritance
+from .read_back import Difference, changed_by_calls, changed_variables, follow_variables, reconcile
 from .report import Snapshot
-from .settle import Preparation, settle
+from .settle import EarlyMask, Preparation, counts_within, settle
 from .step_queue import StepQueue
 
 
@@ -60,7 +60,7 @@ class Session(watcher.Listener):
         self._phase = Phase.STARTED
         self._state = JobState(hook.finder().start_environ, self)
         self._steps = StepQueue(self._state, self._note_failure)
-        self._early_mask = cards.EarlyMask()
+        self._early_mask = EarlyMask()
         self._not_in_effect: dict[str, Outcome] = {}  # These settings came too late, failed or lost to the script.
 
     @functools.cached_property
@@ -267,7 +267,7 @@ class Session(watcher.Listener):
 
     def _follow_scripts_variables(self, settings: Settings, coming: Phase) -> tuple[Settings, dict[str, Outcome]]:
         before, no_override = self._state.environment.as_we_left_it, seating.variables_of_ray(settings)
-        if coming <= Phase.LISTED and mask.VARIABLE not in no_override and cards.counts_within(settings):
+        if coming <= Phase.LISTED and mask.VARIABLE not in no_override and counts_within(settings):
             self._early_mask.set_aside(before.get(mask.VARIABLE))
             no_override.append(mask.VARIABLE)
         before = _environ.overlaid(before, {name: os.environ.get(name) for name in no_override})
@@ -275,7 +275,7 @@ class Session(watcher.Listener):
 
     def _difference_to(self, plan: Plan) -> Difference:
         old = self.applied.plan if self.applied else None
-        return reconcile(old, plan, read_back.already_read(plan, changed_keys(old, plan), self._state))
+        return reconcile(old, plan, read_back.already_read(plan, plan.changed_keys(old), self._state))
 
     def _switch_to(
         self, start: Inheritance, context: Context, notices: list[Problem], reclaim: Collection[str] | None = None

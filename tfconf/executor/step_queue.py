@@ -7,9 +7,9 @@ from .._errors import TfconfError
 from .._timeline import Phase
 from ..plan.decision import Call, Lifetime, Step
 from ..plan.keys import JobState, StepFailed
-from ..plan.reconcile import Difference
 from ..tf import watcher
 from ..tf.patching import Change
+from .read_back import Difference
 
 
 class _Done(NamedTuple):

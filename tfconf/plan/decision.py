@@ -124,6 +124,11 @@ class Plan(NamedTuple):
         """Yield every step, with its setting's key."""
         return ((key, step) for key, decision in self.decisions.items() for step in decision.steps)
 
+    def changed_keys(self, old: "Plan | None") -> list[str]:
+        """Return the keys whose steps differ from those in the old plan."""
+        before = old.decisions if old else {}
+        return [key for key, now in self.decisions.items() if key not in before or before[key].steps != now.steps]
+
     @property
     def affinity(self) -> list[int] | None:
         """The CPUs to which the plan pins the process, if it does."""

@@ -10,7 +10,7 @@ from ..host.installed import dotted
 from ..host.machine import Machine
 from ..host.nvml import Card
 from ..profile.secrets import masked
-from . import lists, tf_config
+from . import lists
 from .context import Context
 from .decision import AddToVariable, CannotApply, Decision, NotDescribed, OnAnotherHost, Plan, SetVariable, Status
 from .keys import SECTIONS, env, find_key, keys_of
@@ -99,9 +99,11 @@ def _add_variables(decision: Decision, plan: Plan, context: Context) -> Decision
 
 def _general_warnings(context: Context) -> Iterator[str]:
     """Yield the warnings that belong to no one setting."""
-    inherited = context.inherited.get(tf_config.VARIABLE)
-    if inherited and (fault := tf_config.fault(inherited)):
-        yield fault
+    if inherited := context.inherited.get("TF_CONFIG"):
+        from .keys.cluster import tf_config_fault
+
+        if fault := tf_config_fault(inherited):
+            yield fault
     if context.listed == [] and context.gpus.cards:
         found = counted(len(context.gpus.cards), "GPU")
         yield f"the driver shows {found}, but TensorFlow registered none; `tfconf doctor` says why"

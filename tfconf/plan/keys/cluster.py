@@ -1,10 +1,11 @@
-"""The section `cluster`: running ops on a TensorFlow server, and writing TF_CONFIG for a group of workers."""
+"""The section `cluster`: running ops on a TensorFlow server, and writing or checking a group's TF_CONFIG."""
 
 import contextlib
 import json
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 from ..._errors import Problem, TfconfError
@@ -15,7 +16,6 @@ from ...profile import variables
 from ...tf import time_limit
 from ...tf.state import TensorFlowState
 from ...tf.watcher import StartKind
-from .. import tf_config
 from ..context import Context
 from ..decision import (
     AddressExchange,
@@ -144,11 +144,11 @@ def timeout(value: float, context: Context) -> Decision:
 
 
 def workers(value: list[str] | str, context: Context) -> Decision:
-    if inherited := context.inherited.get(tf_config.VARIABLE):
-        if fault := tf_config.fault(inherited):
+    if inherited := context.inherited.get("TF_CONFIG"):
+        if fault := tf_config_fault(inherited):
             raise CannotApply(fault)
-        kept = skipped(f"the inherited {tf_config.VARIABLE} is sound, and is kept")
-        tasks = tf_config.addresses(inherited)
+        kept = skipped("the inherited TF_CONFIG is sound, and is kept")
+        tasks = _addresses_in(inherited)
         return kept._replace(warnings=_proxy_warnings(tasks, context) if tasks else [])
     listed = value if isinstance(value, list) else []
     # The ranks exchange addresses as they import TensorFlow, so that does not wait for a seat.
@@ -174,7 +174,7 @@ def _write_tf_config(addresses: list[str], context: Context, *, is_users_list: b
     return Decision(
         addresses,
         f"this is worker {rank} of {size}",
-        [set_variable(tf_config.VARIABLE, text)],
+        [set_variable("TF_CONFIG", text)],
         [trial(address_is_local, addresses[rank], rank)] if is_users_list else [],
         warnings=_proxy_warnings(addresses, context),
     )
@@ -212,7 +212,7 @@ def _exchange_through_mpi(context: Context) -> Decision:
         fix = "start it with mpirun, or use slurm or a list of addresses"
         raise CannotApply(f"this process is not an MPI rank; {fix}", *_proxy_warnings([], context))
     exchange = AddressExchange(context.value("cluster.timeout", _MPI_SECONDS))
-    text = f"exchange addresses with the other MPI ranks, and set {tf_config.VARIABLE}"
+    text = "exchange addresses with the other MPI ranks, and set TF_CONFIG"
     step = Step(text, exchange, Phase.IMPORTING, Phase.RUNNING)
     return Decision("mpi", "the ranks meet when each imports TensorFlow", [step], status=Status.PENDING)
 
@@ -243,6 +243,50 @@ def _addresses_from_slurm(context: Context) -> list[str]:
     if len(hosts) == 1:
         hosts = ["localhost"]  # A node's name in Slurm need not resolve.
     return [f"{host}:{first_port + task}" for host, count in zip(hosts, counts, strict=True) for task in range(count)]
+
+
+def tf_config_fault(text: str) -> str | None:
+    """Say how a TF_CONFIG is broken, if it is. TensorFlow would then fail obscurely, or wait for ever."""
+    try:
+        cause = _cause_of_fault(text)
+    except (ValueError, RecursionError) as error:
+        cause = f"it is not valid JSON ({error})"
+    return cause and f"the inherited TF_CONFIG is broken: {cause}; correct or unset it"
+
+
+def _addresses_in(text: str) -> list[str]:
+    """Return the address of every task in a TF_CONFIG."""
+    config = json.loads(text)
+    roles = config.get("cluster", config.get("sparseCluster", {})).values()
+    return [str(one) for members in roles for one in (members.values() if isinstance(members, dict) else members or [])]
+
+
+def _cause_of_fault(text: str) -> str | None:
+    from ...profile import scalars
+
+    if not isinstance(config := json.loads(text), dict):
+        return "it is not a JSON object"
+    # Kubeflow gives elastic workers a sparseCluster, which names only some of the tasks.
+    cluster, task = config.get("cluster", config.get("sparseCluster", {})), config.get("task", {})
+    if not isinstance(cluster, dict) or not isinstance(task, dict):
+        return '"cluster" and "task" must be objects'
+    try:
+        uses = Counter(map(scalars.address, _addresses_in(text)))  # A profile's addresses get this check too.
+    except (TypeError, scalars.Mismatch, scalars.Refused):
+        return "each role must list addresses as host:port, with a port from 1 to 65535"
+    if repeated := [address for address, count in uses.items() if count > 1]:
+        return f"it lists {repeated[0]} twice, and each task needs an address of its own"
+    role, index = str(task.get("type")), str(task.get("index", 0))
+    if not task or not cluster or (role == "evaluator" and role not in cluster):
+        return None
+    if "cluster" not in config and not isinstance(cluster.get(role), dict):
+        return None  # a sparse one numbers only its workers: a parameter server lists itself alone, and a chief no one
+    if role not in cluster:
+        return f"the task's role {quoted(role)} is not in the cluster, which has {', '.join(cluster)}"
+    members = cluster[role] or []
+    if index not in (members if isinstance(members, dict) else map(str, range(len(members)))):
+        return f"the task's index is {index}, but the role {quoted(role)} has {counted(len(members), 'task')}"
+    return None
 
 
 KEYS = [Key(connect), Key(timeout), Key(workers)]
