@@ -54,7 +54,8 @@ def test_what_a_built_in_needs_only_warns():
 def test_only_what_has_changed_runs_again():
     old = {"threads.intra_op": 3, "threads.inter_op": 2}
     found = difference(old | {"threads.inter_op": 1}, Phase.LISTED, old)
-    assert [(key, step.action.arguments) for key, step in found.to_run] == [("threads.inter_op", ("inter_op", 1))]
+    arguments = "config.threading.set_inter_op_parallelism_threads", 1
+    assert [(key, step.action.arguments) for key, step in found.to_run] == [("threads.inter_op", arguments)]
     assert difference(old, Phase.RUNNING, old) == ([], [], {}, [])
 
 
