@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from tfconf.tf import native_threads
+from tfconf.tf import state
 
 from support.shell import compile_c
 from support.toolkits import driver_and_wheels
@@ -210,8 +210,8 @@ def test_a_stray_address_on_another_librarys_stack_makes_nothing_late(sh, forks)
 def test_half_overwritten_pointers_are_not_return_addresses():
     boundary = 0x7F73 << 32
     code = [range(boundary - 100_000_000, boundary + 100_000_000)]
-    assert not native_threads.leads_into(code, [boundary + number for number in (0, 1, 2, 128, (1 << 32) - 1)])
-    assert native_threads.leads_into(code, [boundary + offset for offset in (-5_000_000, 70_000, 9_000_000)])
+    assert not state.leads_into(code, [boundary + number for number in (0, 1, 2, 128, (1 << 32) - 1)])
+    assert state.leads_into(code, [boundary + offset for offset in (-5_000_000, 70_000, 9_000_000)])
 
 
 @pytest.mark.tensorflow

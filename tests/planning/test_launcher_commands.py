@@ -8,7 +8,7 @@ import pytest
 
 from tfconf.executor.inheritance import Inheritance
 from tfconf.executor.resolve import resolve
-from tfconf.host import launch, names
+from tfconf.host import launch, launchers
 from tfconf.plan import reach
 from tfconf.plan.decision import Status
 from tfconf.plan.planner import make_plan
@@ -42,7 +42,7 @@ def warnings_of(command, **environ):
         ("salloc python x.py", {}, False),
         ("sh job.sh", {}, False),
         ("mpirun -n 2 python x.py --host other", {}, False),
-        (f"mpirun -H localhost:2,{names.own()} python x.py", {}, False),
+        (f"mpirun -H localhost:2,{launchers.own_host()} python x.py", {}, False),
         ("mpirun --mca a b -H localhost,other python x.py", {}, True),
         ("mpirun -H localhost python x.py : -H other python y.py", {}, True),
         ("mpiexec --hostfile local python x.py", {}, False),
@@ -150,7 +150,7 @@ def test_any_launcher_that_carries_the_hand_off_to_another_host_gets_a_plan_for_
         return there.context(settings).budget.threads
 
     assert threads() == 4
-    monkeypatch.setattr(names, "own", lambda: "another")
+    monkeypatch.setattr(launchers, "own_host", lambda: "another")
     assert threads() == 8
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfconf.host import launchers, names
+from tfconf.host import launchers
 
 from support.plans import plan, save
 from support.shell import worker
@@ -69,7 +69,7 @@ def run_on(tmp_path, monkeypatch):
     """Returns a function that plans a job on a host of 64 CPUs, and gives its threads and its warnings."""
 
     def run_on(host, job, extra=None, has_file=True, **machine):
-        monkeypatch.setattr(names, "own", lambda: host)
+        monkeypatch.setattr(launchers, "own_host", lambda: host)
         save(tmp_path, ONLINE | ({"nodes": job[1]} if has_file else {}))
         environ = job[0] | (extra or {})
         return threads(environ, root=tmp_path, **machine), warnings(environ, root=tmp_path, **machine)

@@ -7,7 +7,7 @@ import pytest
 
 from tfconf import TfconfError
 from tfconf.host import cpus as host_cpus
-from tfconf.host import installed, launchers, mask, schedulers
+from tfconf.host import installed, launchers, mask
 from tfconf.host.interpreter import Interpreter
 from tfconf.host.libraries import Files
 from tfconf.host.machine import Machine, memory_limit_mib
@@ -75,7 +75,7 @@ def placement(environ, described):
     except TfconfError as error:
         return Placement(fault=str(error))
     root = described.files.root
-    placed = Placement(worker, batch_job=schedulers.detect(environ, worker, described.cpus, root))
+    placed = Placement(worker, batch_job=launchers.batch_job(environ, worker, described.cpus, root))
     return placed._replace(cpu_share=launchers.cpu_share(worker, environ, described.cpus, root)) if worker else placed
 
 

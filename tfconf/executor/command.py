@@ -14,7 +14,7 @@ from typing import NoReturn
 from .. import _environ
 from .._errors import Problem, TfconfError, print_problem
 from .._timeline import Phase
-from ..host import cpus, names, processes, programs
+from ..host import cpus, launchers, processes, programs
 from ..plan import reach
 from ..plan.context import Context
 from ..plan.decision import IfLate
@@ -58,7 +58,7 @@ def start_rank(command: Sequence[str]) -> NoReturn:
         problem, code = programs.cannot_run(command[0], error)
         problems = [problem]
     for problem in problems:
-        print_problem(problem._replace(message=f"{problem.message} (on {names.own()})"))
+        print_problem(problem._replace(message=f"{problem.message} (on {launchers.own_host()})"))
     sys.exit(code)
 
 

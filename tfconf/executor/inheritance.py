@@ -18,7 +18,7 @@ from .._boot import on_path
 from .._boot.hook import CHECKED_MASK, NO_MASK
 from .._errors import Problem, TfconfError
 from .._text import whole_number
-from ..host import installed, launch, launchers, mask, names, schedulers
+from ..host import installed, launch, launchers, mask
 from ..host.interpreter import Interpreter
 from ..host.launchers import Worker
 from ..host.machine import LiveMachine
@@ -76,7 +76,7 @@ except OSError as error:
 
 def _for_this_host(outer: message.Handoff | None) -> message.Handoff | None:
     """Return the hand-off. If a launcher has carried it from another host, drop that host's masks, shares and lease."""
-    if not outer or outer.host in (None, names.own()):
+    if not outer or outer.host in (None, launchers.own_host()):
         return outer
     return outer._replace(
         cpus=None, worker=None, allotment=Allotment(), within=Allotment(), lease=None, seats=(), assigned_gpus=()
@@ -141,7 +141,7 @@ class Inheritance:
     def _inherited_variables(self, settings: Settings, nested: Nesting) -> dict[str, str]:
         """Return the environment without the outer tfconf's changes, except those within which this process works."""
         outer = self.outer
-        is_from_other_host = outer and outer.host not in (None, names.own())
+        is_from_other_host = outer and outer.host not in (None, launchers.own_host())
         kept = [] if nested.undo_gpu_mask or is_from_other_host else [mask.VARIABLE, mask.ORDER]
         if outer and value_of(outer.settings, "cluster.workers") == value_of(settings, "cluster.workers") == "mpi":
             kept.append("TF_CONFIG")  # A rank can start MPI only once, so its children keep what it has written.
@@ -163,7 +163,7 @@ class Inheritance:
             blas_limit=blas_limit,
             blas_variable=blas_variable,
             # A mask that an outer tfconf has narrowed is no sign that the scheduler binds its jobs.
-            batch_job=schedulers.detect(environ, worker, outer.cpus[0] if outer and outer.cpus else cpus, "/"),
+            batch_job=launchers.batch_job(environ, worker, outer.cpus[0] if outer and outer.cpus else cpus, "/"),
             assigned_gpus=outer.assigned_gpus if outer else (),
         )
         if outer:
@@ -197,7 +197,7 @@ class Inheritance:
             entered_at=context.placement.entered_at,
             seats=tuple(seat for seat in context.placement.seats if seat.is_inherited),
             blas_limit=context.placement.blas_limit,
-            host=names.own(),
+            host=launchers.own_host(),
             assigned_gpus=context.placement.assigned_gpus,
         )
         encoded = message.encode(record)
@@ -285,7 +285,7 @@ def _fork_agent_variables(context: Context, handoff: str) -> dict[str, str]:
     if not _may_start_mpirun(context) or launch.why_no_agent(context.command, context.environ):
         return {_HANDOFF: handoff} if _HANDOFF in context.inherited else {}  # An outer tfconf's copy must not go stale.
     # The ranks on a host for which a plan has been made inherit all that they need.
-    planned_on = "" if context.placement.work_is_elsewhere else names.own()
+    planned_on = "" if context.placement.work_is_elsewhere else launchers.own_host()
     script = f"package = {_PACKAGE!a}\nplanned_on = {planned_on!a}{_SCRIPT}"
     return {launch.AGENT_VARIABLE: launch.AGENT, launch.SCRIPT_VARIABLE: script, _HANDOFF: handoff}
 
@@ -317,5 +317,6 @@ def warnings_of_rank(outer: message.Handoff | None, context: Context) -> Iterato
         return
     if launch.keeps_to_this_host(variable, environ):
         others = worker.size - worker.local_size
-        cause = f"mpirun gives the profile only to the ranks on {names.own()}, and not to the {others} on other hosts"
+        here = launchers.own_host()
+        cause = f"mpirun gives the profile only to the ranks on {here}, and not to the {others} on other hosts"
         yield Problem(f"{cause}, so the job may hang; {fix}").as_warning()

@@ -12,10 +12,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 from .._errors import Problem, TfconfError
-from ..host import launchers, names, processes
+from ..host import launchers, processes, programs
 from ..host.files import read
 from ..host.launchers import Worker
-from ..tf import time_limit
 
 # These ports lie below Linux's range for outgoing connections, which could take one before TensorFlow has bound it.
 _PORTS = range(20000, 32000)
@@ -25,7 +24,7 @@ def addresses(worker: Worker, seconds: float) -> list[str]:
     """Return the address of each rank, in order. End the process if the others do not come in time."""
     fix = "make every rank import TensorFlow under this profile, or raise cluster.timeout"
     message = f"rank {worker.rank} did not meet the other MPI ranks within {seconds:g}s; {fix}"
-    with time_limit.enforced(seconds, Problem(message, "cluster.workers")), _ranks_file() as file:
+    with programs.time_limited(seconds, Problem(message, "cluster.workers")), _ranks_file() as file:
         if known := file.read().split():
             return known
         found = _exchange(worker)
@@ -62,7 +61,7 @@ def _exchange(worker: Worker) -> list[str]:
         fix = "use the mpirun of the MPI library that mpi4py loads"
         raise TfconfError(f"{cause}, but {world.rank} of {world.size} for mpi4py; {fix}")
     with _free_port() as port:  # Holding it until all have chosen keeps the ranks of one host apart.
-        ranks = world.allgather((names.own(), port))
+        ranks = world.allgather((launchers.own_host(), port))
     is_one_host = len({host for host, _ in ranks}) == 1  # Its name need not resolve.
     return [f"{'localhost' if is_one_host else host}:{port}" for host, port in ranks]
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from . import names, programs
+from . import launchers, programs
 from .files import absolute, read
 
 MPIRUN = ("mpirun", "mpiexec", "orterun", "prterun")
@@ -100,7 +100,7 @@ def may_run_elsewhere(command: Sequence[str], environ: Mapping[str, str]) -> boo
         files = [environ[name] for name in (*_DEFAULT_HOST_FILES, "PBS_NODEFILE", "PE_HOSTFILE") if name in environ]
     for path in files:
         hosts += re.findall(r"^[ \t]*(?:\S+@)?([^\s#:]+)", read("/", absolute(path), 1 << 22), re.MULTILINE)
-    return not all(map(names.is_own, hosts))
+    return not all(map(launchers.is_own_host, hosts))
 
 
 def text_of(command: Sequence[str], environ: Mapping[str, str]) -> str:

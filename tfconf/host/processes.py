@@ -188,6 +188,10 @@ def flocked_descriptor(file: os.stat_result) -> int | None:
     return None
 
 
+def thread_ids() -> set[int]:
+    return set(map(int, entries("/proc/self/task")))
+
+
 class ThreadLimit(NamedTuple):
     name: str
     most: int

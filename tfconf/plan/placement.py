@@ -6,8 +6,7 @@ import math
 from typing import NamedTuple
 
 from .._errors import TfconfError
-from ..host.launchers import Share, Worker
-from ..host.schedulers import BatchJob
+from ..host.launchers import BatchJob, Share, Worker
 
 
 class Allotment(NamedTuple):

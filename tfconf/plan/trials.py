@@ -10,7 +10,7 @@ from typing import Concatenate, ParamSpec
 
 from .. import _environ
 from .._errors import Problem, TfconfError
-from ..host import interpreter, mask, names, trial_child
+from ..host import interpreter, launchers, mask, trial_child
 from ..host.libraries import elf_fault
 from ..host.machine import Machine
 from ..host.trial_child import Library, Reply, Request
@@ -43,7 +43,7 @@ def run(context: Context, plan: Plan, keys: Iterable[str], done: set[int]) -> li
     warnings: list[Problem] = []
     for key in keys:
         for check, arguments in plan.decisions[key].trials:
-            mark = zlib.crc32(ascii((check.__name__, arguments, names.own())).encode())
+            mark = zlib.crc32(ascii((check.__name__, arguments, launchers.own_host())).encode())
             try:
                 if mark not in done and check(context, plan, *arguments):
                     done.add(mark)

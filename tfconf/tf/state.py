@@ -6,16 +6,18 @@ import contextlib
 import copy
 import re
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .. import _environ
 from .._timeline import Phase
 from ..host import mask, nvml, processes, trial_child
+from ..host.files import read
 from ..host.machine import Machine
 from ..host.nvml import Card
 from ..profile import variables
-from . import native_threads, tensorflow_internals
+from . import tensorflow_internals
 from .environment import Environment
 from .setter_calls import CallWatch
 from .tensorflow_internals import Config
@@ -23,6 +25,12 @@ from .watcher import StartKind
 
 # The first few starts made the thread pools, and a program may open sessions for ever.
 _EARLY_STARTS_KEPT = 8
+
+# These tell the threads of TensorFlow's pools from others, by their stacks.
+_TASKS = "/proc/self/task"
+_TENSORFLOW = "/libtensorflow_framework|/_pywrap_tensorflow_internal"  # Older releases keep pools in the second.
+_STACK_BYTES = 1024  # This is enough for the few calls of a worker thread that waits.
+_FEWEST_CALLS = 3  # Such a thread is five or six calls deep, and any stack may hold one stray address.
 
 
 class Start(NamedTuple):
@@ -100,12 +108,12 @@ class TensorFlowState:
 
     def _has_thread_pool(self) -> bool:
         """Return whether TensorFlow has made its intra-op pool. Its first graph starts one thread too."""
-        threads = native_threads.count_tensorflows()
+        threads = _count_pool_threads()
         if threads != 1:
             return threads > 1
-        before = native_threads.ids()
+        before = processes.thread_ids()
         self.tf.Graph()  # If this starts the graphs' thread, the one that was there is a pool of one.
-        return bool(native_threads.ids() - before)
+        return bool(processes.thread_ids() - before)
 
     def note_progress(self, machine: Machine) -> None:
         """Note the variables that TensorFlow has read by now, and the cards that it has listed."""
@@ -138,9 +146,9 @@ class TensorFlowState:
     @contextlib.contextmanager
     def starting(self, kind: StartKind, config: Config) -> Iterator[None]:
         """Surround the making of devices, and count the threads that it starts."""
-        before = native_threads.outside_python()
+        before = _threads_outside_python()
         yield
-        new_threads = len(native_threads.outside_python() - before) if native_threads.ids() else None
+        new_threads = len(_threads_outside_python() - before) if processes.thread_ids() else None
         self.add_start(Start(kind, config, new_threads))
 
     def add_start(self, start: Start) -> None:
@@ -167,3 +175,34 @@ class TensorFlowState:
         if not self.real_limits and self.gpu_places(self.latest_start.config):
             devices = tensorflow_internals.local_devices(self.latest_start.config)
             self.real_limits = {one.name: one.memory_limit >> 20 for one in devices if one.device_type == "GPU"}
+
+
+def _threads_outside_python() -> set[int]:
+    """Return the ids of the threads that Python did not start."""
+    return processes.thread_ids() - {thread.native_id for thread in threading.enumerate()}
+
+
+def _count_pool_threads() -> int:
+    """Return how many threads TensorFlow's pools have. No getter tells, but their stacks point at its code."""
+    maps = (line.split() for line in read("/", "/proc/self/maps").splitlines() if re.search(_TENSORFLOW, line))
+    code = [range(*(int(end, 16) for end in span.split("-"))) for span, rights, *_ in maps if "x" in rights]
+    waiting = [
+        thread for thread in _threads_outside_python() if not read("/", f"{_TASKS}/{thread}/comm").startswith("tf_cuda")
+    ]
+    return sum(leads_into(code, _top_of_stack(thread)) for thread in waiting)
+
+
+def leads_into(code: list[range], stack: list[int]) -> bool:
+    """Return whether the words of a stack hold several return addresses inside these ranges of code."""
+    # A small int written over half of an old pointer points next to a multiple of 4 GiB, which `code` may span.
+    addresses = {word for word in stack if 1 << 16 <= word % (1 << 32) < (1 << 32) - (1 << 16)}
+    return sum(address in span for address in addresses for span in code) >= _FEWEST_CALLS
+
+
+def _top_of_stack(thread: int) -> list[int]:
+    """Return the words at the top of a waiting thread's stack, or none if they cannot be read."""
+    with contextlib.suppress(OSError, ValueError, IndexError, TypeError), open("/proc/self/mem", "rb", 0) as memory:
+        stack_pointer = read("/", f"{_TASKS}/{thread}/syscall").split()[-2]
+        memory.seek(int(stack_pointer, 16))
+        return list(memoryview(memory.read(_STACK_BYTES)).cast("P"))
+    return []

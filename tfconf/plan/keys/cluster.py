@@ -6,14 +6,13 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..._errors import Problem, TfconfError
 from ..._text import counted, quoted, whole_number
 from ..._timeline import Phase
-from ...host import launchers, names
+from ...host import launchers, programs
 from ...profile import variables
-from ...tf import time_limit
 from ...tf.state import TensorFlowState
 from ...tf.watcher import StartKind
 from ..context import Context
@@ -33,6 +32,7 @@ from ..trials import Doubt, trial
 from . import JobState, Key, call, seen
 
 _CONNECT_SECONDS = 30
+_LEAST_SECONDS = 5  # A wait that succeeds at its last moment leaves the next stage this long.
 _MPI_SECONDS = 300  # Each rank may have work of its own to do before it imports TensorFlow.
 _REMOTE_DEVICE = "/job:worker/replica:0/task:0"
 # These ports lie below Linux's range for outgoing connections. Each Slurm step gets a block of them, so that two jobs
@@ -41,6 +41,9 @@ _FIRST_PORT, _PORTS = 20000, 12000
 # This is HTTP/2's preface and an empty SETTINGS frame. A gRPC server answers with its own SETTINGS frame.
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
 _SETTINGS_TYPE = b"\x04"
+
+# The wait for each server counts towards its timeout. The time from then until it is joined is the program's own.
+_seconds_waited: dict[str, float] = {}
 
 
 def connect(value: str, context: Context) -> Decision:
@@ -52,7 +55,7 @@ def connect(value: str, context: Context) -> Decision:
         starts_runtime=True,
     )
     # Before exec the server is not tried, since COMMAND itself may start it. Behind a proxy, only gRPC knows the way.
-    is_tried = not context.command and not names.proxy_advice([names.in_address(value)], context.environ)
+    is_tried = not context.command and not _proxy_advice([_host_of(value)], context.environ)
     trials = [trial(server_answers, value, context.value("cluster.timeout", _CONNECT_SECONDS))] if is_tried else []
     # TensorFlow drops the remote ops that are still queued when a job ends. Waiting only then would hang a job whose
     # server has died, so each op is waited for.
@@ -74,7 +77,7 @@ def _wait_for(server: str, seconds: float) -> str | None:
     """Wait for the server. Return None once it answers, or the reason if it has not answered in `seconds`."""
     import socket
 
-    address = names.in_address(server), int(server.rpartition(":")[2])
+    address = _host_of(server), int(server.rpartition(":")[2])
     began = time.monotonic()
     deadline = began + seconds
     while True:
@@ -85,7 +88,7 @@ def _wait_for(server: str, seconds: float) -> str | None:
                 with connection.makefile("rb") as reply:
                     frame_type = reply.read(4)[3:]  # A frame's type follows its three-byte length.
                     if frame_type == _SETTINGS_TYPE:
-                        time_limit.note_used(server, time.monotonic() - began)
+                        _seconds_waited[server] = time.monotonic() - began
                         return None
             reason = "what answers there does not speak gRPC"
         except TimeoutError:
@@ -105,7 +108,7 @@ def connect_to_server(state: JobState, server: str) -> None:
     problem = _timeout_problem(server, seconds, state.job.context)
     tf.config.list_physical_devices()  # Starting CUDA, or waiting for a lease, is no part of the connection.
     try:
-        with time_limit.enforced(time_limit.remaining(server, seconds), problem):
+        with programs.time_limited(max(seconds - _seconds_waited.pop(server, 0), _LEAST_SECONDS), problem):
             tf.config.experimental_connect_to_cluster(resolver)
     except tf.errors.OpError as error:
         cause = error.message.partition("\n")[0]
@@ -122,7 +125,7 @@ def connect_to_server(state: JobState, server: str) -> None:
 
 
 def _timeout_problem(server: str, seconds: float, context: Context) -> Problem:
-    advice = names.proxy_advice([names.in_address(server)], context.environ)
+    advice = _proxy_advice([_host_of(server)], context.environ)
     cause = "could not be joined" if advice else "answered, but could not be joined"
     fix = "restart the server, or raise cluster.timeout" + (f". Also, {advice}" if advice else "")
     return Problem(f"{server} {cause} within {seconds:g}s; {fix}", "cluster.connect")
@@ -182,9 +185,9 @@ def _write_tf_config(addresses: list[str], context: Context, *, is_users_list: b
 
 def address_is_local(context: Context, plan: Plan, address: str, rank: int) -> bool:
     """Warn unless this worker is on the host that the list of workers gives for its rank."""
-    if not _is_local(names.in_address(address)):
+    if not _is_local(_host_of(address)):
         raise Doubt(
-            f"rank {rank} runs on {names.own()}, but its address in the list is {address}, so the others may "
+            f"rank {rank} runs on {launchers.own_host()}, but its address in the list is {address}, so the others may "
             "never reach it; list the workers in the order of their ranks, or use mpi or slurm"
         )
     return True
@@ -192,7 +195,7 @@ def address_is_local(context: Context, plan: Plan, address: str, rank: int) -> b
 
 def _is_local(host: str) -> bool:
     """Return whether a name or an IP address leads to this host. Nothing is sent to it."""
-    if names.is_own(host):
+    if launchers.is_own_host(host):
         return True
     import socket
 
@@ -220,7 +223,7 @@ def _exchange_through_mpi(context: Context) -> Decision:
 def _proxy_warnings(addresses: Sequence[str], context: Context) -> list[str]:
     """Warn if the workers may reach each other through a proxy. `addresses` is empty while they are not known."""
     worker = context.placement.worker
-    advice = names.proxy_advice([names.in_address(address) for address in addresses], context.environ)
+    advice = _proxy_advice([_host_of(address) for address in addresses], context.environ)
     return [advice] if advice and not (worker and worker.local_rank) else []  # One warning for each host is enough.
 
 
@@ -287,6 +290,27 @@ def _cause_of_fault(text: str) -> str | None:
     if index not in (members if isinstance(members, dict) else map(str, range(len(members)))):
         return f"the task's index is {index}, but the role {quoted(role)} has {counted(len(members), 'task')}"
     return None
+
+
+def _host_of(address: str) -> str:
+    """Return the host of an address such as grpc://host:port or [::1]:port."""
+    return address.removeprefix("grpc://").rpartition(":")[0].strip("[]")
+
+
+def _proxy_advice(hosts: list[str], environ: Mapping[str, str]) -> str | None:
+    """Name a proxy variable that may keep TensorFlow from these hosts, with the fix. An empty list means unknown hosts.
+
+    The versions of gRPC disagree on ranges, spaces and empty entries, so only the end of a name counts as exempt.
+    """
+    variable = next((name for name in ("grpc_proxy", "https_proxy", "http_proxy") if name in environ), "")
+    listing = "no_grpc_proxy" if "no_grpc_proxy" in environ else "no_proxy"
+    exempt = tuple(filter(None, environ.get(listing, "").lower().split(",")))
+    others = [host for host in dict.fromkeys(hosts) if not host.lower().endswith(exempt)]
+    if not environ.get(variable, "").startswith("http://") or (exempt and not others):
+        return None
+    named = ", ".join(others[:4]) + (f" and {len(others) - 4} more" if len(others) > 4 else "")
+    fix = f"add {named or 'their hosts'} to {listing}, or unset {variable}"
+    return f"gRPC may connect through the proxy in {variable}, and hang if that refuses; {fix}"
 
 
 KEYS = [Key(connect), Key(timeout), Key(workers)]

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from ..._timeline import Phase
-from ...host import cpus, installed
+from ...host import cpus, installed, processes
 from ...profile import variables
-from ...tf import environment, native_threads, patching
+from ...tf import environment, patching
 from ...tf.patching import Change
 from ...tf.state import TensorFlowState
 from ...tf.tensorflow_internals import Config
@@ -130,7 +130,7 @@ def set_affinity(state: TensorFlowState, allowed: list[int]) -> Change:
 
 def _pin_every_thread(allowed: list[int]) -> None:
     """Set the affinity of each thread. Each has its own, and NumPy has often started some."""
-    for thread in native_threads.ids():
+    for thread in processes.thread_ids():
         with contextlib.suppress(ProcessLookupError):
             os.sched_setaffinity(thread, allowed)
 
@@ -138,7 +138,7 @@ def _pin_every_thread(allowed: list[int]) -> None:
 def read_affinity(state: TensorFlowState) -> Reading | None:
     """Return every CPU that some thread may run on."""
     allowed: set[int] = set()
-    for thread in native_threads.ids():
+    for thread in processes.thread_ids():
         with contextlib.suppress(ProcessLookupError):
             allowed |= os.sched_getaffinity(thread)
     return seen(sorted(allowed)) if allowed else None
