@@ -2,7 +2,7 @@
 
 import os
 
-from setuptools import find_packages, setup
+from setuptools import find_namespace_packages, setup
 from setuptools.command.build_py import build_py
 
 
@@ -14,7 +14,7 @@ class BuildWithHook(build_py):
 
 
 setup(
-    packages=[*find_packages(include=["tfconf*"]), "tfconf.schemas"],
+    packages=[*find_namespace_packages(include=["tfconf*"]), "tfconf.schemas"],
     package_dir={"tfconf": "tfconf", "tfconf.schemas": "schemas"},
     cmdclass={"build_py": BuildWithHook},
 )

@@ -21,7 +21,7 @@ SCORES = {"type": "object", "propertyNames": {"pattern": "^[a-z]+$"}, "additiona
 @pytest.fixture
 def add_key(monkeypatch):
     def forget():
-        for cached in (schema.root, schema.by_key, loader._validator):
+        for cached in (schema.root, schema.by_key):
             cached.cache_clear()
 
     def add(body):

@@ -20,16 +20,16 @@ if TYPE_CHECKING:
 
 # Touching Keras while it is half imported breaks it, so its imports are watched too.
 _WATCHED = ("tensorflow", "keras", "tf_keras")
-# These modules start the workers of pools, and pools.py extends each of them.
-_POOLS = (
-    "multiprocessing.spawn",
-    "billiard.spawn",
-    "joblib.externals.loky.backend.spawn",
-    "joblib._parallel_backends",
-    "distributed.nanny",
-    "pyspark.worker",
-    "pyspark.worker_util",
-)
+# These modules start the workers of pools. Each is extended by a function of pools.py, whose second call does nothing.
+_POOLS = {
+    "multiprocessing.spawn": "extend_preparation_data",
+    "billiard.spawn": "extend_preparation_data",
+    "joblib.externals.loky.backend.spawn": "extend_preparation_data",
+    "joblib._parallel_backends": "keep_joblibs_limits",
+    "distributed.nanny": "keep_dasks_limits",
+    "pyspark.worker": "hand_down_spark_tasks",
+    "pyspark.worker_util": "hand_down_spark_tasks",  # Without Spark's daemon, the module above runs as __main__.
+}
 # `tfconf capture` and `tfconf tune` each name a folder in a variable, and this module then leaves its notes there.
 CAPTURE_FOLDER, STEP_FOLDER = "__TFCONF_CAPTURE", "__TFCONF_STEP_FOLDER"
 _OBSERVERS = {CAPTURE_FOLDER: "cli.capture.recorder", STEP_FOLDER: "cli.tune.step_counter"}
@@ -93,14 +93,10 @@ class Finder:
         elif _IS_TOO_OLD:
             self._import(name, execute)
         else:
-            if name == "tensorflow":
-                self._start_observers()
+            for variable, observer in _OBSERVERS.items():
+                if name == "tensorflow" and self.start_environ.get(variable):
+                    import_ours(observer).start(self.start_environ[variable])
             import_ours("tf.watcher").run_import(name, lambda: self._import(name, execute))
-
-    def _start_observers(self) -> None:
-        for variable, module in _OBSERVERS.items():
-            if self.start_environ.get(variable):
-                import_ours(module).start(self.start_environ[variable])
 
     def _import(self, name: str, execute: Callable[[], None]) -> None:
         """Import TensorFlow or a Keras, under the profile if the finder is armed."""
@@ -165,9 +161,9 @@ def import_ours(name: str) -> Any:
 
 
 def _extend_imported_pools() -> None:
-    for name in _POOLS:
+    for name, function in _POOLS.items():
         if name in sys.modules:
-            import_ours("_boot.pools").AFTER_IMPORT[name](sys.modules[name])
+            getattr(import_ours("_boot.pools"), function)(sys.modules[name])
 
 
 def _import_job_module() -> Any:

@@ -33,9 +33,8 @@ def _blas_limits_from_auto() -> dict[str, str]:
 def let_ray_limit_threads() -> None:
     """In a Ray worker, unset the limits of `threads.blas: auto`. Ray sets its own limit only where there is none."""
     try:
-        ours = {
-            name: (value, None) for name, value in _blas_limits_from_auto().items() if os.environ.get(name) == value
-        }
+        limits = _blas_limits_from_auto().items()
+        ours = {name: (value, None) for name, value in limits if os.environ.get(name) == value}
         import_ours("tf.environment").Environment(os.environ).write(ours)
     except Exception:  # The profile has no such setting, or this Python is too old for tfconf.
         pass
@@ -51,7 +50,7 @@ def _marked_as_wrapper(wrapper: Any, original: Any) -> Any:
     return wrapper
 
 
-def _extend_preparation_data(spawn: Any) -> None:
+def extend_preparation_data(spawn: Any) -> None:
     """Wrap a library's `get_preparation_data`, so that it describes the worker's pool and random stream too."""
     original = getattr(spawn, "get_preparation_data", None)
     if not original or hasattr(original, "tells_pool") or not hasattr(spawn, "prepare"):
@@ -107,18 +106,18 @@ def _keep_own_limits(owner: Any, function: str, own_limit: Callable[..., Any]) -
     setattr(owner, function, _marked_as_wrapper(with_own_limits, original))
 
 
-def _keep_joblibs_limits(backends: Any) -> None:
+def keep_joblibs_limits(backends: Any) -> None:
     def own_limit(_: str, backend: Any, n_jobs: int) -> Any:
         return backend.inner_max_num_threads or max(backends.cpu_count() // n_jobs, 1)
 
     _keep_own_limits(getattr(backends, "ParallelBackendBase", None), "_prepare_worker_env", own_limit)
 
 
-def _keep_dasks_limits(nanny: Any) -> None:
+def keep_dasks_limits(nanny: Any) -> None:
     _keep_own_limits(nanny, "_get_env_variables", lambda name, config_key: nanny.dask.config.get(config_key)[name])
 
 
-def _hand_down_spark_tasks(worker: Any) -> None:
+def hand_down_spark_tasks(worker: Any) -> None:
     """Wrap the function with which Spark's worker reads a task's code, since it knows the task's resources by then."""
     original = getattr(worker, "read_command", None)
     if not original or hasattr(original, "tells_pool") or sys.version_info < (3, 10):
@@ -135,15 +134,3 @@ def _hand_down_spark_tasks(worker: Any) -> None:
 
     worker.read_command = _marked_as_wrapper(read_command, original)
     hand_down()  # A task that calls tfconf.apply() is already running.
-
-
-# The hook calls each function once its module has been imported. A second call does nothing.
-AFTER_IMPORT: dict[str, Callable[[Any], None]] = {
-    "multiprocessing.spawn": _extend_preparation_data,
-    "billiard.spawn": _extend_preparation_data,
-    "joblib.externals.loky.backend.spawn": _extend_preparation_data,
-    "joblib._parallel_backends": _keep_joblibs_limits,
-    "distributed.nanny": _keep_dasks_limits,
-    "pyspark.worker": _hand_down_spark_tasks,
-    "pyspark.worker_util": _hand_down_spark_tasks,  # Without Spark's daemon, the module above runs as __main__.
-}

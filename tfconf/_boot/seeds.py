@@ -98,7 +98,8 @@ class Seeds:
         module, (getter, setter) = sys.modules[name], STATE_FUNCTIONS[name]
         if not self._is_started or name in self._seeders or not hasattr(module, getter):
             return  # The last holds for a file of the program's that is called random.py.
-        if (earlier := _EARLIER_SEED[name](module)) is not None:
+        earlier = _earlier_numpy_seed(module) if name == NUMPY else _earlier_python_seed(module)
+        if earlier is not None:
             self.own[name] = earlier
         self._seeders[name] = module.seed
         for function, replacement in (("seed", self._seed), (getter, self._save), (setter, self._restore)):
@@ -188,5 +189,4 @@ def _earlier_numpy_seed(module: Any) -> object:
     return int(words[0]) if module.RandomState(words[0]).get_state()[1][1] == words[1] else _NO_NUMBER
 
 
-_EARLIER_SEED: dict[str, Callable[[Any], object]] = {PYTHON: _earlier_python_seed, NUMPY: _earlier_numpy_seed}
 seeds = Seeds()

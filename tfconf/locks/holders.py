@@ -5,6 +5,7 @@ Every fact about them comes from the kernel or the driver. Looking takes no lock
 
 import contextlib
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ class CardLock:
 
     def is_claimed_by_other_than(self, job: str) -> bool:
         """Return whether another job holds the card, even through a file that has since been removed."""
-        return lock_files.is_claimed(self._path, except_by=job)
+        return bool(lock_files.claimed_files(self._path, except_by=job))
 
     def join(self, job: str) -> bool:
         """Share the lock if this job holds it, and return whether that succeeded."""
@@ -106,7 +107,7 @@ class _CardFile(NamedTuple):
 
 def find(users_by_card: Mapping[str, Sequence[int]], folder: str | None) -> dict[str, Occupants]:
     """Return the occupants of each card, given its UUID and the pids that NVML reports on it."""
-    flocks = lock_files.flocks_in(read("/", "/proc/locks"))
+    flocks = _flocks_in(read("/", "/proc/locks"))
     files = {uuid: _examine(lock_files.file_path(folder, uuid), flocks) for uuid in users_by_card}
     wanted = {lock_files.file_name(uuid) for uuid, file in files.items() if file.names}
     descriptors = list(processes.descriptors_named(wanted)) if wanted else []
@@ -128,14 +129,19 @@ def named(pids: Sequence[int | None]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + (f" and {unnamed} more" if unnamed else "")
 
 
-def _examine(path: str, flocks: list[lock_files.Flock]) -> _CardFile:
+def _flocks_in(listing: str) -> list[tuple[int, str]]:
+    """Return each flock in /proc/locks or a descriptor's fdinfo, as the pid that took it and the file's listed name."""
+    return [(int(pid), file) for pid, file in re.findall(r": FLOCK +\S+ +\S+ +(-?[0-9]+) (\S+) ", listing)]
+
+
+def _examine(path: str, flocks: list[tuple[int, str]]) -> _CardFile:
     try:
         is_leased, names = lock_files.is_leased(path), lock_files.claimed_files(path)
         with lock_files.opened_to_look(path) as fd:
             status = None if fd is None else os.fstat(fd)
             if status:
-                names.add(lock_files.listed_name(status))
-            listed = filter(None, (processes.find(lock.pid) for lock in flocks if lock.file in names))
+                names.add(f"{os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x}:{status.st_ino}")
+            listed = filter(None, (processes.find(pid) for pid, name in flocks if name in names))
             takers = [one.pid for one in listed if not one.has_ended and (fd is None or may_be_taker(one, fd))]
     except OSError as error:
         return _CardFile(trouble=f"cannot examine {path}: {error.strerror}")
@@ -151,9 +157,9 @@ def _holders(file: _CardFile, descriptors: Iterable[processes.Descriptor]) -> li
     pids = {pid for pid in file.takers if processes.hides_descriptors(pid)}
     for descriptor in descriptors:
         with contextlib.suppress(OSError):  # The process may have ended.
-            for lock in lock_files.flocks_in(descriptor.details()):
+            for _, name in _flocks_in(descriptor.details()):
                 # On Btrfs, the kernel lists a lock under another device than stat gives.
-                if lock.file in file.names or (file.status and os.path.samestat(descriptor.stat(), file.status)):
+                if name in file.names or (file.status and os.path.samestat(descriptor.stat(), file.status)):
                     pids.add(descriptor.pid)
     return sorted(pids - {os.getpid()})
 

@@ -64,9 +64,7 @@ def take(
     """
     request = _Request(count, job or new_job(), per_worker)
     deadline, told = time.monotonic() + wait, False
-    with lock_files.opened(folder, "leases") as folder_fd, contextlib.ExitStack() as at_end:
-        place = _Place(folder_fd)
-        at_end.callback(place.leave)
+    with lock_files.opened(folder, "leases") as folder_fd, contextlib.closing(_Place(folder_fd)) as place:
         while True:
             cards = read_cards()
             with _turn(folder_fd):
@@ -75,7 +73,7 @@ def take(
                 promised = place.renew(awaited) if wait else set()
                 taken, states = _attempt(folder_fd, cards, promised, request)
                 if taken:
-                    place.leave()  # Leave before the turn ends, or the next job would still yield to this one.
+                    place.close()  # Leave before the turn ends, or the next job would still yield to this one.
                     return taken
             if time.monotonic() >= deadline:
                 wanted = _shortage(count, cards, states, folder)
@@ -112,7 +110,7 @@ def _is_leased_by_other(path: str, job: str | None) -> bool:
                 return not (job and marks.find(fd, job))
     except OSError:
         return False
-    return lock_files.is_claimed(path, except_by=job)
+    return bool(lock_files.claimed_files(path, except_by=job))
 
 
 def release() -> None:
@@ -285,7 +283,7 @@ class _Place:
             return set()
         return {uuid for uuid in uuids if any(map(self._is_ahead, waiters[uuid]))}
 
-    def leave(self) -> None:
+    def close(self) -> None:
         with contextlib.suppress(OSError):
             self._post(set())
 

@@ -25,8 +25,6 @@ if sys.platform != "win32":
 # Shell scripts redirect descriptors 3 to 9 and round numbers such as 200. Bash uses 10 and up, 63 and down, and 255.
 # These numbers avoid all of those. The lower two are tried where `ulimit -n` rules out the first.
 _UNCOMMON_DESCRIPTORS = (710, 130, 21)
-
-
 # TMPDIR would not do, since it often belongs to one user or one job.
 _DEFAULT_FOLDER = "/tmp/tfconf-leases"
 # The file may be another user's link or pipe, which must be neither followed nor waited for.
@@ -43,13 +41,6 @@ class ByteLock(NamedTuple):
     start: int
     length: int
     pid: int
-
-
-class Flock(NamedTuple):
-    """An flock as the kernel lists it. `pid` took the lock, and may have ended since."""
-
-    pid: int
-    file: str
 
 
 @contextlib.contextmanager
@@ -185,7 +176,7 @@ def leased_among(uuids: Iterable[str], folder: str | None) -> frozenset[str] | N
 def is_leased(path: str) -> bool:
     """Return whether any job holds the card that has this file. Raise OSError if the file cannot be examined."""
     with opened_to_look(path) as fd:
-        return (fd is not None and is_locked(fd)) or is_claimed(path)
+        return (fd is not None and is_locked(fd)) or bool(claimed_files(path))
 
 
 @contextlib.contextmanager
@@ -212,16 +203,6 @@ def is_locked(fd: int) -> bool:
     return byte_lock(fd, fcntl.F_GETLK, fcntl.F_WRLCK, 0, 0).kind != fcntl.F_UNLCK
 
 
-def listed_name(file: os.stat_result) -> str:
-    """Return the name of a file in the kernel's lists of locks."""
-    return f"{os.major(file.st_dev):02x}:{os.minor(file.st_dev):02x}:{file.st_ino}"
-
-
-def flocks_in(listing: str) -> list[Flock]:
-    """Return the flocks that are held, given the text of /proc/locks or of a descriptor's fdinfo."""
-    return [Flock(int(pid), file) for pid, file in re.findall(r": FLOCK +\S+ +\S+ +(-?[0-9]+) (\S+) ", listing)]
-
-
 def claim(fd: int, path: str, job: str) -> None:
     """Lock the byte of a card's file whose offset encodes the file's path and the job. The job must hold the lease.
 
@@ -231,13 +212,8 @@ def claim(fd: int, path: str, job: str) -> None:
         byte_lock(fd, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _claims_on(path)[_byte_of(job)], 1)
 
 
-def is_claimed(path: str, except_by: str | None = None) -> bool:
-    """Return whether a job, other than `except_by`, holds a lease on a file that has or once had this path."""
-    return bool(claimed_files(path, except_by))
-
-
 def claimed_files(path: str, except_by: str | None = None) -> set[str]:
-    """Return the listed names of the leased files that have or once had this path, except for one job's."""
+    """Return the names in /proc/locks of the leased files that have or once had this path, but for one job's."""
     claims = _claims_on(path)
     own = claims[_byte_of(except_by)] if except_by else None
     locks = re.findall(r": OFDLCK .* (\S+) ([0-9]+) [0-9]+$", read("/", "/proc/locks"), re.MULTILINE)

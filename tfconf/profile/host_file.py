@@ -49,10 +49,9 @@ def _without_nulls(node: Node, levels: int = 3) -> Node:
     if levels and isinstance(node.value, list):
         return node._replace(value=[_without_nulls(item, levels - 1) for item in node.value])
     if levels and isinstance(node.value, dict):
-        given = {name: (key, item) for name, (key, item) in node.value.items() if item.value is not None}
-        return node._replace(
-            value={name: (key, _without_nulls(item, levels - 1)) for name, (key, item) in given.items()}
-        )
+        entries = node.value.items()
+        given = {name: (key, _without_nulls(one, levels - 1)) for name, (key, one) in entries if one.value is not None}
+        return node._replace(value=given)
     return node
 
 
@@ -60,8 +59,7 @@ def _read_host(root: Node, faults: list[Fault]) -> dict[str, Any]:
     entries = reader.entries_of(root, "a host file is a mapping, such as `cpus: 96`; `tfconf host` prints one")
     fields = schema.root("host")["properties"]
     newest_format = fields["version"]["maximum"]
-    if "version" in entries:
-        reader.refuse_newer_format(entries["version"][1], newest_format)
+    reader.refuse_newer_format(entries, newest_format)
     if "cpus" not in entries:
         faults.append(Fault(root, '"cpus" is missing; add it, or save a host file with `tfconf host`'))
     host: dict[str, Any] = {"version": newest_format}

@@ -4,37 +4,19 @@ The layers are the profile with those that it extends, TensorFlow's own variable
 overrides.
 """
 
-from __future__ import annotations
-
-import functools
 import glob
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from .. import _boot
 from .._errors import Problem, TfconfError
 from .._text import closest, quoted, shown
-from . import schema, variables, writer
+from . import paths, schema, variables, writer
 from .loaded import Profile, ProfileSource
-from .paths import (
-    BUILT_IN_FOLDER,
-    Paths,
-    absolute,
-    available_profiles,
-    is_profile_path,
-    is_within,
-    label_of,
-    profiles_in,
-    start_folder,
-    working_folder,
-)
+from .paths import Paths, absolute, is_profile_path, is_within, start_folder, working_folder
 from .reader import Layer, ProfileReader
 from .setting import OWN_VARIABLES, Settings, merge, value_of, without_unset
-
-if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
 
 Overrides = Mapping[str, object] | Sequence[str] | None
 
@@ -83,11 +65,11 @@ def load_alone(source: str, environ: Mapping[str, str]) -> tuple[Settings | None
     except TfconfError as error:
         return None, _sorted_by_position(problems + error.problems)
     problems += schema_problems(settings)
-    portable_folders = [os.path.realpath(_boot.START_FOLDER), os.path.realpath(BUILT_IN_FOLDER)]
+    portable_folders = [os.path.realpath(_boot.START_FOLDER), os.path.realpath(paths.BUILT_IN_FOLDER)]
     for parent in files.opened[1:]:
         if not any(is_within(os.path.realpath(parent), folder) for folder in portable_folders):
             message = f"{parent} lies outside this folder, so others may lack it or have another; move it here"
-            problems.append(Problem(message, "extends", label_of(path)).as_warning())
+            problems.append(Problem(message, "extends", paths.label_of(path)).as_warning())
     return None if _has_error(problems) else settings, _sorted_by_position(problems)
 
 
@@ -101,19 +83,14 @@ def problems_in(text: str) -> list[Problem]:
 
 def schema_problems(settings: Settings) -> list[Problem]:
     """Check the merged profile with jsonschema. That is slow to import, so a job's start does not call this."""
+    import jsonschema
+
     found = []
-    for error in _validator().iter_errors(writer.as_document(settings)):
+    for error in jsonschema.Draft202012Validator(schema.root()).iter_errors(writer.as_document(settings)):
         key = ".".join(map(str, list(error.absolute_path)[:2])) or None
         message = f"the schema refuses it: {error.message}; see `tfconf schema` for what it takes"
         found.append(settings[key].problem(key, message) if key in settings else Problem(message, key))
     return found
-
-
-@functools.cache
-def _validator() -> Validator:
-    import jsonschema
-
-    return jsonschema.Draft202012Validator(schema.root())
 
 
 def profiles_named(source: str, environ: Mapping[str, str]) -> list[str]:
@@ -124,20 +101,13 @@ def profiles_named(source: str, environ: Mapping[str, str]) -> list[str]:
     if re.search(r"[*?]", source) and not os.path.lexists(source):  # The shells of Windows leave a pattern as it is.
         if not (matches := sorted(glob.glob(os.path.expanduser(source).replace("[", "[[]")))):
             raise TfconfError(Problem("no file matches this pattern; check it, and the working folder", file=source))
-        paths = [match if is_profile_path(match) else os.path.join(os.curdir, match) for match in matches]
-        return [profile for path in paths for profile in profiles_named(path, environ)]
+        found = [match if is_profile_path(match) else os.path.join(os.curdir, match) for match in matches]
+        return [profile for path in found for profile in profiles_named(path, environ)]
     if not os.path.isdir(source):
         return [source]
-    if not is_profile_path(source) and source.lower() in map(str.lower, available_profiles(environ)):
+    if not is_profile_path(source) and source.lower() in map(str.lower, paths.available_profiles(environ)):
         return [source]
-    try:
-        found = profiles_in(source)
-    except OSError as error:
-        raise TfconfError(Problem(f"cannot read it: {error.strerror}; check its permissions", file=source)) from None
-    if not found:
-        message = "no .yaml, .yml or .json file is directly in this folder; name the folder that holds the profiles"
-        raise TfconfError(Problem(message, file=source))
-    return found
+    return paths.profiles_in(source)
 
 
 def locate(source: str | os.PathLike[str], files: ProfileReader) -> str:
@@ -171,10 +141,9 @@ def _merge_variables(
     """Merge TensorFlow's variables and then tfconf's over `settings`. `applies` takes a variable's name and its key."""
     names = [name for name, key in variables.LAYER.items() if name in environ and applies(name, key)]
     variables.adopt(settings, {name: environ[name] for name in names}, problems)
-    paths = Paths(start_folder(), environ)
     for name, key in _variable_keys(environ, problems).items():
         if applies(name, key):
-            merge(settings, Layer(name, paths, problems).read_assignment(key, environ[name]))
+            merge(settings, Layer(name, Paths(start_folder(), environ), problems).read_assignment(key, environ[name]))
 
 
 def _variable_keys(environ: Mapping[str, str], problems: list[Problem]) -> dict[str, str]:
@@ -197,16 +166,14 @@ def _variable_keys(environ: Mapping[str, str], problems: list[Problem]) -> dict[
 
 def _override_layer(overrides: Overrides, environ: Mapping[str, str], problems: list[Problem]) -> Settings:
     settings: Settings = {}
-    if not overrides:
-        return settings
-    paths = Paths(working_folder(), environ)
+    from_here = Paths(working_folder(), environ)
     if isinstance(overrides, Mapping):
-        settings = Layer("overrides", paths, problems).read_mapping(overrides)
+        settings = Layer("overrides", from_here, problems).read_mapping(overrides)
     else:
-        for assignment in overrides:
+        for assignment in overrides or ():
             key, equals, text = assignment.partition("=")
             if equals:
-                merge(settings, Layer("--set", paths, problems).read_assignment(key.strip(), text))
+                merge(settings, Layer("--set", from_here, problems).read_assignment(key.strip(), text))
             else:
                 problems.append(Problem(f"--set takes KEY=VALUE, as in threads.intra_op=4, not {quoted(assignment)}"))
     for key in ("extends", "version"):

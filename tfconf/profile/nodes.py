@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -84,9 +85,7 @@ def parse(text: bytes | str, faults: list[Fault]) -> Node:
                 if found.value is None:
                     found = node
                 elif node.value is not None:
-                    raise invalid(
-                        _node_at(event.start_mark), "a second YAML document starts here; keep one in each file"
-                    )
+                    raise invalid(_node_at(event.start_mark), "a second YAML document starts here; keep one per file")
         return found
     except yaml.reader.ReaderError as error:
         raise _encoding_error(text, error) from None
@@ -108,12 +107,12 @@ def _encoding_error(text: bytes | str, error: yaml.reader.ReaderError) -> Invali
 
 
 def _syntax_error(error: yaml.MarkedYAMLError) -> Invalid:
-    place = _node_at(error.problem_mark)
-    if "'\\t'" in (error.problem or ""):
+    place, problem = _node_at(error.problem_mark), error.problem or ""
+    if "'\\t'" in problem:
         return invalid(place, "a tab; YAML takes only spaces here, so replace it")
-    if "escape" in (error.problem or ""):
-        return invalid(place, f"not valid YAML: {error.problem}; {BACKSLASH_FIX}")
-    if "character '%'" in (error.problem or ""):
+    if "escape" in problem:
+        return invalid(place, f"not valid YAML: {problem}; {BACKSLASH_FIX}")
+    if "character '%'" in problem:
         return invalid(place, "a value cannot start with %; write a variable as ${NAME}, or put the value in quotes")
     text = getattr(error.problem_mark, "buffer", None) or ""
     for pattern, complaint in _PASTE_MISTAKES.items():
@@ -121,15 +120,14 @@ def _syntax_error(error: yaml.MarkedYAMLError) -> Invalid:
             lines = text[: found.start(1)].split("\n")
             return invalid(Node(None, len(lines), len(lines[-1]) + 1), complaint)
     context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-    return invalid(place, f"not valid YAML: {error.problem}{context}; check the indentation, colons and quotes")
+    return invalid(place, f"not valid YAML: {problem}{context}; check the indentation, colons and quotes")
 
 
-def _too_large(place: Node) -> Invalid:
-    return invalid(place, f"more than {_MAX_NODES} values once aliases are expanded; write fewer")
-
-
-def _too_deep(place: Node) -> Invalid:
-    return invalid(place, f"nested more than {_MAX_NESTING} deep; no key needs more than four levels")
+def _check_limits(place: Node, depth: int, count: int) -> None:
+    if depth > _MAX_NESTING:
+        raise invalid(place, f"nested more than {_MAX_NESTING} deep; no key needs more than four levels")
+    if count > _MAX_NODES:
+        raise invalid(place, f"more than {_MAX_NODES} values once aliases are expanded; write fewer")
 
 
 class _Composer:
@@ -146,14 +144,11 @@ class _Composer:
 
     def node(self, event: Any, depth: int, path: str) -> Node:
         place, before = _node_at(event.start_mark), self.count
-        if depth > _MAX_NESTING:
-            raise _too_deep(place)
         is_alias = isinstance(event, yaml.AliasEvent)
         if is_alias and event.anchor not in self.anchors:
             raise invalid(place, f"alias *{event.anchor} is inside its own anchor or has none; define it earlier")
         self.count += self.anchors[event.anchor].size if is_alias else 1
-        if self.count > _MAX_NODES:
-            raise _too_large(place)
+        _check_limits(place, depth, self.count)
         if is_alias:
             return self.anchors[event.anchor]
         if event.tag and event.tag not in _STANDARD_TAGS:
@@ -206,15 +201,10 @@ class _Composer:
 
 def from_python(root: object) -> Node:
     """Convert Python values to the nodes that the same profile would give in YAML."""
-    count = 0
+    counts = itertools.count(1)
 
     def convert(value: object, depth: int) -> Node:
-        nonlocal count
-        count += 1
-        if count > _MAX_NODES:
-            raise _too_large(Node(None))
-        if depth > _MAX_NESTING:
-            raise _too_deep(Node(None))
+        _check_limits(Node(None), depth, next(counts))
         if isinstance(value, Mapping):
             return Node({str(key): (Node(str(key)), convert(item, depth + 1)) for key, item in value.items()})
         if isinstance(value, list | tuple | range):

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from .. import _boot
-from .._errors import TfconfError
+from .._errors import Problem, TfconfError
 from .._text import expanded_secrets, quoted
 from . import secrets
 from .scalars import Refused
@@ -28,6 +28,7 @@ _DOLLAR = re.compile(
 )
 
 BACKSLASH_FIX = "in double quotes a backslash starts an escape, so write the path in single quotes or with / instead"
+_HOLDS_AN_ESCAPE = f"holds a tab or another invisible character; {BACKSLASH_FIX}"
 _WINDOWS_VARIABLE = r"%([A-Za-z_]\w{2,})%"  # A shorter name is more likely part of a date's format or of a URL.
 _MADE_BY_AN_ESCAPE = "[\a\b\t\n\v\f\r\x1b\x85\xa0\u2028\u2029]"
 _STARTS_AS_PATH = rf"[A-Za-z]:(?:[\\/]|{_MADE_BY_AN_ESCAPE})|{_WINDOWS_VARIABLE}(?:[\\/;]|{_MADE_BY_AN_ESCAPE}|$)"
@@ -140,7 +141,7 @@ def _path_warnings(path: str) -> Iterator[str]:
     for name in re.findall(_WINDOWS_VARIABLE, path):
         yield f'"%{name}%" stays as typed in a path; write ${{{name}}} to expand it'
     if re.search(_MADE_BY_AN_ESCAPE, path):
-        yield _about_escapes(path)
+        yield f"{quoted(path)} {_HOLDS_AN_ESCAPE}"
     elif os.name != "nt" and re.match(r"[A-Za-z]:[\\/]", path):
         yield f"{quoted(path)} names a drive only on Windows, and here it is a relative path; use ~ or ${{NAME}}"
     elif os.name != "nt" and "\\" in path:
@@ -153,11 +154,7 @@ def _text_warnings(text: str) -> Iterator[str]:
         for name in re.findall(_WINDOWS_VARIABLE, text):
             yield f"\"%{name}%\" stays as typed; to expand it, give the value as {{path: '${{{name}}}/...'}}"
         if re.search(_MADE_BY_AN_ESCAPE, text):
-            yield _about_escapes(text)
-
-
-def _about_escapes(path: str) -> str:
-    return f"{quoted(path)} holds a tab or another invisible character; {BACKSLASH_FIX}"
+            yield f"{quoted(text)} {_HOLDS_AN_ESCAPE}"
 
 
 def local_folder() -> str:
@@ -204,17 +201,20 @@ def available_profiles(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def profiles_in(folder: str) -> list[str]:
-    """Return the profile files directly in `folder`.
+    """Return the profile files directly in `folder`, or raise if there are none.
 
     Hidden files belong to other tools, and a saved schema is for editors, so both are skipped. A broken link is
     included, so that it is reported.
     """
-    paths = [
-        os.path.join(folder, name)
-        for name in sorted(os.listdir(folder))
-        if name.lower().endswith((*SUFFIXES, ".json")) and not name.startswith(".") and not name.endswith("schema.json")
-    ]
-    return [path for path in paths if os.path.isfile(path) or not os.path.exists(path)]
+    try:
+        names = [name for name in sorted(os.listdir(folder)) if name.lower().endswith((*SUFFIXES, ".json"))]
+    except OSError as error:
+        raise TfconfError(Problem(f"cannot read it: {error.strerror}; check its permissions", file=folder)) from None
+    paths = [os.path.join(folder, name) for name in names if not (name.startswith(".") or name.endswith("schema.json"))]
+    if found := [path for path in paths if os.path.isfile(path) or not os.path.exists(path)]:
+        return found
+    message = "no .yaml, .yml or .json file is directly in this folder; name the folder that holds the profiles"
+    raise TfconfError(Problem(message, file=folder))
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -8,19 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from .._errors import Problem, TfconfError
 from .._text import closest, quoted, shown, suggestion
-from . import nodes, scalars, schema, values
+from . import nodes, paths, scalars, schema, values
 from .nodes import Fault, Invalid, Node
-from .paths import (
-    BUILT_IN_FOLDER,
-    SUFFIXES,
-    Paths,
-    available_profiles,
-    config_folders,
-    files_named,
-    label_of,
-    local_folder,
-    search_folders,
-)
+from .paths import SUFFIXES, Paths, files_named, label_of, search_folders
 from .schema import Schema
 from .setting import Setting, Settings, merge
 
@@ -75,8 +65,7 @@ class Layer:
 
     def _read_document(self, root: Node) -> None:
         entries = entries_of(root, "a profile is a mapping of sections, such as `threads:` with keys indented under it")
-        if "version" in entries:
-            refuse_newer_format(entries["version"][1], FORMAT_VERSION)
+        refuse_newer_format(entries, FORMAT_VERSION)
         for name, (key, value) in entries.items():
             with self._collecting_faults(name):
                 if self._is_file and "." in name:
@@ -147,9 +136,10 @@ def entries_of(node: Node, expected: str) -> dict[str, tuple[Node, Node]]:
     return node.value
 
 
-def refuse_newer_format(version: Node, newest: int) -> None:
+def refuse_newer_format(entries: Mapping[str, tuple[Node, Node]], newest: int) -> None:
     """Raise if the file's format is too new. Its keys may mean something else, so no other fault is reported."""
-    with contextlib.suppress(scalars.Mismatch, scalars.Refused):
+    with contextlib.suppress(KeyError, scalars.Mismatch, scalars.Refused):
+        _, version = entries["version"]
         if isinstance(version.value, str) and scalars.integer(version.value) > newest:
             message = f"format {version.value} needs a newer tfconf; this one reads {newest}, so upgrade it"
             raise Invalid(Fault(version, message, "version"))
@@ -209,20 +199,20 @@ class ProfileReader:
             self.consulted.update(os.path.join(folder, name + suffix) for suffix in SUFFIXES)
             for path in files_named(name, folder):
                 if os.path.realpath(path) not in being_read:
-                    if folder == local_folder() and not being_read and folder != beside:
+                    if folder == paths.local_folder() and not being_read and folder != beside:
                         self._warn_if_shadowing(name, path)
                     return path
         if name != name.lower():
             with contextlib.suppress(TfconfError):
                 return self.find(name.lower(), local=local, beside=beside)
-        looked = ", ".join(folder for folder in search_folders(self._environ) if folder != BUILT_IN_FOLDER)
-        hint = suggestion(name, [known for known in available_profiles(self._environ) if known != name])
+        looked = ", ".join(folder for folder in search_folders(self._environ) if folder != paths.BUILT_IN_FOLDER)
+        hint = suggestion(name, [known for known in paths.available_profiles(self._environ) if known != name])
         if not beside and (nearby := files_named(name, os.curdir)):
             hint = f"for the file here, write {nearby[0]}"
         raise TfconfError(f"no profile named {quoted(name)} in {looked} or the built-ins; {hint}")
 
     def _warn_if_shadowing(self, name: str, path: str) -> None:
-        for folder in config_folders():
+        for folder in paths.config_folders():
             for hidden in files_named(name, folder):
                 message = f"this file shadows {hidden}; rename it, or give the path of the one that you mean"
                 self._problems.append(Problem(message, file=label_of(path)).as_warning())
@@ -230,8 +220,8 @@ class ProfileReader:
     def own_settings(self, path: str) -> Settings:
         """Return the settings of one file, without those of the profiles that it extends."""
         label = label_of(path)
-        paths = Paths(os.path.dirname(path), self._environ, self._allow_unset)
-        return Layer(label, paths, self._problems).read_file(read_bytes(path, label))
+        from_its_folder = Paths(os.path.dirname(path), self._environ, self._allow_unset)
+        return Layer(label, from_its_folder, self._problems).read_file(read_bytes(path, label))
 
     def read(self, path: str) -> Settings:
         """Return the settings of a file, merged with those of the profiles that it extends."""

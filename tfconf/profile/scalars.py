@@ -13,15 +13,11 @@ _NUMBER = r"(?:[0-9]{1,1100}(?:\.[0-9]{0,1100})?|\.[0-9]{1,20})(?:e[+-]?[0-9]{1,
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _MIB_PER_UNIT = {"k": Decimal(1) / 1024, "m": Decimal(1), "g": Decimal(1024), "t": Decimal(1024**2)}
 _SECONDS_PER_UNIT = {
-    name: seconds
-    for names, seconds in {
-        "ms": Decimal("0.001"),
-        "s sec secs second seconds": Decimal(1),
-        "m min mins minute minutes": Decimal(60),
-        "h hr hrs hour hours": Decimal(3600),
-        "d day days": Decimal(86400),
-    }.items()
-    for name in names.split()
+    "ms": Decimal("0.001"),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), Decimal(1)),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), Decimal(60)),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), Decimal(3600)),
+    **dict.fromkeys(("d", "day", "days"), Decimal(86400)),
 }
 _SMALLEST_BARE_MIB = 128
 _LARGEST_MIB = 2**30

@@ -16,13 +16,11 @@ from .paths import BACKSLASH_FIX, Paths, is_profile_path, looks_like_path
 from .scalars import Mismatch, Refused
 from .schema import Schema
 
-_SCALAR_TYPES: dict[str, Callable[[str], Any]] = {
+# These parse one word, of a JSON type or of a kind, which is a definition in the schema. `_OTHER_KINDS` has the rest.
+_SCALARS: dict[str, Callable[[str], Any]] = {
     "boolean": scalars.boolean,
     "integer": scalars.integer,
     "number": scalars.number,
-}
-# A kind is a definition in the schema that needs its own parser. `_OTHER_KINDS`, below, has the rest of them.
-_SCALAR_KINDS: dict[str, Callable[[str], Any]] = {
     "size": scalars.size,
     "amount": scalars.amount,
     "amount_or_zero": scalars.amount_or_zero,
@@ -60,8 +58,8 @@ def _mismatch_message(node: Node, body: Schema) -> str:
 def _read(node: Node, body: Schema, paths: Paths) -> Any:
     """Return the node's value. Raise `Mismatch` if it is of another kind, so that the caller can try an alternative."""
     kind = schema.kind_of(body)
-    if kind in _SCALAR_KINDS:
-        return _SCALAR_KINDS[kind](_text(node).strip())
+    if kind in _SCALARS:
+        return _SCALARS[kind](_text(node).strip())
     if kind in _OTHER_KINDS:
         return _OTHER_KINDS[kind](node, body, paths)
     if "enum" in body:
@@ -94,8 +92,8 @@ def _choice(node: Node, choices: list[Any]) -> Any:
 def _read_as_type(name: str, node: Node, body: Schema, paths: Paths) -> Any:
     if name == "null" and node.value is None:
         return None
-    if name in _SCALAR_TYPES:
-        return _SCALAR_TYPES[name](_text(node).strip())
+    if name in _SCALARS:
+        return _SCALARS[name](_text(node).strip())
     if name == "string":
         return _text(node)
     if name == "array" and isinstance(node.value, list):
@@ -227,11 +225,9 @@ def _library(node: Node, body: Schema, paths: Paths) -> Any:
     return _read(node, forms["library_file" if "path" in node.value else "named_library"], paths)
 
 
-def _name_or_path(is_path: Callable[[str], bool]) -> Callable[[Node, Schema, Paths], str]:
-    """Return a reader that makes the text an absolute path if `is_path` accepts it, and otherwise keeps it."""
-    return lambda node, body, paths: (
-        paths.absolute(_nonempty_text(node)) if is_path(_nonempty_text(node)) else _nonempty_text(node)
-    )
+def _name_or_path(node: Node, paths: Paths, is_path: Callable[[str], bool]) -> str:
+    text = _nonempty_text(node)
+    return paths.absolute(text) if is_path(text) else text
 
 
 _OTHER_KINDS: dict[str, Callable[[Node, Schema, Paths], Any]] = {
@@ -241,8 +237,8 @@ _OTHER_KINDS: dict[str, Callable[[Node, Schema, Paths], Any]] = {
     "variable_path": lambda node, body, paths: _mapping(node, body, paths)["path"],
     "library": _library,
     "library_path": _library_path,
-    "library_name": _name_or_path(looks_like_path),
-    "profile": _name_or_path(is_profile_path),
+    "library_name": lambda node, body, paths: _name_or_path(node, paths, looks_like_path),
+    "profile": lambda node, body, paths: _name_or_path(node, paths, is_profile_path),
     "cpus": _cpus,
     "gpus": _gpus,
     "vmodule": _vmodule,

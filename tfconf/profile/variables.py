@@ -11,7 +11,7 @@ from .._errors import Problem
 from .._text import quoted, shown, whole_number
 from .._timeline import Phase
 from .secrets import masked
-from .setting import BUILT_IN, Setting, Settings
+from .setting import BUILT_IN, Setting, Settings, value_of
 
 CPP_LEVELS = {"debug": "0", "info": "0", "warning": "1", "error": "2", "fatal": "3"}
 MASK, GROWTH, ALLOCATOR = "CUDA_VISIBLE_DEVICES", "TF_FORCE_GPU_ALLOW_GROWTH", "TF_GPU_ALLOCATOR"
@@ -131,7 +131,7 @@ def verbose_key(settings: Settings) -> str | None:
     level = settings.get("logging.level")
     if level and CPP_LEVELS.get(level.value, "0") != "0":
         for key in ("logging.verbosity", "logging.vmodule"):
-            value = settings[key].value if key in settings else None
+            value = value_of(settings, key)
             if any(value.values()) if isinstance(value, dict) else value:
                 return key
     return None

@@ -1,4 +1,7 @@
-"""Makes this copy of tfconf the one that the process uses, and then runs the sitecustomize that this file hides."""
+"""Makes this copy of tfconf the one that the process uses, and then runs the sitecustomize that this file hides.
+
+This folder goes on a job's PYTHONPATH, so it must hold nothing else.
+"""
 
 import os
 import sys

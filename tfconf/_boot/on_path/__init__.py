@@ -1,1 +1,0 @@
-"""This folder goes on a job's PYTHONPATH, so it holds nothing but the sitecustomize that each Python then runs."""
