@@ -126,6 +126,20 @@ def test_colour_is_used_unless_the_user_or_the_terminal_refuses_it(sh, arguments
         assert too_wide(text, 70) == []
 
 
+@pytest.mark.two_cpus
+def test_the_results_of_tune_fit_with_every_column_and_no_setting_is_broken(sh):
+    job = '[ "$TF_NUM_INTEROP_THREADS" = 1 ] && echo rate: 20 || echo rate: 10'
+    text = on_terminal(sh, "tfconf", "tune", "--maximize", r"rate: (\S+)", "--", "sh", "-c", job)
+    results = plain(text[text.index("CANDIDATE") :])
+    assert too_wide(results) == []
+    assert results.split()[:6] == ["CANDIDATE", "SCORE", "SPREAD", "RUNS", "RATIO", "VERDICT"]
+    assert re.search(r"^1 +threads.inter_op=1 +20 .* winner:", results, re.MULTILINE)
+    tried = set(re.findall(r"screening +(\S+=[^\s:]+)", text))
+    assert tried
+    assert tried <= set(results.split())
+    assert "threads:\n  inter_op: 1\n" in results
+
+
 def test_a_users_text_stays_text_in_a_table(sh):
     sh.write("profiles/odd.yaml", r'description: "[red]x[/red] :smile: \e[2J"')
     assert r"[red]x[/red] :smile: \x1b[2J" in on_terminal(sh, "tfconf", "list")

@@ -6,10 +6,9 @@ import textwrap
 
 import pytest
 
-from tfconf.cli.tune import timing
+from tfconf.cli.tune import scoring
 from tfconf.cli.tune.runner import Job
-from tfconf.cli.tune.scoring import CountedSteps
-from tfconf.cli.tune.timing import StepLog
+from tfconf.cli.tune.scoring import CountedSteps, StepLog
 
 from support.toolkits import other_python
 
@@ -133,7 +132,7 @@ def test_an_eager_job_has_no_step_and_its_data_setting_still_works(count):
         rows = tf.data.Dataset.range(20).map(lambda number: tf.numpy_function(read, [number], tf.int64), 8)
         tell(total=sum(map(int, rows)), threads=len(readers))
     """)
-    assert timing.main_step(log.all_calls()) is None
+    assert scoring.main_step(log.all_calls()) is None
     assert log.features == {"dataset"}
     assert result.seen == {"total": 210, "threads": 1}
 

@@ -12,7 +12,7 @@ from ..profile.setting import Settings
 from . import output, profiles
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run_apply(arguments: argparse.Namespace) -> int:
     start = command.inheritance()
     restarted = bool(start.outer and start.outer.restarted)
     if restarted:  # This process has executed itself again, and the settings came with it.

@@ -1,4 +1,4 @@
-"""This module is the entry point of the `tfconf` command."""
+"""This module is the entry point of the `tfconf` command, and defines every command's flags."""
 
 import argparse
 import contextlib
@@ -8,28 +8,65 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any, NoReturn, TextIO
 
-from .._errors import Problem, TfconfError, print_problem
+from .. import __version__
+from .._errors import Problem, TfconfError, print_problem, say
+from .._text import fitted, printable
+from ..profile.secrets import masked_arguments
 from . import output
-from .arguments import parse
 
-# A shell gives these exit codes for SIGINT and SIGPIPE.
+# A shell gives these exit codes for SIGINT, SIGPIPE and a mistake in the usage.
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
+_WRONG_USAGE = 2
 
-# Each command names its module and function, so that only the command that runs is imported.
+_FIRST_STEP = "Start with `tfconf list` or `tfconf doctor`. Each command has its own --help."
+_PROFILE_HELP = "a name or a path; by default TFCONF_PROFILE, else `default`"
+# Each command has the module of its function run_NAME, a summary and an example. A module is imported on demand.
 _COMMANDS = {
-    "apply": ("apply_command", "run"),
-    "validate": ("reading_commands", "run_validate"),
-    "show": ("reading_commands", "run_show"),
-    "list": ("reading_commands", "run_list"),
-    "schema": ("reading_commands", "run_schema"),
-    "env": ("planning_commands", "run_env"),
-    "host": ("planning_commands", "run_host"),
-    "doctor": ("doctor.command", "run"),
-    "status": ("status_command", "run"),
-    "capture": ("capture.command", "run"),
-    "tune": ("tune.command", "run"),
+    "apply": (
+        "apply_command",
+        "Run COMMAND under a profile; with none, apply it here and print the report.",
+        "tfconf apply gpu-dev --set memory.limit=4GiB -- python train.py",
+    ),
+    "validate": (
+        "reading_commands",
+        "Report every problem of every profile. Reads no hardware and no overrides.",
+        "tfconf validate profiles --host hosts/a100.yaml",
+    ),
+    "show": (
+        "reading_commands",
+        "Print the merged profile, with each value's origin.",
+        "tfconf show cpu --set runtime.seed=1",
+    ),
+    "env": ("planning_commands", "Print a profile's variables as lines for a shell.", 'eval "$(tfconf env cpu)"'),
+    "host": ("planning_commands", "Describe this machine, for --host.", "tfconf host > hosts/a100.yaml"),
+    "list": ("reading_commands", "List the profiles on the search path.", "tfconf list"),
+    "schema": ("reading_commands", "Print the JSON Schema of a profile.", "tfconf schema > profile.schema.json"),
+    "doctor": (
+        "doctor.command",
+        "Say why this machine will or will not run a profile.",
+        "tfconf doctor gpu-prod --python .venv/bin/python",
+    ),
+    "tune": (
+        "tune.command",
+        "Search for the fastest settings for COMMAND.",
+        "tfconf tune --output fast.yaml -- python train.py",
+    ),
+    "capture": (
+        "capture.command",
+        "Run COMMAND as it is, and print a profile of what it sets.",
+        "tfconf capture -- python train.py > profile.yaml",
+    ),
+    "status": ("status_command", "Show who holds each GPU, and who waits for one.", "tfconf status"),
+}
+# argparse cannot show the COMMAND after --.
+_USAGES_WITH_A_JOB = {
+    "apply": "%(prog)s [PROFILE] [--set KEY=VALUE]... [--dry-run [--host FILE]] [--json] [-- COMMAND...]",
+    "tune": "%(prog)s [PROFILE] [--output FILE] [--stop-early | --maximize REGEX | --minimize REGEX]"
+    " [--budget DURATION] [--allow numerics|network|writes]... -- COMMAND...",
+    "capture": "%(prog)s -- COMMAND...",
 }
 
 
@@ -38,8 +75,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     code: object = 1
     try:
-        code = result = _exit_code_of(words)
-        return result
+        return (code := _exit_code_of(words))
     except SystemExit as stop:  # argparse has printed the help, or a mistake in the usage.
         code = stop.code
         raise
@@ -82,10 +118,105 @@ def _run(arguments: argparse.Namespace) -> int:
         return 1
     if becomes_command:
         gc.disable()  # This interpreter is about to be replaced, so collecting garbage would waste time.
-    module_name, function_name = _COMMANDS[arguments.name]
-    run = getattr(importlib.import_module(f".{module_name}", __package__), function_name)
+    module = importlib.import_module(f".{_COMMANDS[arguments.name][0]}", __package__)
     try:
-        return int(run(arguments))
+        return int(getattr(module, f"run_{arguments.name}")(arguments))
     except TfconfError as error:
         output.print_problems(error.problems, as_json=arguments.json)
         return 1
+
+
+class _Parser(argparse.ArgumentParser):
+    """This parser fits to the terminal what argparse prints as it is: our own usage lines, examples and errors."""
+
+    def format_usage(self) -> str:
+        return _fitted_lines(super().format_usage(), sys.stderr)
+
+    def format_help(self) -> str:
+        return _fitted_lines(super().format_help(), sys.stdout)
+
+    def error(self, message: str) -> NoReturn:
+        say(self.format_usage() + fitted(printable(f"{self.prog}: error: {message}"), sys.stderr, "error"))
+        self.exit(_WRONG_USAGE)
+
+
+def _fitted_lines(text: str, stream: TextIO) -> str:
+    return "".join(f"{fitted(line, stream)}\n" for line in text.splitlines())
+
+
+def _parser() -> tuple[_Parser, dict[str, _Parser]]:
+    """Return the main parser, and each command's parser by name."""
+    # Abbreviations are off, since a new flag could break one in use.
+    about = "Configures TensorFlow from a YAML profile. A setting is in effect, or you are told why not."
+    parser = _Parser(prog="tfconf", description=about, epilog=_FIRST_STEP, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"tfconf {__version__}")
+    parser.set_defaults(json=False)
+    subparsers = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
+    for name, (_, summary, example) in _COMMANDS.items():
+        subparsers.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            usage=_USAGES_WITH_A_JOB.get(name),
+            epilog=f"example:\n  {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+    _add_flags(subparsers.choices)
+    _add_flags_of_tune(subparsers.choices["tune"])
+    return parser, subparsers.choices
+
+
+def _add_flags(commands: dict[str, _Parser]) -> None:
+    def add(names: str, flag: str, **options: Any) -> None:
+        for name in names.split():
+            commands[name].add_argument(flag, **options)
+
+    add("apply show env doctor tune", "profile", nargs="?", metavar="PROFILE", help=_PROFILE_HELP)
+    add("apply show env", "--set", action="append", default=[], metavar="KEY=VALUE", help="override one setting")
+    add("apply", "--dry-run", action="store_true", help="print the plan, and change nothing")
+    add("apply env", "--host", metavar="FILE", help="plan for the machine in this host file, not for this one")
+    add("validate", "files", nargs="+", metavar="FILE", help="a profile, or a folder of them")
+    repeatable_host = "also check against this host file; repeatable"
+    add("validate", "--host", action="append", default=[], metavar="FILE", help=repeatable_host)
+    add("doctor", "--python", metavar="PATH", help="examine this interpreter's TensorFlow")
+    only_json = "print JSON, and nothing else, on stdout"
+    add("apply validate show env host doctor status", "--json", action="store_true", help=only_json)
+
+
+def _add_flags_of_tune(tune: _Parser) -> None:
+    tune.add_argument("--output", metavar="FILE", help="write the tuned profile here; by default it is only printed")
+    score = tune.add_mutually_exclusive_group()
+    score.add_argument(
+        "--stop-early", action="store_true", help="time some steps and end each run, even for a short job"
+    )
+    score.add_argument("--maximize", metavar="REGEX", help="score by the first group of the last match, not by time")
+    score.add_argument("--minimize", metavar="REGEX", help="like --maximize, but a lower score is better")
+    tune.add_argument("--budget", default="10m", metavar="DURATION", help="how long to search (default: 10m)")
+    tune.add_argument(
+        "--allow",
+        action="append",
+        default=[],
+        choices=["numerics", "network", "writes"],
+        help="also try lower precision; let a run use the network; or let it change the real files, too. Repeatable",
+    )
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Parse the command line. For a command that runs a job, all after the first `--` becomes `command`, unchanged."""
+    parser, commands = _parser()
+    if not argv:
+        parser.exit(_WRONG_USAGE, parser.format_help())
+    has_separator = "--" in argv and argv[0] in _USAGES_WITH_A_JOB
+    cut = argv.index("--") if has_separator else len(argv)
+    arguments, unknown = parser.parse_known_args(argv[:cut])
+    arguments.command = list(argv[cut + 1 :])
+    usage_error = commands[arguments.name].error
+    if unknown:
+        hint = "; put -- before a command to run" if arguments.name in _USAGES_WITH_A_JOB else ""
+        usage_error(f"unrecognized arguments: {' '.join(map(ascii, masked_arguments(unknown)))}{hint}")
+    if not arguments.command and (has_separator or arguments.name in ("tune", "capture")):
+        usage_error("give a command after --")
+    if arguments.name == "apply" and arguments.host and not arguments.dry_run:
+        usage_error("--host needs --dry-run, since a job can run only here")
+    return arguments

@@ -5,10 +5,21 @@ import ctypes
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from .._errors import Problem, print_problem
-from .._text import Table, concealed, fitted, printable, terminal_width
+from .._text import Table, allows_colour, concealed, fitted, printable, terminal_width
+
+_GAP, _NOTE_INDENT = 2, 4
+_STATUS_COLUMNS = ("STATUS", "ROLE", "COPY")
+_STATUSES = {
+    "green": ("observed", "set", "free", "wins"),
+    "cyan": ("pending", "leased", "holder"),
+    "yellow": ("overridden", "busy", "no lease", "unknown"),
+    "red": ("failed", "unusable", "missing"),
+    "dim": ("skipped", "not used", "absent, optional"),
+}
+_STYLES = {status: style for style, statuses in _STATUSES.items() for status in statuses}
 
 
 def show(*parts: Table | str | list[Problem]) -> None:
@@ -23,9 +34,7 @@ def show(*parts: Table | str | list[Problem]) -> None:
             for problem in part:
                 print(fitted(f"{problem.severity}: {problem}", sys.stdout, problem.severity))
         elif width:
-            from . import terminal_tables
-
-            terminal_tables.draw(part, width)
+            _draw(part, width)
         else:
             print(part)
 
@@ -59,6 +68,10 @@ def print_json(data: object, *, with_secrets: bool = False) -> None:
     print(json.dumps(data if with_secrets else concealed(data), indent=2, default=str))
 
 
+def warn(text: str) -> None:
+    print_problem(Problem(text).as_warning())
+
+
 def as_data(found: Iterable[Problem]) -> list[dict[str, object]]:
     return [problem.as_data() for problem in found]
 
@@ -86,3 +99,51 @@ def stdout_to_stderr() -> Iterator[None]:
             ctypes.CDLL(None).fflush(None)  # C libraries have their own buffers.
         os.dup2(saved_stdout, 1)
         os.close(saved_stdout)
+
+
+def _draw(table: Table, width: int) -> None:
+    """Print a table within `width` columns. If it is too wide, its notes go under their rows, and long cells wrap."""
+    import rich.table  # Rich is slow to import, and a job's start does not need it.
+    from rich.console import Console
+    from rich.padding import Padding
+    from rich.text import Text
+
+    def styled(text: str, heading: str) -> Text:  # Rich looks for no markup in a `Text`.
+        return Text.styled(printable(text), _STYLES.get(text, "") if heading in _STATUS_COLUMNS else "")
+
+    # Rich ignores the width on a dumb terminal, unless it is given a height too.
+    console = Console(width=width, height=1, color_system="auto" if allows_colour() else None)
+    headings = table.header or [""] * len(table.rows[0])
+    header = [[Text.styled(heading, "bold") for heading in table.header]] if table.header else []
+    rows = [list(map(styled, row, headings)) for row in table.rows]
+    columns = list(zip(*header, *rows, strict=True))
+    widths = [max(cell.cell_len for cell in column) for column in columns]
+    longest_words = [max(word.cell_len for cell in column for word in cell.split(" ")) for column in columns]
+    kept = len(widths) - (table.notes if _total(widths) > width else 0)
+    widths = _narrowed(widths[:kept], longest_words[:kept], width)
+    with console.capture() as drawn:
+        for row in [*(row[:kept] for row in header), *rows]:
+            grid = rich.table.Table.grid()
+            for column_width in widths:
+                if grid.columns:
+                    grid.add_column(width=_GAP)
+                grid.add_column(width=column_width, overflow="fold")
+            grid.add_row(*[part for cell in row[:kept] for part in ("", cell)][1:])
+            console.print(grid)
+            if note := ": ".join(cell.plain for cell in row[kept:] if cell):
+                console.print(Padding(Text(note, "dim", overflow="fold"), (0, 0, 0, _NOTE_INDENT), expand=False))
+    print(*map(str.rstrip, drawn.get().splitlines()), sep="\n")
+
+
+def _total(widths: Sequence[int]) -> int:
+    return sum(widths) + _GAP * (len(widths) - 1)
+
+
+def _narrowed(widths: list[int], longest_words: list[int], width: int) -> list[int]:
+    """Return column widths that fit. The widest columns give way, and break no word unless they must."""
+    least = longest_words if _total(longest_words) <= width else [0] * len(widths)
+    for most in range(width, 0, -1):
+        narrowed = [max(min(full, most), floor) for full, floor in zip(widths, least, strict=True)]
+        if _total(narrowed) <= width:
+            break
+    return narrowed

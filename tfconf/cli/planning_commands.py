@@ -5,8 +5,9 @@ They are `apply --dry-run`, `env`, `host`, and the part of `validate` that --hos
 
 import argparse
 import os
+import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from .._errors import Problem, TfconfError
 from ..executor import report
@@ -16,15 +17,24 @@ from ..host import description
 from ..host.machine import Machine
 from ..plan import planner, reach, trials
 from ..plan.context import Context
-from ..plan.gpu_choice import KEY
+from ..plan.decision import AddToVariable, Plan
+from ..plan.gpu_choice import HIDE_ALL, KEY
 from ..plan.placement import Placement
 from ..profile import host_file
 from ..profile.setting import Settings
-from . import exports, output, profiles
+from ..profile.variables import MASK
+from . import output, profiles
 
 # These stand in for a command that is not known. It may be a launcher's worker, so what needs a rank stays undecided.
 _ANY_PROGRAM = ["sh"]
 _ANY_PYTHON_JOB = ["python"]
+
+# An unquoted `eval $(...)` joins the lines, so a comment swallows the rest, and blanks in a value are lost.
+# Joined, these two lines stop the shell before it changes anything. Apart, they leave no trace.
+_REFUSAL_OF_JOINED_LINES = [
+    "export __TFCONF_QUOTED=__TFCONF_QUOTED",
+    'unset "${__TFCONF_QUOTED?put double quotes around the substitution of tfconf env}"',
+]
 
 
 def print_dry_run(settings: Settings, warnings: list[Problem], arguments: argparse.Namespace) -> None:
@@ -58,35 +68,29 @@ def run_env(arguments: argparse.Namespace) -> int:
     if arguments.json:
         output.print_json({"variables": plan.variables, "problems": output.as_data(problems)}, with_secrets=True)
     else:
-        script = "".join(f"{line}\n" for line in exports.lines(plan, context.inherited))
+        script = "".join(f"{line}\n" for line in _shell_lines(plan, context.inherited))
         sys.stdout.buffer.write(os.fsencode(script))  # Bytes let any value reach the shell unchanged.
     return 0
 
 
 def run_host(arguments: argparse.Namespace) -> int:
-    host = description.of(inheritance().context({}).machine)
+    host = description.as_written(description.of(inheritance().context({}).machine))
     if arguments.json:
-        output.print_json(description.as_written(host))
+        output.print_json(host)
     else:
-        output.print_yaml(host_file.to_yaml(description.as_written(host)))
+        output.print_yaml(host_file.to_yaml(host))
     return 0
 
 
-class HostCheck:
-    """This class checks profiles against the machines in host files, for `validate --host`."""
-
-    def __init__(self, paths: list[str]) -> None:
-        self.file_problems: list[Problem] = []
-        self._machines = {}
-        for path in paths:
-            try:
-                self._machines[path] = _read_machine(path)
-            except TfconfError as error:
-                self.file_problems += error.problems
-
-    def problems(self, profile: str, settings: Settings) -> Iterator[Problem]:
-        """Yield the errors and warnings that the profile would meet on each machine."""
-        for path, machine in self._machines.items():
+def problems_on_hosts(loaded: Mapping[str, Settings], host_paths: list[str]) -> Iterator[Problem]:
+    """Yield the errors and warnings that each profile would meet on the machine of each host file."""
+    for path in host_paths:
+        try:
+            machine = _read_machine(path)
+        except TfconfError as error:
+            yield from error.problems
+            continue
+        for profile, settings in loaded.items():
             context = Context(settings, machine, Placement(), {}, _ANY_PYTHON_JOB)
             # Only its card can make one worker fail and not another, so one worker for each card is enough.
             worker_contexts = context.seated(at_most=max(1, len(machine.driver.cards or [])))
@@ -116,3 +120,35 @@ def _context(settings: Settings, host_path: str | None, command: Sequence[str]) 
 
 def _read_machine(host_path: str) -> Machine:
     return description.machine_from(host_file.read(host_path))
+
+
+def _shell_lines(plan: Plan, inherited: Mapping[str, str]) -> list[str]:
+    """Return a plan's variables as lines for sh, bash or zsh to evaluate."""
+    local = _for_this_host_only(plan, inherited)
+    result = []
+    for name, value in plan.variables.items():
+        command = f"unset {name}" if value is None else f"export {name}={_shell_quoted(value)}"
+        result.append(f"{command}  # for this host and worker only" if name in local else command)
+    can_be_joined = all(re.fullmatch(r"export [^\s']+", line) for line in result)
+    return result if can_be_joined else [*_REFUSAL_OF_JOINED_LINES, *result]
+
+
+def _shell_quoted(value: str) -> str:
+    """Quote a value for the shell. `shlex.quote` would leave `=ls` bare, which zsh expands to that command's path."""
+    if re.fullmatch(r"[A-Za-z0-9_./,:+-]+", value):
+        return value
+    return "'" + value.replace("'", "'\"'\"'") + "'"
+
+
+def _for_this_host_only(plan: Plan, inherited: Mapping[str, str]) -> set[str]:
+    """Return the names of the variables whose values would be wrong on another host, or for another worker."""
+    names = set()
+    for key, step in plan.steps():
+        if step.variable:
+            is_found_here = key in ("preload.allocator", "preload.presets", "cluster.workers")
+            is_worked_out = not key.startswith("env.") and plan.settings[key].value in ("auto", "rank")
+            names_cards = step.variable == MASK and plan.variables[MASK] != HIDE_ALL
+            extends_inherited = isinstance(step.action, AddToVariable) and step.variable in inherited
+            if is_found_here or is_worked_out or names_cards or extends_inherited:
+                names.add(step.variable)
+    return names

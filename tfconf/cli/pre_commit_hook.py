@@ -17,8 +17,9 @@ from .._errors import TfconfError
 from ..host.files import read
 from ..profile.paths import SUFFIXES
 from ..profile.reader import ProfileReader
-from . import arguments, output
+from . import output
 from .main import main as tfconf
+from .main import parse
 
 # These two must match .pre-commit-hooks.yaml.
 _ID = "tfconf-validate"
@@ -27,7 +28,7 @@ _FILES = r"(^|/)profiles/.*\.ya?ml$|\.tfconf\.ya?ml$"
 
 def main(argv: list[str]) -> int:
     """Run the hook. `argv` holds the user's `args:`, followed by the changed profiles."""
-    parsed = arguments.parse(["validate", *argv, os.devnull])  # The parser needs a file, and there may be none.
+    parsed = parse(["validate", *argv, os.devnull])  # The parser needs a file, and there may be none.
     given = set(parsed.files[:-1])
     try:
         others = also_affected(argv, given)
@@ -41,10 +42,8 @@ def also_affected(argv: list[str], given: set[str]) -> list[str]:
     """Return the profiles that the change affects, apart from those that pre-commit has `given` to the hook."""
     changed = set(map(os.path.realpath, [*given, *_changed_files()]))
     others = [file for file in _profiles(argv) if file not in given]
-    flag_values = [word.rpartition("=")[2] for word in argv if word not in given]
-    if changed.intersection(
-        map(os.path.realpath, flag_values)
-    ):  # A flag's file, such as a host file, affects them all.
+    flag_files = {os.path.realpath(word.rpartition("=")[2]) for word in argv if word not in given}
+    if changed & flag_files:  # A flag's file, such as a host file, affects them all.
         return [file for file in others if file.lower().endswith((*SUFFIXES, ".json"))]
     return [file for file in others if _depends_on(file, changed)]
 

@@ -37,17 +37,16 @@ def _validate(files: list[str], host_files: list[str]) -> tuple[int, list[Proble
             sources += loader.profiles_named(file_or_folder, os.environ)
         except TfconfError as error:
             problems += error.problems
-    hosts = None
-    if host_files:
-        from .planning_commands import HostCheck  # The planner is slow to import.
-
-        hosts = HostCheck(host_files)
-        problems += hosts.file_problems
+    loaded = {}
     for source in sources:
         settings, found = loader.load_alone(source, os.environ)
         problems += found
-        if hosts and settings:
-            problems += hosts.problems(source, settings)
+        if settings:
+            loaded[source] = settings
+    if host_files:
+        from .planning_commands import problems_on_hosts  # The planner is slow to import.
+
+        problems += problems_on_hosts(loaded, host_files)
     return len(sources), list(dict.fromkeys(problems))  # A parent's problem counts once, however many files extend it.
 
 

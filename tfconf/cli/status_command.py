@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Iterator
 
-from .._errors import Problem
 from .._text import Table
 from ..host import installed, nvml, processes
 from ..locks import holders, leases
@@ -17,7 +16,7 @@ _PROCESS_COLUMNS = ("USER", "PID", "AGE", "COMMAND")
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run_status(arguments: argparse.Namespace) -> int:
     driver = nvml.read(sys.platform, installed.locate_dependencies({}))
     cards, folder = driver.cards or [], os.environ.get("TFCONF_LEASE_DIR")
     pids_by_uuid = {card.uuid: card.pids for card in cards if card.uuid}
@@ -25,7 +24,8 @@ def run(arguments: argparse.Namespace) -> int:
     occupants = {card: found.get(card.uuid) or holders.Occupants([], [], str(card.fault)) for card in cards}
     queue = leases.waiting_pids(list(pids_by_uuid), folder)
 
-    output.print_problems(Problem(text).as_warning() for text in _warnings(driver, found))
+    for text in _warnings(driver, found):
+        output.warn(text)
     if arguments.json:
         cards_data = [_card_data(card, on_card) for card, on_card in occupants.items()]
         output.print_json({"cards": cards_data, "waiting": list(map(_process_data, queue))})

@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..._boot.hook import CAPTURE_FOLDER, CHECKED_MASK
-from ..._errors import Problem, print_problem
+from ..._errors import print_problem
 from ...executor import command, message
 from ...executor.inheritance import Inheritance, with_hook
 from ...host import cpus, mask, programs
+from .. import output
 from . import recorder, writing
 
 _KILLED = 128  # Shells add the signal's number to this exit code.
@@ -28,7 +29,7 @@ _NEVER_IMPORTED = (
 )
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run_capture(arguments: argparse.Namespace) -> int:
     start = command.inheritance()
     environ = _leave_active_profile(start)
     with (
@@ -45,17 +46,13 @@ def run(arguments: argparse.Namespace) -> int:
         processes = [json.loads(file.read_bytes()) for file in sorted(Path(folder).glob("*.json"))]
         profile, gaps = writing.of_job(processes, environ, cpus.allowed(), has_lost_notes=has_lost_notes())
     if gaps:
-        _warn(f"the profile is incomplete. {' '.join(gaps)}")
+        output.warn(f"the profile is incomplete. {' '.join(gaps)}")
     elif not processes:
-        _warn(_NEVER_IMPORTED)
+        output.warn(_NEVER_IMPORTED)
     if processes and code:
-        _warn(f"COMMAND ended with exit code {code}, so the profile has only what it had set by then")
+        output.warn(f"COMMAND ended with exit code {code}, so the profile has only what it had set by then")
     sys.stdout.buffer.write(f"{profile}\n".encode())  # A profile is UTF-8, whatever the locale.
     return code
-
-
-def _warn(text: str) -> None:
-    print_problem(Problem(text).as_warning())
 
 
 def _leave_active_profile(start: Inheritance) -> dict[str, str]:
@@ -68,7 +65,7 @@ def _leave_active_profile(start: Inheritance) -> dict[str, str]:
         if outer.cpus and outer.cpus[1] == start.cpus:
             os.sched_setaffinity(0, outer.cpus[0])
     if active:
-        _warn(f"ignoring {', '.join(active)}, since capture shows what COMMAND sets by itself")
+        output.warn(f"ignoring {', '.join(active)}, since capture shows what COMMAND sets by itself")
     environ = {name: text for name, text in environ.items() if name not in (*ignored, message.VARIABLE)}
     return environ | _keeping_own_cards(start)
 

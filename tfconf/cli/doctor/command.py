@@ -22,14 +22,14 @@ from ...plan.context import Context
 from ...plan.decision import CannotApply, Plan
 from ...profile import loader
 from .. import output, profiles
-from . import findings, library_survey
-from .rehearsal import Rehearsal, failed_compilation, rehearse
+from . import findings
+from .rehearsal import Library, Rehearsal, failed_compilation, rehearse, survey_libraries
 
 Data = dict[str, Any]
 _INSTRUCTION_SETS = r"avx2?|fma|avx512f|avx512_(vnni|bf16|fp16)|avx_vnni|amx_(bf16|int8)|asimd|sve2?|bf16"
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run_doctor(arguments: argparse.Namespace) -> int:
     python = _interpreter(arguments.python) if arguments.python else None
     try:
         settings, problems = profiles.load(arguments.profile)
@@ -136,7 +136,7 @@ def _examine(context: Context) -> tuple[Data, list[Problem]]:
     rehearsal = rehearse(context, plan) if context.machine.tensorflow else Rehearsal()
     libraries = []
     with contextlib.suppress(CannotApply, TfconfError):  # Planning has already reported the same error.
-        libraries = list(library_survey.survey(context, plan, rehearsal))
+        libraries = list(survey_libraries(context, plan, rehearsal))
     problems += findings.of_installation(context, rehearsal)
     problems += findings.of_gpus(context, libraries, rehearsal)
     problems += findings.of_unknown_variables(context, rehearsal.mapped)
@@ -166,13 +166,14 @@ def _try_profile(context: Context) -> tuple[Plan | None, list[Problem]]:
 
 def _software_facts(context: Context, rehearsal: Rehearsal) -> Data:
     machine = context.machine
+    builds = [one for one in installed.packages(machine.python.path) if one.name in installed.TENSORFLOW_PACKAGES]
     return {
         "tfconf": __version__,
         "python": {"version": machine.python.version, "executable": machine.python.executable},
         "platform": f"{machine.platform} {machine.architecture}",
         "hook_installed": findings.has_hook(machine),
         "tensorflow": _tensorflow_facts(context, rehearsal),
-        "tensorflow_packages": [f"{one.name} {one.version}" for one in findings.tensorflow_packages(machine)],
+        "tensorflow_packages": [f"{one.name} {one.version}" for one in builds],
         "keras": findings.version_of("keras", machine),
         "tf_keras": findings.version_of("tf_keras", machine),
     }
@@ -199,7 +200,7 @@ def _hardware_facts(context: Context, worker: Worker | None, budget: cpu_budget.
     }
 
 
-def _library_facts(context: Context, libraries: list[library_survey.Library]) -> Data:
+def _library_facts(context: Context, libraries: list[Library]) -> Data:
     libdevice = context.search.libdevice(presets.cuda_major(context))
     return {
         "libraries": [one._asdict() | {"copies": [copy._asdict() for copy in one.copies]} for one in libraries],
@@ -211,8 +212,7 @@ def _library_facts(context: Context, libraries: list[library_survey.Library]) ->
 
 def _card_facts(context: Context) -> Iterator[Data]:
     machine, build = context.machine, context.machine.tensorflow
-    cards = machine.driver.cards
-    if not cards:
+    if not (cards := machine.driver.cards):
         return
     allowed = [gpu.card for gpu in context.allowed_gpus or []]
     for nvml_card, card in zip(cards, nvml.with_cuda_facts(cards, machine.cuda_order), strict=True):

@@ -22,8 +22,7 @@ from ...plan import planner, presets
 from ...plan.context import Context
 from ...plan.decision import Plan
 from ...profile import variables
-from . import library_survey
-from .rehearsal import Rehearsal
+from .rehearsal import Library, Rehearsal
 
 OLDEST_PYTHON = (3, 10)
 TESTED_TENSORFLOW = ((2, 10), (2, 22))  # These are the oldest and the newest release.
@@ -31,6 +30,7 @@ TESTED_TENSORFLOW = ((2, 10), (2, 22))  # These are the oldest and the newest re
 _PLATFORM_BUILDS = ("tensorflow_intel", "tensorflow_macos", "tensorflow_cpu_aws", "tensorflow_aarch64")
 # NVIDIA's wheels of these libraries install the same files for every CUDA version, so one overwrites another.
 _OVERLAPPING_WHEELS = {"cudnn": "cuDNN", "nccl": "NCCL"}
+_ADD_PRESET = "add `preload: {presets: [cuda]}` to the profile, or use gpu-dev"
 
 # TensorFlow 2.22 has this many threads beside its pools, with the main one, and a pipeline adds as many again.
 _BESIDE_POOLS = 4
@@ -43,10 +43,6 @@ _PACKAGES_BESIDE = ("tensorflow-plugins", "keras", "tf_keras")
 _IN_EVERY_BUILD = "TF_CPP_MIN_LOG_LEVEL"
 # The build has only the start of these names, which the compiler may merge into its code.
 _COMPOSED = ("TF_FLAG_",)
-
-
-def tensorflow_packages(machine: Machine) -> list[installed.Package]:
-    return [one for one in installed.packages(machine.python.path) if one.name in installed.TENSORFLOW_PACKAGES]
 
 
 def version_of(package: str, machine: Machine) -> str | None:
@@ -127,16 +123,14 @@ def _of_tensorflows_version(version: str | None) -> Iterator[Problem]:
         yield Problem(f"{tested}, and this is {version}; {fix}").as_warning()
 
 
-def of_gpus(context: Context, found: list[library_survey.Library], rehearsal: Rehearsal) -> Iterator[Problem]:
+def of_gpus(context: Context, found: list[Library], rehearsal: Rehearsal) -> Iterator[Problem]:
     """Yield the reasons why TensorFlow would not use this machine's GPUs."""
     machine, build = context.machine, context.machine.tensorflow
     if context.value("gpus.visible") == "none" or not build:
         return
     if machine.driver.cards is None:
-        fix = (
-            "reinstall the driver, or reboot after an upgrade; in a container, add `utility` to its driver capabilities"
-        )
-        problem = Problem(f"{machine.driver.trouble}; {fix}")
+        in_container = "in a container, add `utility` to its driver capabilities"
+        problem = Problem(f"{machine.driver.trouble}; reinstall the driver, or reboot after an upgrade; {in_container}")
         may_have_lost_gpus = rehearsal.gpus == 0 and context.allowed_gpus is None and build.cuda is not False
         yield problem if may_have_lost_gpus else problem.as_warning()
     elif machine.driver.cards and not context.allowed_gpus:
@@ -151,18 +145,44 @@ def of_gpus(context: Context, found: list[library_survey.Library], rehearsal: Re
         yield from _of_visible_cards(context, found, rehearsal)
 
 
-def _of_visible_cards(context: Context, found: list[library_survey.Library], rehearsal: Rehearsal) -> Iterator[Problem]:
+def _of_visible_cards(context: Context, found: list[Library], rehearsal: Rehearsal) -> Iterator[Problem]:
     cards = [gpu.card for gpu in context.allowed_gpus or []]
     for text in [*planner.fault_warnings(cards), *planner.kernel_warnings(cards, context.machine)]:
         yield Problem(text).as_warning()
-    causes = [*library_survey.problems(found, context), *_of_old_driver(context)]
+    causes = [*_of_libraries(found, context), *_of_old_driver(context)]
     yield from causes
     lacks_library = any(library.required and not library.winner for library in found)
     if rehearsal.gpus == 0 and not causes and not lacks_library:
         could_be_libraries = "cuda" not in context.value("preload.presets", []) and not rehearsal.complaint
-        fix = library_survey.ADD_PRESET if could_be_libraries else "check that this user may open /dev/nvidia*"
+        fix = _ADD_PRESET if could_be_libraries else "check that this user may open /dev/nvidia*"
         cause = f": {rehearsal.complaint}" if rehearsal.complaint else ""
         yield Problem(f"the driver shows {counted(len(cards), 'GPU')}, but TensorFlow registered none{cause}; {fix}")
+
+
+def _of_libraries(found: list[Library], context: Context) -> Iterator[Problem]:
+    """Yield the library problems that keep TensorFlow from the GPUs. The plan reports what a preset cannot find."""
+    needed = [library for library in found if library.needed_by == "cuda" and library.required]
+    has_preset = "cuda" in context.value("preload.presets", [])
+    install = presets.how_to_install("cuda", context.machine.tensorflow)
+    usable = {library.file: [copy for copy in library.copies if not copy.fault] for library in needed}
+    not_loaded = [library.file for library in needed if not library.winner]
+    absent = [file for file in not_loaded if not usable[file]]
+    unreached = [file for file in not_loaded if usable[file]]
+    if absent and not has_preset:
+        where = context.search.described()
+        yield Problem(f"TensorFlow needs {', '.join(absent)}, not found in {where}; {install}, and {_ADD_PRESET}")
+    if unreached:
+        where = os.path.dirname(usable[unreached[0]][0].path)
+        yield Problem(f"TensorFlow does not look where {', '.join(unreached)} lie, such as {where}; {_ADD_PRESET}")
+    for library in needed:
+        winner = library.winner
+        if winner and winner.fault:
+            fix = f"remove it, and {install}"
+            if usable[library.file]:
+                remove = f"take {os.path.dirname(winner.path)} out of {winner.found_in}"
+                fix = f"to get {usable[library.file][0].path}, {remove}" + ("" if has_preset else f", or {_ADD_PRESET}")
+            named = f"{winner.path} ({winner.version})" if winner.version else winner.path
+            yield Problem(f"{named} wins, but {winner.fault}; {fix}")
 
 
 def _of_old_driver(context: Context) -> Iterator[Problem]:

@@ -1,29 +1,47 @@
 """`tfconf tune` searches for the fastest settings for a command, and prints or writes them."""
 
+from __future__ import annotations
+
 import argparse
 import contextlib
+import os
 import re
 import signal
+import statistics
 import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
 
-from ..._errors import TfconfError
-from ..._text import quoted
+import yaml
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+from ..._errors import TfconfError, say
+from ..._text import Table, counted, fitted, printable, quoted, terminal_width
 from ...executor import command
 from ...executor.settle import settle
+from ...host.files import write_atomically
 from ...plan.context import Context
-from ...profile import scalars
-from .. import profiles
-from . import candidates, results, runner, scoring
-from .candidates import Change
-from .isolation import Isolation, is_in_memory, remove_leftovers
-from .results import OutputFile
-from .runner import Job, NoLayer
-from .search import BudgetTooSmall, Search
+from ...profile import loader, scalars
+from ...profile.paths import absolute, escaped, files_named, is_profile_path, local_folder, working_folder
+from ...profile.reader import ProfileReader
+from ...profile.setting import Setting
+from ...profile.writer import as_document, inline
+from .. import output, profiles
+from . import candidates, runner, scoring
+from .candidates import Change, assignments
+from .runner import Isolation, Job, NoLayer, is_in_memory, remove_leftovers
+from .scoring import Run
+from .search import FIRST_RUN, UNDECIDED, BudgetTooSmall, Candidate, Search
 
 _HARM = "The job will be started many times, and each run can overwrite its real checkpoints and logs."
 
+_BAR_WIDTH = 16
+_NARROWEST_WITH_BARS = 100
 
-def run(arguments: argparse.Namespace) -> int:
+
+def run_tune(arguments: argparse.Namespace) -> int:
     budget = _parse_budget(arguments.budget)
     pattern = _parse_pattern(arguments.minimize if arguments.maximize is None else arguments.maximize)
 
@@ -35,9 +53,8 @@ def run(arguments: argparse.Namespace) -> int:
     changes, notes = candidates.choose(
         context, lambda change: settle(context_with(change)).plan, allow_numerics="numerics" in arguments.allow
     )
-    file = (
-        None if arguments.output is None else OutputFile(arguments.output, arguments.profile, profiles.users_environ())
-    )
+    environ = profiles.users_environ()
+    file = None if arguments.output is None else OutputFile(arguments.output, arguments.profile, environ)
     _treat_signals_as_ctrl_c()
 
     with contextlib.ExitStack() as at_end:
@@ -75,7 +92,7 @@ def _isolation(context: Context, allowed: list[str], at_end: contextlib.ExitStac
             return None
         raise TfconfError(f"{cause}; send the job's output to a scratch folder, and give --allow writes") from None
     if is_in_memory(isolation.scratch_folder):
-        results.tell("No disk here can hold what a run writes, so that takes RAM. TMPDIR can name a local disk.")
+        _tell("No disk here can hold what a run writes, so that takes RAM. TMPDIR can name a local disk.")
     return isolation
 
 
@@ -90,8 +107,13 @@ def _is_confirmed(explanation: str, question: str) -> bool:
     """Return whether there is a terminal, and the user answers yes on it."""
     if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)):
         return False
-    results.tell(explanation)
-    return results.ask(question)
+    _tell(explanation)
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
+
+
+def _tell(message: str) -> None:
+    say(fitted(printable(message), sys.stderr))
 
 
 def _require_consent_to_stop_early(refusal: BudgetTooSmall) -> None:
@@ -103,26 +125,22 @@ def _require_consent_to_stop_early(refusal: BudgetTooSmall) -> None:
 def _search_and_report(search: Search, file: OutputFile | None, notes: list[str]) -> None:
     """Run the search. If it is interrupted, or fails after it found a gain, still report the best so far."""
     interruption: BaseException | None = None
-    with results.progress(search):
+    with _progress(search):
         try:
             search.run()
-        except KeyboardInterrupt as error:
-            interruption = error
-        except TfconfError as error:
-            if not search.best.change:
+        except (KeyboardInterrupt, TfconfError) as error:
+            if isinstance(error, TfconfError) and not search.best.change:
                 raise
             interruption = error
-    results.report(search, file, notes, was_interrupted=interruption is not None)
+    _report(search, file, notes, was_interrupted=interruption is not None)
     if interruption:
         raise interruption
 
 
 def _parse_budget(text: str) -> float:
-    try:
+    with contextlib.suppress(scalars.Mismatch, scalars.Refused):
         if seconds := scalars.duration(text.strip()):
             return seconds
-    except (scalars.Mismatch, scalars.Refused):
-        pass
     raise TfconfError(f"--budget takes a duration above zero, such as 90s, 10m or 1h, not {quoted(text)}")
 
 
@@ -136,3 +154,148 @@ def _parse_pattern(text: str | None) -> re.Pattern[str] | None:
     if not pattern.groups:
         raise TfconfError(f"{quoted(text)} has no group; put the number in parentheses, as in 'rate: ([0-9.]+)'")
     return pattern
+
+
+def _label(change: Change) -> str:
+    return " ".join(assignments(change)) or "(no change)"
+
+
+def _report(search: Search, file: OutputFile | None, notes: list[str], *, was_interrupted: bool) -> None:
+    """Print the result of a search, and write it to the file if there is one."""
+    best, summary = search.best.change, _summary(search, was_interrupted=was_interrupted)
+    notes = [*notes, *(f"{key} is not searched: {reason}" for key, reason in search.scorer.useless_keys.items())]
+    output.show(_ranking(search))
+    try:
+        if file and was_interrupted and not best and os.path.exists(file.path):
+            summary.append(f"Left {file.path} as it was.")
+        elif file:
+            origin = f"Written by `tfconf tune`, scored by {search.scorer.description}."
+            file.write(best, [origin, "It holds for that job, on that machine.", *summary])
+            summary.append(f"Wrote {file.path}.")
+        elif best:
+            summary += ["Add these settings to your profile, or give --output FILE next time:", "", *_as_yaml(best)]
+    finally:  # The result is printed even if it cannot be written.
+        for line in ["", *notes, *summary]:
+            print(fitted(printable(line), sys.stdout))
+
+
+@contextlib.contextmanager
+def _progress(search: Search) -> Iterator[None]:
+    """Print a line for each run of the search. On a terminal, also show how much of the budget is spent."""
+    console, began = Console(stderr=True), time.monotonic()
+    columns, is_hidden = (BarColumn(), TimeElapsedColumn()), not terminal_width(sys.stderr)
+    # Drawing the bar takes CPU time from the job, so that happens only once a second.
+    with Progress(*columns, console=console, transient=True, disable=is_hidden, refresh_per_second=1) as bar:
+        task = bar.add_task("", total=search.budget)
+
+        def on_run(phase: str, change: Change, run: Run) -> None:
+            spent = time.monotonic() - began
+            bar.update(task, completed=spent)
+            result = run.failure or f"{run.score:.4g}{' (cut short)' if run.cut_short else ''}"
+            _tell(f"{spent:4.0f}s of {search.budget:g}s  {phase:<11}  {_label(change)}: {result}")
+            if phase == FIRST_RUN and not run.failure:
+                runs_that_fit = counted(int(max(search.budget - spent, 0) / run.seconds), "more run")
+                if run.obstacle:
+                    _tell(f"The job went on, though {run.obstacle}.")
+                _tell(f"The score is {search.scorer.description}.")
+                cost = f"A run takes about {run.seconds:.3g}s, so the budget fits {runs_that_fit}"
+                _tell(f"{cost}, for {counted(len(search.candidates), 'candidate')}.")
+
+        search.on_run = on_run
+        yield
+
+
+def _spread(candidate: Candidate) -> str:
+    """Return the standard deviation of a candidate's scores, as a percentage of their size."""
+    size = statistics.fmean(map(abs, candidate.scores))
+    return f"+-{statistics.stdev(candidate.scores) / size:.1%}" if candidate.scores[1:] and size else "-"
+
+
+def _verdict(candidate: Candidate, search: Search) -> str:
+    if candidate is not search.best:
+        return candidate.verdict
+    return "winner: faster in fresh pairs of runs" if candidate.change else "winner: nothing beat your profile"
+
+
+def _ranking(search: Search) -> Table:
+    """Return a table of the candidates: the winner, then the others by their ratio, then those that have none."""
+    measured = [one for one in search.candidates if one.gains and not one.failed]
+    measured += [search.baseline] if search.baseline.scores else []
+    measured.sort(key=lambda one: (one is not search.best, -one.ratio))
+    highest_ratio = max((one.ratio for one in measured), default=1)
+    bar_character = "\N{FULL BLOCK}" if sys.stdout.encoding.lower().startswith("utf") else "#"
+    is_wide = (terminal_width(sys.stdout) or _NARROWEST_WITH_BARS) >= _NARROWEST_WITH_BARS
+
+    rows = []
+    for place, one in enumerate(measured, 1):
+        bar = f"  {bar_character * round(_BAR_WIDTH * one.ratio / highest_ratio)}" if is_wide else ""
+        figures = f"{statistics.median(one.scores):.4g}", _spread(one), str(len(one.scores)), f"{one.ratio:.2f}{bar}"
+        rows.append((str(place), _label(one.change), *figures, _verdict(one, search)))
+    unmeasured = [one for one in search.candidates if one not in measured]
+    rows += [("-", _label(one.change), "-", "-", str(len(one.scores)), "-", one.verdict) for one in unmeasured]
+    return Table(("#", "CANDIDATE", search.scorer.unit, "SPREAD", "RUNS", "RATIO", "VERDICT"), rows)
+
+
+def _summary(search: Search, *, was_interrupted: bool) -> list[str]:
+    """Return sentences that state the result, and what the user must know to use it."""
+    best = search.best
+    lines = ["The search was interrupted."] if was_interrupted else []
+    if best.change:
+        lines.append(f"{_label(best.change)} was {best.ratio:.2f} times as good as your profile, in fresh runs.")
+    else:
+        lines.append("Nothing beat your profile.")
+    if not was_interrupted and any(one.verdict == UNDECIDED for one in search.candidates):
+        lines.append("The budget ended before every candidate had a verdict. A larger one may find more.")
+    if "preload.allocator" in best.change:
+        lines.append("An allocator is loaded as a process starts, so this needs `tfconf apply PROFILE -- COMMAND`.")
+    if "runtime.precision" in best.change:
+        lines.append("Lower precision changes results, so check the model's accuracy.")
+    return lines
+
+
+def _as_yaml(change: Change) -> list[str]:
+    """Return the lines of a profile that makes this change."""
+    document = as_document({key: Setting(value, "") for key, value in change.items()})
+    return yaml.safe_dump(document).splitlines() if change else []
+
+
+class OutputFile:
+    """The file that --output names. The constructor checks that it can be written, and changes nothing."""
+
+    def __init__(self, path: str, profile: str | None, environ: Mapping[str, str]) -> None:
+        absolute(path, working_folder())  # This refuses a relative path if the working folder has been deleted.
+        self.path, self._real_path = path, os.path.realpath(path)
+        files = ProfileReader(environ, [])
+        profile = profile or environ.get("TFCONF_PROFILE")
+        profile_path = loader.locate(profile, files) if profile else files.find("default", local=False)
+        profile = profile or "default"
+        files.read(profile_path)
+        if os.path.exists(path):
+            if any(os.path.samefile(path, one) for one in files.opened):
+                raise TfconfError(f"{path} is the profile to tune, or one that it extends; choose another --output")
+            if not os.path.isfile(path) or not os.access(path, os.W_OK):
+                raise TfconfError(f"cannot write {path}: it is not a writable file; choose another --output")
+        with self._reporting_write_errors():
+            tempfile.TemporaryFile(dir=os.path.dirname(self._real_path)).close()
+
+        # The new file names the user's profile, unless that name would find another file or none from its folder.
+        folder = os.path.dirname(os.path.abspath(path))
+        is_found_anywhere = not is_profile_path(profile) and os.path.dirname(profile_path) != local_folder()
+        if is_found_anywhere and not files_named(profile, folder):
+            self._extends = profile
+        else:
+            relative = escaped(os.path.relpath(profile_path, folder))
+            self._extends = relative if relative.startswith(os.pardir + os.sep) else os.path.join(os.curdir, relative)
+
+    def write(self, change: Change, comments: list[str]) -> None:
+        lines = [f"# {printable(comment)}" for comment in comments] + [f"extends: {inline(self._extends)}"]
+        lines += _as_yaml(change)
+        with self._reporting_write_errors():
+            write_atomically(self._real_path, "".join(f"{line}\n" for line in lines).encode())
+
+    @contextlib.contextmanager
+    def _reporting_write_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise TfconfError(f"cannot write {self.path}: {error.strerror}; choose another --output") from None

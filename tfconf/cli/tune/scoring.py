@@ -1,22 +1,35 @@
-"""The two ways to score a job: by whole runs, or by timing some of its steps and then ending it."""
+"""The two ways to score a job: by whole runs, or by timing some of the steps that the step counter logs."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import itertools
+import json
 import math
+import os
 import re
+import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..._boot.hook import STEP_FOLDER
 from ..._errors import Problem, TfconfError
 from ..._text import counted, quoted
 from ...host.programs import ending
-from . import runner, step_counter, timing
+from . import runner, step_counter
 from .candidates import Change
 from .runner import Finished, Job
-from .timing import FEWEST_STEPS, Calls, Function, StepLog, Window
+
+_BLOCKS = 8
+_FEWEST_WARM_UP_STEPS = 3  # TensorFlow traces and compiles during the first calls.
+FEWEST_STEPS = _FEWEST_WARM_UP_STEPS + _BLOCKS
+_WARM_UP_SHARE = 0.25
+_BLOCKS_TO_LOSE = 3
+_CLOCK_RESOLUTION = 1e-6
 
 # A job is short if this many whole runs of it fit the budget.
 _RUNS_OF_A_SHORT_JOB = 40
@@ -28,6 +41,140 @@ _NEEDED_FEATURES = {
     "data.threads": (step_counter.DATASET, "the job made no dataset"),
     "runtime.xla": (step_counter.GRAPH, "the job ran no tf.function or Session"),
 }
+
+
+class Function(NamedTuple):
+    """A compiled function, or the ops of a Session.run. The signature tells apart functions of one name."""
+
+    name: str
+    signature: str
+
+
+@dataclass
+class Calls:
+    """The calls of one function in one process.
+
+    `times` says when each call returned. `gaps` has the seconds since the previous call of any function.
+    """
+
+    function: Function
+    place: str = ""
+    times: list[float] = field(default_factory=list)
+    gaps: list[float] = field(default_factory=list)
+
+
+class StepLog:
+    """What the processes of one run have logged so far."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._bytes_read: dict[str, int] = collections.defaultdict(int)
+        self._latest_time: dict[str, float] = {}
+        self.features: set[str] = set()
+        self.processes: dict[str, dict[str, Calls]] = {}  # Each process has its calls under their labels in the log.
+
+    def variables(self) -> dict[str, str]:
+        """Return the variables that make a job write to this log."""
+        return {STEP_FOLDER: self._folder}
+
+    def all_calls(self) -> list[Calls]:
+        return [calls for process in self.processes.values() for calls in process.values() if calls.times]
+
+    def update(self) -> None:
+        """Read the lines that have been completed since the last update."""
+        for process in os.listdir(self._folder):
+            self.processes.setdefault(process, {})
+            with open(os.path.join(self._folder, process), "rb") as file:
+                file.seek(self._bytes_read[process])
+                complete, newline, _ = file.read().rpartition(b"\n")
+            self._bytes_read[process] += len(complete) + len(newline)
+            for line in complete.decode().splitlines():
+                self._read_line(process, *line.split(" ", 1))
+
+    def _read_line(self, process: str, word: str, text: str) -> None:
+        if word == "uses":
+            self.features.add(json.loads(text))
+        elif word == "function":
+            *function, place = json.loads(text)
+            self._calls(process, json.dumps(function)).place = place
+        elif word != "started":
+            calls, now = self._calls(process, text), float(word)
+            calls.times.append(now)
+            calls.gaps.append(now - self._latest_time.get(process, now))
+            self._latest_time[process] = now
+
+    def _calls(self, process: str, label: str) -> Calls:
+        by_label = self.processes[process]
+        if label not in by_label:
+            by_label[label] = Calls(Function(*json.loads(label)))
+        return by_label[label]
+
+
+class Window(NamedTuple):
+    """The steps to time: a fixed number of equal blocks, after the warm-up."""
+
+    warm_up_steps: int
+    block_steps: int
+
+    @property
+    def last_step(self) -> int:
+        """The number of the last timed step, counting from 1."""
+        return self.warm_up_steps + _BLOCKS * self.block_steps
+
+    def block_rates(self, times: Sequence[float]) -> list[float]:
+        """Return the steps per second of each block that is complete, given the time at which each step ended."""
+        edges = times[self.warm_up_steps - 1 : self.last_step : self.block_steps]
+        return [self.block_steps / max(end - start, _CLOCK_RESOLUTION) for start, end in itertools.pairwise(edges)]
+
+
+def target_seconds(budget: float, start_up_seconds: float) -> float:
+    """Return how long the warm-up and the window should take together. A slow start is worth a longer window."""
+    return max(min(budget / 120, 15), start_up_seconds / 3)
+
+
+def main_step(all_calls: Sequence[Calls]) -> Calls | None:
+    """Return the repeated function that takes most of the job's time. Validation may have more, shorter calls."""
+    repeated = [calls for calls in all_calls if len(calls.times) > _FEWEST_WARM_UP_STEPS]
+    return max(repeated, key=lambda calls: len(calls.times) * _typical_seconds(calls), default=None)
+
+
+def has_seen_enough(step: Calls, seconds: float) -> bool:
+    """Return whether the first run may end. It goes on past the window, in case these calls only prepare the job."""
+    if len(step.times) < FEWEST_STEPS:
+        return False
+    elapsed = step.times[-1] - step.times[_FEWEST_WARM_UP_STEPS - 1]
+    return len(step.times) * _typical_seconds(step) >= 2 * seconds or elapsed >= 4 * seconds
+
+
+def choose_window(step: Calls, seconds: float) -> Window:
+    """Return a window that ends after about `seconds` of steps, and lies within the calls that were seen."""
+    # A job that spends most of its time between steps gets fewer of them.
+    steps_in_time = sum(time - step.times[_FEWEST_WARM_UP_STEPS - 1] <= 2 * seconds for time in step.times)
+    steps = min(seconds / _typical_seconds(step), steps_in_time)
+    warm_up_steps = max(_FEWEST_WARM_UP_STEPS, min(round(steps * _WARM_UP_SHARE), len(step.times) - _BLOCKS))
+    longest_block = (len(step.times) - warm_up_steps) // _BLOCKS
+    return Window(warm_up_steps, max(1, min(round((steps - warm_up_steps) / _BLOCKS), longest_block)))
+
+
+def _typical_seconds(calls: Calls) -> float:
+    return max(statistics.median(calls.gaps), _CLOCK_RESOLUTION)
+
+
+def typical_rate(block_rates: Sequence[float]) -> tuple[float, float]:
+    """Return the mean rate of the middle half of the blocks, and its relative standard error.
+
+    The other half absorbs pauses, such as a checkpoint or the tracing of a validation step. The blocks of a run share
+    that run's luck, so the error is only a lower bound on how much two runs differ.
+    """
+    left_out = len(block_rates) // 4
+    middle = sorted(block_rates)[left_out : len(block_rates) - left_out]
+    rate = statistics.harmonic_mean(middle)
+    return rate, statistics.stdev(middle) / rate / math.sqrt(len(middle))
+
+
+def is_losing(block_rates: Sequence[float], cutoff: float) -> bool:
+    """Return whether several blocks are complete, and even the fastest of them is below the cutoff."""
+    return len(block_rates) >= _BLOCKS_TO_LOSE and max(block_rates) < cutoff
 
 
 class Run(NamedTuple):
@@ -163,16 +310,16 @@ class _FirstRunWatch:
 
     @property
     def window_seconds(self) -> float:
-        return timing.target_seconds(self._budget, self.start_up_seconds)
+        return target_seconds(self._budget, self.start_up_seconds)
 
     def should_stop(self, log: StepLog) -> bool:
-        elapsed, step = time.monotonic() - self._began, timing.main_step(log.all_calls())
+        elapsed, step = time.monotonic() - self._began, main_step(log.all_calls())
         if not log.all_calls():
             self.start_up_seconds = elapsed
         if _training_processes(log) > 1:  # Such a job can only be timed whole, so it gets longer to finish.
             self.has_stopped = elapsed >= 3 * self._least_seconds
         elif step and elapsed >= self._least_seconds:
-            self.has_stopped = timing.has_seen_enough(step, self.window_seconds)
+            self.has_stopped = has_seen_enough(step, self.window_seconds)
         return self.has_stopped
 
 
@@ -210,16 +357,16 @@ class CountedSteps(Scorer):
 
     def _choose_window(self, finished: Finished, log: StepLog, watch: _FirstRunWatch) -> Run:
         """Choose the steps to time, and return the first run as if it had been ended after them."""
-        step = timing.main_step(log.all_calls())
+        step = main_step(log.all_calls())
         assert step
-        window = timing.choose_window(step, watch.window_seconds)
+        window = choose_window(step, watch.window_seconds)
         self._step, self._window = step.function, window
         self._first_functions = {calls.function for calls in log.all_calls()}
         steps = f"steps {window.warm_up_steps + 1} to {window.last_step}"
         self.description = f"the rate of {steps} of {step.function.name}, called from {step.place}"
         seconds_past_window = step.times[-1] - step.times[window.last_step - 1]
         seconds = max(finished.seconds - seconds_past_window, watch.start_up_seconds, 0.01)
-        return Run(seconds, timing.typical_rate(window.block_rates(step.times))[0])
+        return Run(seconds, typical_rate(window.block_rates(step.times))[0])
 
     def measure(self, change: Change, limit: float, cutoff: float) -> Run:
         was_stopped = False
@@ -227,7 +374,7 @@ class CountedSteps(Scorer):
         def is_decided(log: StepLog) -> bool:
             times = self._step_times(log, change)
             is_complete = len(times) >= self._window.last_step
-            return is_complete or timing.is_losing(self._window.block_rates(times), cutoff)
+            return is_complete or is_losing(self._window.block_rates(times), cutoff)
 
         def should_stop(log: StepLog) -> bool:
             nonlocal was_stopped
@@ -242,7 +389,7 @@ class CountedSteps(Scorer):
         times, last_step = self._step_times(log, change), self._window.last_step
         if not was_stopped and not is_decided(log):
             return Run(finished.seconds, failure=f"ended after {len(times)} of {last_step} steps", too_few_steps=True)
-        rate, error = timing.typical_rate(self._window.block_rates(times))
+        rate, error = typical_rate(self._window.block_rates(times))
         return Run(finished.seconds, rate, cut_short=len(times) < last_step, least_error=error)
 
     def _step_times(self, log: StepLog, change: Change) -> list[float]:
@@ -276,7 +423,7 @@ def _why_steps_cannot_be_timed(log: StepLog, exceeded_limit: float | None) -> st
     """Return the cause and the fix, if the first run showed no step. `exceeded_limit` is None unless it timed out."""
     if (processes := _training_processes(log)) > 1:  # One of them could gain at another's cost.
         return f"{processes} processes of the job run steps, and only one can be timed; {USE_A_PATTERN}"
-    step = timing.main_step(log.all_calls())
+    step = main_step(log.all_calls())
     if step and len(step.times) >= FEWEST_STEPS:
         return None
     when = f"in {exceeded_limit:.3g}s" if exceeded_limit else "before it ended"

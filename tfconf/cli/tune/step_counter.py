@@ -28,7 +28,7 @@ _WRITE_SECONDS = 0.05
 _LIBRARIES = {"tensorflow", "keras", "tf_keras", "tfconf"}
 
 
-class StepCounter:
+class StepCounter(watcher.Listener):
     """Writes this process's log, which `tune` reads as it grows.
 
     A system call in each step would slow short steps down, so their times are written in batches. A process that ends
@@ -37,11 +37,22 @@ class StepCounter:
     """
 
     def __init__(self, folder: str) -> None:
-        self._folder = folder
+        self._folder, self._path = folder, ""
+
+    @contextlib.contextmanager
+    def around_import(self, name: str) -> Iterator[None]:
+        yield
+        if name != "tensorflow" or self._path:  # A second import must not count each step twice.
+            return
         self._start_log()
         atexit.register(self._write_calls)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._start_log)
+        # A feature that cannot be watched counts as used, so that `tune` still tries its settings.
+        if not step_internals.watch_calls(self.count_call):
+            self.note_use(GRAPH)
+        if not step_internals.watch_datasets(lambda: self.note_use(DATASET)):
+            self.note_use(DATASET)
 
     def _start_log(self) -> None:
         self._labels: dict[step_internals.Function, str] = {}
@@ -89,26 +100,7 @@ def _calling_line() -> str:
     return "a library"
 
 
-class _CountAfterImport(watcher.Listener):
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
-
-    @contextlib.contextmanager
-    def around_import(self, name: str) -> Iterator[None]:
-        yield
-        if name == "tensorflow":
-            _count_steps(StepCounter(self._folder))
-
-
-def _count_steps(counter: StepCounter) -> None:
-    # A feature that cannot be watched counts as used, so that `tune` still tries its settings.
-    if not step_internals.watch_calls(counter.count_call):
-        counter.note_use(GRAPH)
-    if not step_internals.watch_datasets(lambda: counter.note_use(DATASET)):
-        counter.note_use(DATASET)
-
-
 @functools.cache
 def start(folder: str) -> None:
     """Count this process's steps. The finder calls this just before TensorFlow's import."""
-    watcher.listeners.append(_CountAfterImport(folder))
+    watcher.listeners.append(StepCounter(folder))
