@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfconf.host.machine import memory_limit_mib
-from tfconf.plan.cpu_budget import own_cpus
+from tfconf.plan.context import own_cpus
 
 from support.plans import plan, refusal, save
 from support.shell import worker

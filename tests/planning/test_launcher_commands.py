@@ -6,10 +6,10 @@ import shlex
 
 import pytest
 
+from tfconf.executor.command import unreached_by_command
 from tfconf.executor.inheritance import Inheritance
 from tfconf.executor.resolve import resolve
 from tfconf.host import launch, launchers
-from tfconf.plan import reach
 from tfconf.plan.decision import Status
 from tfconf.plan.planner import make_plan
 from tfconf.profile import loader
@@ -28,7 +28,7 @@ def context_of(command, profile="container", **environ):
 
 def warnings_of(command, **environ):
     _, context = context_of(command, **environ)
-    return [warning.message for warning in reach.unreached_by_command(make_plan(context), context)]
+    return [warning.message for warning in unreached_by_command(make_plan(context), context)]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tfconf.host.launchers import Share
 from tfconf.plan import gpu_choice, planner
-from tfconf.plan.cpu_budget import own_cpus
+from tfconf.plan.context import own_cpus
 
 from support.plans import context
 

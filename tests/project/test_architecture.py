@@ -164,7 +164,7 @@ def test_every_key_has_a_rule():
 
 
 def test_the_session_names_no_key_and_no_section():
-    for module in ("session", "step_queue", "read_back"):
+    for module in ("session", "read_back"):
         source = FILES[f"tfconf.executor.{module}"].read_text()
         assert [key for key in schema.by_key() if "." in key and key in source] == []
         sections = {f"tfconf.plan.keys.{section}" for section in keys.SECTIONS}

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from .._errors import Problem, TfconfError
 from ..executor import report
-from ..executor.command import inheritance
+from ..executor.command import inheritance, unreached, unreached_by_command
 from ..executor.settle import settle
 from ..host import description
 from ..host.machine import Machine
-from ..plan import planner, reach, trials
+from ..plan import planner, trials
 from ..plan.context import Context
 from ..plan.decision import AddToVariable, Plan
 from ..plan.gpu_choice import HIDE_ALL, KEY
@@ -43,7 +43,7 @@ def print_dry_run(settings: Settings, warnings: list[Problem], arguments: argpar
     worker_contexts = context.seated()
     trials.check_files(plan)
     workers = [planner.share_of(rank, *settle(worker)) for rank, worker in enumerate(worker_contexts)]
-    output.print_problems([*warnings, *plan.warnings, *reach.unreached_by_command(plan, context)])
+    output.print_problems([*warnings, *plan.warnings, *unreached_by_command(plan, context)])
     steps = report.planned_steps(plan)
     if arguments.json:
         data = report.of_dry_run(plan).as_data() | {"steps": [step._asdict() for step in steps]}
@@ -63,7 +63,7 @@ def run_env(arguments: argparse.Namespace) -> int:
         raise TfconfError(settings[KEY].problem(KEY, message))
     plan = settle(context).plan
     trials.check_files(plan)
-    problems = [*warnings, *plan.warnings, *reach.unreached(plan, through_exec=False)]
+    problems = [*warnings, *plan.warnings, *unreached(plan, through_exec=False)]
     output.print_problems(problems)
     if arguments.json:
         output.print_json({"variables": plan.variables, "problems": output.as_data(problems)}, with_secrets=True)

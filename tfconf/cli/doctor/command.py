@@ -17,8 +17,8 @@ from ...executor import command
 from ...executor.settle import settle
 from ...host import cpus, installed, interpreter, mask, nvml, processes, programs
 from ...host.launchers import Worker
-from ...plan import cpu_budget, presets, trials
-from ...plan.context import Context
+from ...plan import presets, trials
+from ...plan.context import Budget, Context, cpu_budget
 from ...plan.decision import CannotApply, Plan
 from ...profile import loader
 from .. import output, profiles
@@ -144,7 +144,7 @@ def _examine(context: Context) -> tuple[Data, list[Problem]]:
         problems.append(Problem(failure))
     worker, budget = None, None
     try:
-        worker, budget = context.worker, cpu_budget.budget(context.machine, context.placement, None)
+        worker, budget = context.worker, cpu_budget(context.machine, context.placement, None)
         problems += findings.of_threads(context, plan, processes.thread_limits("/")) if plan else []
     except TfconfError as error:
         problems += [problem.as_warning() for problem in error.problems if problem not in problems]
@@ -179,7 +179,7 @@ def _software_facts(context: Context, rehearsal: Rehearsal) -> Data:
     }
 
 
-def _hardware_facts(context: Context, worker: Worker | None, budget: cpu_budget.Budget | None) -> Data:
+def _hardware_facts(context: Context, worker: Worker | None, budget: Budget | None) -> Data:
     machine = context.machine
     return {
         "cpu": {

@@ -6,8 +6,8 @@ from typing import Any
 from ..._errors import TfconfError
 from ..._text import shown
 from ...host import cpus
-from ...plan import cpu_budget, lists
-from ...plan.context import Context
+from ...plan import lists
+from ...plan.context import Context, own_cpus
 from ...plan.decision import Plan
 from ...plan.keys.preload import ALLOCATORS
 
@@ -128,7 +128,7 @@ def _affinities(context: Context) -> Iterator[Change]:
     if context.worker or not machine.python.certain:  # COMMAND may be a launcher, whose workers each need a share.
         yield dict.fromkeys([*_POOLS, "threads.affinity"], "auto")
         return
-    half = cpu_budget.own_cpus(machine.topology, 0, 2)
+    half = own_cpus(machine.topology, 0, 2)
     without_hyperthreads = [core[0] for node in machine.topology for core in node]
     for allowed in (half[:1], half, without_hyperthreads):
         if len(allowed) < len(machine.cpus):
