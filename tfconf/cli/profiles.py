@@ -3,18 +3,18 @@
 import os
 from collections.abc import Sequence
 
-from .. import _environ
 from .._errors import Problem
 from ..executor import message
 from ..executor.resolve import resolve
 from ..profile import variables
 from ..profile.setting import Settings
+from ..tf import environment
 
 
 def users_environ() -> dict[str, str]:
     """Return the environment as the user set it, without the changes of a tfconf that started this process."""
     outer = message.decode(os.environ)
-    return _environ.undone(os.environ, outer.variables if outer else {})
+    return environment.undone(os.environ, outer.variables if outer else {})
 
 
 def load(

@@ -12,13 +12,13 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from .. import _environ
 from .._errors import Problem, TfconfError, print_problem
 from .._timeline import Phase
 from ..host import cpus, interpreter, launch, launchers, processes, programs
 from ..plan.context import Context
 from ..plan.decision import Decision, IfLate, LeaseRequest, Plan, Status, Step
 from ..profile.setting import Settings
+from ..tf import environment
 from .inheritance import Inheritance
 from .resolve import resolve
 from .settle import Preparation, settle
@@ -43,7 +43,7 @@ def become(command: Sequence[str], settings: Settings, warnings: list[Problem]) 
     start = inheritance()
     context = start.context(settings, command)
     plan = settle(context).plan
-    programs.check(command, _environ.overlaid(context.inherited, plan.variables))  # Do this before waiting for a GPU.
+    programs.check(command, environment.overlaid(context.inherited, plan.variables))  # Check before waiting for GPUs.
     _settle_and_exec(command, start, context, warnings)
 
 

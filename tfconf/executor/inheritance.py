@@ -13,7 +13,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from .. import _environ
 from .._boot import on_path
 from .._boot.hook import CHECKED_MASK, NO_MASK
 from .._errors import Problem, TfconfError
@@ -29,6 +28,7 @@ from ..plan.decision import CannotApply, Plan
 from ..plan.placement import Allotment, Placement, Seat
 from ..profile import variables
 from ..profile.setting import Settings, value_of
+from ..tf import environment
 from . import message
 
 _GPU_KEYS = ("gpus.visible", "gpus.count", "gpus.on_shortage", "gpus.lease", "gpus.scope")
@@ -98,7 +98,7 @@ class Inheritance:
         self.outer = _for_this_host(message.decode(environ))
         self.environ, self.cpus = environ, cpus
         self._changed = self.outer.variables if self.outer else {}
-        self.users_environ = _environ.undone(environ, self._changed)
+        self.users_environ = environment.undone(environ, self._changed)
         self.modules = installed.locate_dependencies(self.outer.modules if self.outer else {})
 
     def handed_down(self) -> message.Handoff | None:
@@ -145,7 +145,7 @@ class Inheritance:
         kept = [] if nested.undo_gpu_mask or is_from_other_host else [mask.VARIABLE, mask.ORDER]
         if outer and value_of(outer.settings, "cluster.workers") == value_of(settings, "cluster.workers") == "mpi":
             kept.append("TF_CONFIG")  # A rank can start MPI only once, so its children keep what it has written.
-        inherited = _environ.undone(self.environ, self._changed, keep=kept)
+        inherited = environment.undone(self.environ, self._changed, keep=kept)
         inherited.pop(message.VARIABLE, None)
         inherited.pop(CHECKED_MASK, None)
         return inherited
@@ -177,14 +177,14 @@ class Inheritance:
         self, context: Context, plan: Plan, done: Iterable[int], *, restarted: bool = False
     ) -> dict[str, str]:
         """Return the whole environment once `plan` is applied, including the hook and the hand-off."""
-        environ = with_hook(_environ.overlaid(context.inherited, plan.variables))
+        environ = with_hook(environment.overlaid(context.inherited, plan.variables))
         if context.placement.lease or context.placement.assigned_gpus:
             environ[CHECKED_MASK] = environ.get(mask.VARIABLE, NO_MASK)
         allotment = _allotment(context)
         record = message.Handoff(
             settings=plan.settings,
             inputs=message.inputs_in(self.users_environ),
-            variables=_environ.changes(context.inherited, environ),
+            variables=environment.changes(context.inherited, environ),
             cpus=(context.machine.cpus, plan.affinity) if plan.affinity else None,
             worker=context.placement.worker if allotment else None,
             allotment=allotment or Allotment(),

@@ -12,12 +12,12 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 
-from .. import _environ
 from .._boot.hook import finder
 from .._errors import Problem, TfconfError, print_problem
 from ..host import cpus
 from ..profile import variables
 from ..profile.setting import OWN_VARIABLES
+from ..tf import environment
 from . import message, session, settle
 from .inheritance import Inheritance
 from .resolve import resolve
@@ -66,7 +66,7 @@ def _configure() -> None:
     with entry_point.guard():
         # The profile is merged with the variables of the start. What the script has set since then wins later.
         at_start = {name: finder().start_environ.get(name) for name in variables.LAYER}
-        start = Inheritance(_environ.overlaid(os.environ, at_start), cpus.allowed())
+        start = Inheritance(environment.overlaid(os.environ, at_start), cpus.allowed())
         settings, notices = resolve(start.users_environ, base=start.handed_down())
         running.configure(settings, notices, entry_point, "error")
 

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from .. import __version__
-from .._environ import Changes
 from .._errors import TfconfError
 from .._text import expanded_secrets
 from ..host.launchers import Worker
 from ..plan.placement import Allotment, Lease, Seat
 from ..profile.setting import Setting, Settings
 from ..profile.variables import LAYER
+from ..tf.environment import Changes
 
 # The tfconf.pth of a release before 2.0 would wake on a name that starts with TFCONF_, after one underscore or none.
 VARIABLE = "__TFCONF_HANDOFF"

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .. import _environ
 from .._errors import Problem, TfconfError
 from .._text import counted
 from .._timeline import Phase
@@ -17,6 +16,7 @@ from ..plan.context import Context
 from ..plan.placement import Placement, Seat
 from ..profile import variables
 from ..profile.setting import Settings, value_of
+from ..tf import environment
 from ..tf.patching import wrap
 from . import message
 
@@ -122,7 +122,7 @@ def _within_spark_task(placement: Placement, task: pools.SparkTask, context: Con
     """Return the placement with the task's CPUs and cards. A worker that has only some cards ends with its task."""
     within = placement.within._replace(threads=task.cpus)
     workers_mask = {mask.VARIABLE: task.workers_mask} if task.is_inherited else {}
-    gpus = gpu_choice.allowed(context.machine, _environ.overlaid(context.environ, workers_mask)) or []
+    gpus = gpu_choice.allowed(context.machine, environment.overlaid(context.environ, workers_mask)) or []
     assigned = placement.assigned_gpus or _uuids_at(task.gpus, gpus)
     placement = placement._replace(within=within, assigned_gpus=assigned)
     if assigned and len(assigned) < len(gpus):

@@ -10,7 +10,6 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from .. import _environ
 from .._boot import hook
 from .._errors import Problem, TfconfError, print_problem, say
 from .._timeline import Phase
@@ -20,7 +19,7 @@ from ..plan.context import Context
 from ..plan.decision import Call, Lifetime, Outcome, Plan, Status, Step, as_warnings
 from ..plan.keys import JobState, StepFailed, find_key
 from ..profile.setting import Settings
-from ..tf import callers, keras_internals, pinning, tensorflow_internals, watcher
+from ..tf import callers, environment, keras_internals, pinning, tensorflow_internals, watcher
 from ..tf.patching import Change
 from ..tf.state import TensorFlowState
 from ..tf.tensorflow_internals import Config
@@ -270,7 +269,7 @@ class Session(watcher.Listener):
         if coming <= Phase.LISTED and mask.VARIABLE not in no_override and counts_within(settings):
             self._early_mask.set_aside(before.get(mask.VARIABLE))
             no_override.append(mask.VARIABLE)
-        before = _environ.overlaid(before, {name: os.environ.get(name) for name in no_override})
+        before = environment.overlaid(before, {name: os.environ.get(name) for name in no_override})
         return follow_variables(settings, before, os.environ, coming, callers.watch_variables().places)
 
     def _difference_to(self, plan: Plan) -> Difference:
@@ -291,7 +290,7 @@ class Session(watcher.Listener):
         difference = self._difference_to(plan)
 
         hook.attach()
-        self._state.environment.write(_environ.changes(start.environ, environ), reclaim=reclaim)
+        self._state.environment.write(environment.changes(start.environ, environ), reclaim=reclaim)
         self._steps.update(difference, self._state.phase(), keep_scripts_values=reclaim is not None)
         self.applied = Applied(start, context, plan)
         return difference

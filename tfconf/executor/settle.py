@@ -167,7 +167,7 @@ def _leasing(request: LeaseRequest, context: Context, start: Inheritance) -> Ite
 
 
 def _take_lease(request: LeaseRequest, job: str, context: Context, start: Inheritance) -> Lease:
-    from ..locks import leases, marks
+    from ..locks import leases
 
     folder = seating.lease_folder(context)
     before = context.placement
@@ -182,7 +182,7 @@ def _take_lease(request: LeaseRequest, job: str, context: Context, start: Inheri
         jobs_own = [uuid for uuid in leased if uuid not in of_others]
         return [by_uuid[uuid] for uuid in (jobs_own if len(jobs_own) >= request.cards else candidates)]
 
-    with marks.locked_board(f"job {job}", folder, "leases") if is_shared else contextlib.nullcontext():
+    with lock_files.locked_board(f"job {job}", folder, "leases") if is_shared else contextlib.nullcontext():
         may_join = request.per_worker or is_shared
         uuids = leases.take(read_cards, request.cards, request.wait, folder, job=job, per_worker=may_join)
     return Lease(uuids, context.worker.launcher if context.worker and not is_shared else None)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .._text import quoted
 from ..host import processes
 from ..host.files import read
-from . import lock_files, marks
+from . import lock_files
 
 _TAKER_STARTED = "the start of a process that locked the card"
 
@@ -44,20 +44,20 @@ class CardLock:
     def join(self, job: str) -> bool:
         """Share the lock if this job holds it, and return whether that succeeded."""
         # Lock before looking for the job's mark, so that the card cannot pass to another job in between.
-        return lock_files.flock(self.fd, shared=True) and bool(marks.find(self.fd, job))
+        return lock_files.flock(self.fd, shared=True) and bool(lock_files.find_marks(self.fd, job))
 
     def last_arrival(self, job: str) -> int:
         """Return the arrival number of the job's last process to choose this card, or 0 if none has."""
-        return marks.highest(marks.find(self.fd, job))
+        return lock_files.highest_mark(lock_files.find_marks(self.fd, job))
 
     def share_with(self, job: str, arrival: int) -> bool:
         """Let the job's other processes join or inherit a lock that is held. Return whether it is still held."""
         os.set_inheritable(self.fd, True)
         try:
-            marks.attach(self.fd, job, arrival)
+            lock_files.attach_mark(self.fd, job, arrival)
             lock_files.claim(self.fd, self._path, job)
             if taker := processes.find(os.getpid()):
-                marks.attach(self.fd, _TAKER_STARTED, int(taker.started))
+                lock_files.attach_mark(self.fd, _TAKER_STARTED, int(taker.started))
         except OSError:  # Some sandboxes have no byte locks. The lease still holds there, but cannot be joined.
             return True
         return lock_files.flock(self.fd, shared=True)
@@ -83,8 +83,8 @@ def may_be_taker(process: processes.Process, fd: int) -> bool:
 
     A file that has replaced the locked one has no marks, so then any process with that pid may be the taker.
     """
-    starts = marks.find(fd, _TAKER_STARTED)
-    return not starts or marks.has_number(starts, int(process.started))
+    starts = lock_files.find_marks(fd, _TAKER_STARTED)
+    return not starts or lock_files.has_number(starts, int(process.started))
 
 
 class Occupants(NamedTuple):

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from .._errors import Problem, TfconfError, print_problem
 from .._text import counted, printable
 from ..host import processes
-from . import holders, lock_files, marks
+from . import holders, lock_files
 from .holders import CardLock
 
 if TYPE_CHECKING:
@@ -100,17 +100,12 @@ def leased_by_others(uuids: Iterable[str], job: str | None, folder: str | None) 
 
     This only looks: it takes no lock, creates nothing and never waits. `job` is this job's token, if it has one.
     """
-    return [uuid for uuid in uuids if _is_leased_by_other(lock_files.file_path(folder, uuid), job)]
-
-
-def _is_leased_by_other(path: str, job: str | None) -> bool:
-    try:
-        with lock_files.opened_to_look(path) as fd:
-            if fd is not None and lock_files.is_locked(fd):
-                return not (job and marks.find(fd, job))
-    except OSError:
-        return False
-    return bool(lock_files.claimed_files(path, except_by=job))
+    found = []
+    for uuid in uuids:
+        with contextlib.suppress(OSError):
+            if lock_files.is_leased(lock_files.file_path(folder, uuid), except_by=job):
+                found.append(uuid)
+    return found
 
 
 def release() -> None:
@@ -275,9 +270,9 @@ class _Place:
         period = _period()
         try:
             if self._board is None:
-                self._board = marks.board(self._folder_fd)
-            waiters = {uuid: marks.find(self._board, _mark_name(uuid, period)) for uuid in uuids}
-            self._ticket = self._ticket or 1 + max(map(marks.highest, waiters.values()), default=0)
+                self._board = lock_files.open_board(self._folder_fd)
+            waiters = {uuid: lock_files.find_marks(self._board, _mark_name(uuid, period)) for uuid in uuids}
+            self._ticket = self._ticket or 1 + max(map(lock_files.highest_mark, waiters.values()), default=0)
             self._post({_mark_name(uuid, when) for uuid in uuids for when in (period, period + 1)})
         except OSError:  # The queue's order is lost, but each card's own lock still keeps jobs apart.
             return set()
@@ -287,7 +282,7 @@ class _Place:
         with contextlib.suppress(OSError):
             self._post(set())
 
-    def _is_ahead(self, waiter: marks.Mark) -> bool:
+    def _is_ahead(self, waiter: lock_files.Mark) -> bool:
         return waiter.number < self._ticket and not processes.is_stopped(waiter.pid)
 
     def _post(self, names: set[str]) -> None:
@@ -296,9 +291,9 @@ class _Place:
             return
         old, self._posted = self._posted, names
         for name in old - names:
-            marks.erase(self._board, name)
+            lock_files.erase_marks(self._board, name)
         for name in names - old:
-            marks.put(self._board, name, self._ticket)
+            lock_files.put_mark(self._board, name, self._ticket)
 
 
 def waiting_pids(uuids: list[str], folder: str | None) -> list[int | None]:
@@ -306,11 +301,12 @@ def waiting_pids(uuids: list[str], folder: str | None) -> list[int | None]:
 
     This only looks. A process that has marks of its own must not call it, since closing their file would drop them.
     """
-    waiters: set[marks.Mark] = set()
-    with contextlib.suppress(OSError), lock_files.opened_to_look(lock_files.file_path(folder, marks.BOARD)) as board:
+    waiters: set[lock_files.Mark] = set()
+    path = lock_files.file_path(folder, lock_files.BOARD)
+    with contextlib.suppress(OSError), lock_files.opened_to_look(path) as board:
         period = _period()
         for uuid, when in itertools.product(uuids, (period, period + 1)):  # The next period may begin meanwhile.
-            waiters.update([] if board is None else marks.find(board, _mark_name(uuid, when)))
+            waiters.update([] if board is None else lock_files.find_marks(board, _mark_name(uuid, when)))
     return [
         waiter.pid if waiter.pid > 0 else None for waiter in sorted(waiters) if not processes.is_stopped(waiter.pid)
     ]

@@ -1,4 +1,8 @@
-"""The lease folder and its empty files: safe ways to open and lock them, whatever another user has put there.
+"""The lease folder and its empty files: safe ways to open, lock and mark them, whatever another user has put there.
+
+A mark is a name and a number that a process shows to others, and it vanishes with that process. It is a read lock on
+one byte of a file: the name's hash picks a stretch of bytes, and the number one byte in it. So a mark needs no right to
+write, and leaves nothing on disk.
 
 The functions that only look at a lease take no lock, create no file and never wait, so they cannot make another
 job's attempt fail.
@@ -31,6 +35,10 @@ _DEFAULT_FOLDER = "/tmp/tfconf-leases"
 _OPEN_FLAGS = os.O_RDONLY | (0 if sys.platform == "win32" else os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
 # Claims lie above the bytes that marks use. Each path has a range of bytes, with one byte for each job.
 _FIRST_CLAIM, _BYTES_PER_PATH = 1 << 62, 1 << 28
+BOARD = "marks"  # This file holds the marks that belong to processes.
+_TURN_SECONDS = 10
+# The product of these two fits a file offset. The first is a prime, so that the remainder by it is a fair hash.
+_NAMES, _NUMBERS = 130_517_294_807, 1 << 25
 
 
 class ByteLock(NamedTuple):
@@ -112,7 +120,7 @@ def flock(fd: int, *, shared: bool = False) -> bool:
     return True
 
 
-def byte_lock(fd: int, command: int, kind: int, start: int, length: int) -> ByteLock:
+def _byte_lock(fd: int, command: int, kind: int, start: int, length: int) -> ByteLock:
     """Set or ask about a lock on a range of bytes, and return the reply. A length of 0 reaches to the file's end."""
     if sys.platform == "linux":
         reply = fcntl.fcntl(fd, command, struct.pack("hhqqi4x", kind, os.SEEK_SET, start, length, 0))
@@ -173,10 +181,12 @@ def leased_among(uuids: Iterable[str], folder: str | None) -> frozenset[str] | N
         return None
 
 
-def is_leased(path: str) -> bool:
-    """Return whether any job holds the card that has this file. Raise OSError if the file cannot be examined."""
+def is_leased(path: str, except_by: str | None = None) -> bool:
+    """Return whether a job, other than `except_by`, holds the card that has this file, or raise OSError."""
     with opened_to_look(path) as fd:
-        return (fd is not None and is_locked(fd)) or bool(claimed_files(path))
+        if fd is not None and _is_locked(fd):
+            return not (except_by and find_marks(fd, except_by))
+    return bool(claimed_files(path, except_by))
 
 
 @contextlib.contextmanager
@@ -195,12 +205,12 @@ def opened_to_look(path: str) -> Iterator[int | None]:
         os.close(fd)
 
 
-def is_locked(fd: int) -> bool:
+def _is_locked(fd: int) -> bool:
     """Return whether a job holds a lease on this open file."""
     if sys.platform != "linux":
         return False
     # No call asks about an flock, but a holder also locks a byte of the file, which can be seen from any container.
-    return byte_lock(fd, fcntl.F_GETLK, fcntl.F_WRLCK, 0, 0).kind != fcntl.F_UNLCK
+    return _byte_lock(fd, fcntl.F_GETLK, fcntl.F_WRLCK, 0, 0).kind != fcntl.F_UNLCK
 
 
 def claim(fd: int, path: str, job: str) -> None:
@@ -209,7 +219,7 @@ def claim(fd: int, path: str, job: str) -> None:
     The kernel lists that offset for as long as the lease lasts, even if someone removes the file.
     """
     if sys.platform == "linux":
-        byte_lock(fd, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _claims_on(path)[_byte_of(job)], 1)
+        _byte_lock(fd, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _claims_on(path)[_byte_of(job)], 1)
 
 
 def claimed_files(path: str, except_by: str | None = None) -> set[str]:
@@ -229,3 +239,95 @@ def _claims_on(path: str) -> range:
 
 def _byte_of(job: str) -> int:
     return zlib.crc32(os.fsencode(job)) % _BYTES_PER_PATH
+
+
+class Mark(NamedTuple):
+    """A mark's number and owner. `pid` is not above 0 for an open file, or a process that this one cannot see."""
+
+    number: int
+    pid: int
+
+
+@contextlib.contextmanager
+def locked_board(group: str, folder: str | None, purpose: str) -> Iterator[int]:
+    """Lock out the group's other processes, and yield the file of marks. A stuck process is not waited for long."""
+    if sys.platform == "win32":
+        raise TfconfError(f"{purpose} need file locks, which Windows lacks")
+    name = f"choosing in {group}"
+    with opened(folder, purpose) as folder_fd:
+        fd = open_board(folder_fd)
+
+        def others() -> set[Mark]:
+            return {mark for mark in find_marks(fd, name) if not is_mine(mark)}
+
+        def try_to_lock() -> bool:
+            # Each process shows its mark before it looks, so of two that come together, at least one sees the other.
+            put_mark(fd, name, os.getpid())
+            return not others()
+
+        with taking_turn(try_to_lock, lambda: erase_marks(fd, name), _TURN_SECONDS, others):
+            yield fd
+
+
+def open_board(folder_fd: int) -> int:
+    """Return the file that holds the marks of processes. Closing any descriptor of it drops this process's marks."""
+    with contextlib.suppress(FileNotFoundError):
+        file = os.stat(BOARD, dir_fd=folder_fd, follow_symlinks=False)
+        # The descriptor may date from before an exec, so it is looked for and not remembered.
+        for name in os.listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd"):
+            if is_open_on(int(name), file):
+                return int(name)
+    fd = open_plain(folder_fd, BOARD)
+    if sys.platform == "linux":
+        flock(fd, shared=True)  # This asks systemd's cleaner of /tmp to spare the file.
+    return fd
+
+
+def put_mark(fd: int, name: str, number: int) -> None:
+    """Make a mark that belongs to this process. No child inherits it, and it survives exec if `fd` does."""
+    _byte_lock(fd, fcntl.F_SETLK, fcntl.F_RDLCK, _first_byte(name) + number % _NUMBERS, 1)
+
+
+def erase_marks(fd: int, name: str) -> None:
+    """Remove the marks that this process has put under that name."""
+    _byte_lock(fd, fcntl.F_SETLK, fcntl.F_UNLCK, _first_byte(name), _NUMBERS)
+
+
+def attach_mark(fd: int, name: str, number: int) -> None:
+    """Make a mark that belongs to the open file. It lasts until every process that inherited `fd` has closed it."""
+    _byte_lock(fd, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _first_byte(name) + number % _NUMBERS, 1)
+
+
+def find_marks(fd: int, name: str) -> list[Mark]:
+    """Return one mark for each number in use under that name, except for marks attached to `fd` itself."""
+    query = getattr(fcntl, "F_OFD_GETLK", fcntl.F_GETLK)  # The older query hides this process's own marks.
+    first = _first_byte(name)
+    found, stretches = [], [(first, first + _NUMBERS)]
+    while stretches:
+        start, end = stretches.pop()
+        if start == end:
+            continue
+        # The system names any one lock that a writer would meet, so both sides of it are searched in turn.
+        lock = _byte_lock(fd, query, fcntl.F_WRLCK, start, end - start)
+        if lock.kind != fcntl.F_UNLCK and lock.length == 1:  # A longer lock is not one of our marks.
+            found.append(Mark(lock.start - first, lock.pid))
+            stretches += [(start, lock.start), (lock.start + 1, end)]
+    return found
+
+
+def has_number(found: list[Mark], number: int) -> bool:
+    """Return whether one of the marks was made with this number, of which a mark keeps only the low bits."""
+    return any(mark.number == number % _NUMBERS for mark in found)
+
+
+def is_mine(mark: Mark) -> bool:
+    return mark.pid == os.getpid()
+
+
+def highest_mark(found: list[Mark]) -> int:
+    """Return the highest number among the marks, or 0 if there are none."""
+    return max((mark.number for mark in found), default=0)
+
+
+def _first_byte(name: str) -> int:
+    return int.from_bytes(name.encode(errors="backslashreplace"), "big") % _NAMES * _NUMBERS

@@ -11,7 +11,7 @@ import sys
 from typing import NamedTuple
 
 from .._errors import TfconfError
-from . import lock_files, marks
+from . import lock_files
 
 
 def take(group: str, count: int, folder: str | None, owner: str | None = None) -> int:
@@ -25,17 +25,17 @@ def take(group: str, count: int, folder: str | None, owner: str | None = None) -
     """
     names = [f"seat {seat} of {group}" for seat in range(count)]
     owners_name = f"the seat of {owner} among {count} of {group}"
-    with marks.locked_board(group, folder, "seats") as board:
-        workers = [marks.find(board, name) for name in names]
+    with lock_files.locked_board(group, folder, "seats") as board:
+        workers = [lock_files.find_marks(board, name) for name in names]
         for seat, seated in enumerate(workers):
-            if any(map(marks.is_mine, seated)):
+            if any(map(lock_files.is_mine, seated)):
                 return seat
-        latest = list(map(marks.highest, workers))
-        held_for_owner = marks.find(board, owners_name)
+        latest = list(map(lock_files.highest_mark, workers))
+        held_for_owner = lock_files.find_marks(board, owners_name)
         seat = held_for_owner[0].number if held_for_owner else latest.index(min(latest))
-        marks.put(board, names[seat], max(latest) + 1)
+        lock_files.put_mark(board, names[seat], max(latest) + 1)
         if owner:
-            marks.put(board, owners_name, seat)
+            lock_files.put_mark(board, owners_name, seat)
         os.set_inheritable(board, True)  # Otherwise exec would close the file, and so give up the seat.
         return seat
 
@@ -44,10 +44,10 @@ def is_first_to_say(group: str, topic: str, folder: str | None) -> bool:
     """Return true to the first process of a group that asks about a topic, and then false while that process lives."""
     name = f"{topic} said for {group}"
     try:
-        with marks.locked_board(group, folder, "seats") as board:
-            if marks.find(board, name):
+        with lock_files.locked_board(group, folder, "seats") as board:
+            if lock_files.find_marks(board, name):
                 return False
-            marks.put(board, name, 0)
+            lock_files.put_mark(board, name, 0)
             return True
     except TfconfError:
         return _claim_without_folder(name)
@@ -75,9 +75,9 @@ def meets_sibling(group: str, folder: str | None) -> bool:
     """Show that this process uses TensorFlow, and return whether a live sibling is known to do so too."""
     name = f"started TensorFlow in {group}"
     try:
-        with marks.locked_board(group, folder, "seats") as board:
-            marks.put(board, name, os.getpid())
-            return not all(map(marks.is_mine, marks.find(board, name)))
+        with lock_files.locked_board(group, folder, "seats") as board:
+            lock_files.put_mark(board, name, os.getpid())
+            return not all(map(lock_files.is_mine, lock_files.find_marks(board, name)))
     except TfconfError:
         return False
 
@@ -100,15 +100,15 @@ def book(uuid: str, mib: int, folder: str | None) -> list[Booking]:
     def amount_name(line: int) -> str:
         return f"MiB in line {line} of {uuid}"
 
-    with marks.locked_board(uuid, folder, "memory limits") as board:
-        for line in filter(marks.is_mine, marks.find(board, lines_name)):
-            marks.erase(board, amount_name(line.number))
-        marks.erase(board, lines_name)
-        lines = marks.find(board, lines_name)
+    with lock_files.locked_board(uuid, folder, "memory limits") as board:
+        for line in filter(lock_files.is_mine, lock_files.find_marks(board, lines_name)):
+            lock_files.erase_marks(board, amount_name(line.number))
+        lock_files.erase_marks(board, lines_name)
+        lines = lock_files.find_marks(board, lines_name)
         if mib:
             taken = {line.number for line in lines}
             own_line = next(number for number in itertools.count() if number not in taken)
-            marks.put(board, lines_name, own_line)
-            marks.put(board, amount_name(own_line), mib)
-        amounts = [amount for line in lines for amount in marks.find(board, amount_name(line.number))]
+            lock_files.put_mark(board, lines_name, own_line)
+            lock_files.put_mark(board, amount_name(own_line), mib)
+        amounts = [amount for line in lines for amount in lock_files.find_marks(board, amount_name(line.number))]
         return [Booking(amount.pid, amount.number) for amount in amounts]

@@ -8,12 +8,12 @@ import zlib
 from collections.abc import Callable, Iterable
 from typing import Concatenate, ParamSpec
 
-from .. import _environ
 from .._errors import Problem, TfconfError
 from ..host import interpreter, launchers, mask, trial_child
 from ..host.libraries import elf_fault
 from ..host.machine import Machine
 from ..host.trial_child import Library, Reply, Request
+from ..tf import environment
 from .context import Context
 from .decision import Call, CannotApply, Plan
 
@@ -134,7 +134,7 @@ def _ask(request: Request, context: Context, variables: dict[str, str | None], e
     python = context.machine.python
     # This process may import from folders that a fresh one would not. No trial needs a GPU.
     variables = variables | {mask.VARIABLE: "-1", "PYTHONPATH": os.pathsep.join(python.path)}
-    return trial_child.ask(executable or python.executable, request, _environ.overlaid(context.inherited, variables))
+    return trial_child.ask(executable or python.executable, request, environment.overlaid(context.inherited, variables))
 
 
 def _knows_tensorflow(context: Context) -> bool:

@@ -10,14 +10,13 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from .. import _environ
 from .._timeline import Phase
 from ..host import mask, nvml, processes, trial_child
 from ..host.files import read
 from ..host.machine import Machine
 from ..host.nvml import Card
 from ..profile import variables
-from . import tensorflow_internals
+from . import environment, tensorflow_internals
 from .environment import Environment
 from .setter_calls import CallWatch
 from .tensorflow_internals import Config
@@ -46,7 +45,7 @@ def _as_the_loader_saw(environ: Mapping[str, str]) -> Mapping[str, str]:
     if not (at_exec := processes.variables_at_exec(only_intact=True)):
         return environ
     names = [name for name in {*environ, *at_exec} if re.match(variables.LOADERS_OWN, name)]
-    return _environ.overlaid(environ, {name: at_exec.get(name) for name in names})
+    return environment.overlaid(environ, {name: at_exec.get(name) for name in names})
 
 
 class TensorFlowState:

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from ... import _environ
 from ..._text import concealed, quoted
 from ..._timeline import Phase
 from ...host import installed, libraries, trial_child
@@ -20,6 +19,7 @@ from ...plan.decision import Plan
 from ...plan.keys.preload import own_libraries
 from ...profile import variables
 from ...profile.secrets import masked
+from ...tf import environment
 
 Item = TypeVar("Item")
 
@@ -77,7 +77,7 @@ def failed_compilation(context: Context, plan: Plan | None) -> str | None:
 
 
 def _environ_of(context: Context, plan: Plan | None) -> dict[str, str]:
-    return _environ.overlaid(context.inherited, plan.variables if plan else {})
+    return environment.overlaid(context.inherited, plan.variables if plan else {})
 
 
 def _blame_variable(

@@ -26,7 +26,7 @@ from ..._errors import TfconfError
 from ...executor import seating
 from ...host.files import entries, is_within, mount_holding, mount_table
 from ...host.programs import ending
-from ...locks import lock_files, marks
+from ...locks import lock_files
 from ...plan.context import Context
 from .candidates import Change, assignments
 from .layer import Layer
@@ -130,7 +130,7 @@ def _prepared_lease_folder(context: Context) -> list[str]:
     if not cards:
         return []
     with contextlib.suppress(TfconfError), lock_files.opened(chosen, "leases") as folder_fd:  # A run will report it.
-        for name in [marks.BOARD, *(lock_files.file_name(card.uuid) for card in cards if card.uuid)]:
+        for name in [lock_files.BOARD, *(lock_files.file_name(card.uuid) for card in cards if card.uuid)]:
             with contextlib.suppress(OSError):
                 os.close(lock_files.open_plain(folder_fd, name))
     return [lock_files.folder_path(chosen)]
