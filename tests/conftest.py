@@ -13,7 +13,7 @@ import hypothesis
 import pytest
 
 from tfconf import _boot
-from tfconf.host import cpus, interpreter
+from tfconf.host import cpus, programs
 from tfconf.host.libraries import Files
 
 from support.build import BUILD
@@ -27,7 +27,7 @@ hypothesis.settings.load_profile("seeded")
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # children would inherit a background job's deafness
 
-SYSTEM_LIBRARIES = Files({}, sys.platform, "/").search([], interpreter.running())
+SYSTEM_LIBRARIES = Files({}, sys.platform, "/").search([], programs.running_interpreter())
 IS_ROOT = sys.platform == "linux" and os.geteuid() == 0
 # Each marker, what it needs, and whether that is here.
 NEEDS = {

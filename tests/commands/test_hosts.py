@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfconf import TfconfError
-from tfconf.host import description
 from tfconf.host.cpus import Quota
+from tfconf.host.machine import describe_host, host_as_written, machine_from
 from tfconf.host.nvml import Card
 from tfconf.plan.context import Context
 from tfconf.plan.placement import Placement, Seat
@@ -67,7 +67,7 @@ def test_a_saved_host_plans_as_the_machine_itself(tmp_path_factory, profile, car
     real = machine({}, gpus=cards, topology=topology, quota=quota and Quota(quota, "in the host file"))
     real.ram_mib, real.ram_limit_mib = 8192, ram_limit
     (file := tmp_path_factory.mktemp("host") / "host.yaml").write_text(
-        host_file.to_yaml(description.as_written(description.of(real)))
+        host_file.to_yaml(host_as_written(describe_host(real)))
     )
     among = data.draw(st.integers(1, 5))
     placement = Placement(seats=(Seat("test", "", among, data.draw(st.integers(0, among - 1))),), is_assigned=True)
@@ -81,7 +81,7 @@ def test_a_saved_host_plans_as_the_machine_itself(tmp_path_factory, profile, car
         decisions = {key: decision._replace(reader=bool(decision.reader)) for key, decision in plan.decisions.items()}
         return plan._replace(decisions=decisions)
 
-    assert outcome(description.machine_from(host_file.read(file))) == outcome(real)
+    assert outcome(machine_from(host_file.read(file))) == outcome(real)
 
 
 def test_what_cannot_hold_there_fails_at_its_own_line(sh):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from loader.forms import FORMS
 
 from tfconf import TfconfError
-from tfconf.host import description
+from tfconf.host.machine import host_as_written
 from tfconf.profile import host_file, schema
 
 from support.plans import refusal, save
@@ -67,9 +67,9 @@ def read(text):
 
 
 def assert_reads_back(host):
-    assert read(host_file.to_yaml(description.as_written(host))) == host
-    assert read(json.dumps(description.as_written(host), indent=2)) == host
-    PUBLISHED.validate(yaml.safe_load(host_file.to_yaml(description.as_written(host))))
+    assert read(host_file.to_yaml(host_as_written(host))) == host
+    assert read(json.dumps(host_as_written(host), indent=2)) == host
+    PUBLISHED.validate(yaml.safe_load(host_file.to_yaml(host_as_written(host))))
 
 
 def test_a_typed_file_is_normalised_and_reads_back():
@@ -103,7 +103,7 @@ def test_what_people_type(text, fields):
 
 def test_what_is_not_known_is_not_written():
     host = {"cpus": 1, "quota": None, "gpus": [{"name": "T4", "memory": None}]}
-    assert host_file.to_yaml(description.as_written(host)) == "version: 1\ncpus: 1\ngpus:\n  - {name: T4}\n"
+    assert host_file.to_yaml(host_as_written(host)) == "version: 1\ncpus: 1\ngpus:\n  - {name: T4}\n"
 
 
 @given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=12), st.integers(1, 2**30))

@@ -7,7 +7,7 @@ import pytest
 from tfconf.cli.doctor import findings
 from tfconf.cli.doctor.rehearsal import Rehearsal
 from tfconf.host import installed
-from tfconf.host.interpreter import Interpreter
+from tfconf.host.programs import Interpreter
 from tfconf.plan import planner
 from tfconf.plan.planner import make_plan
 

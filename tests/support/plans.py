@@ -8,10 +8,10 @@ import pytest
 from tfconf import TfconfError
 from tfconf.host import cpus as host_cpus
 from tfconf.host import installed, launchers, mask
-from tfconf.host.interpreter import Interpreter
 from tfconf.host.libraries import Files
 from tfconf.host.machine import Machine, memory_limit_mib
 from tfconf.host.nvml import Card, Driver
+from tfconf.host.programs import Interpreter
 from tfconf.plan.context import Context
 from tfconf.plan.placement import Placement
 from tfconf.plan.planner import make_plan

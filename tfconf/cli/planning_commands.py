@@ -13,8 +13,7 @@ from .._errors import Problem, TfconfError
 from ..executor import report
 from ..executor.command import inheritance, unreached, unreached_by_command
 from ..executor.settle import settle
-from ..host import description
-from ..host.machine import Machine
+from ..host.machine import Machine, describe_host, host_as_written, machine_from
 from ..plan import planner, trials
 from ..plan.context import Context
 from ..plan.decision import AddToVariable, Plan
@@ -74,7 +73,7 @@ def run_env(arguments: argparse.Namespace) -> int:
 
 
 def run_host(arguments: argparse.Namespace) -> int:
-    host = description.as_written(description.of(inheritance().context({}).machine))
+    host = host_as_written(describe_host(inheritance().context({}).machine))
     if arguments.json:
         output.print_json(host)
     else:
@@ -119,7 +118,7 @@ def _context(settings: Settings, host_path: str | None, command: Sequence[str]) 
 
 
 def _read_machine(host_path: str) -> Machine:
-    return description.machine_from(host_file.read(host_path))
+    return machine_from(host_file.read(host_path))
 
 
 def _shell_lines(plan: Plan, inherited: Mapping[str, str]) -> list[str]:

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from .._errors import Problem, TfconfError, print_problem
 from .._timeline import Phase
-from ..host import cpus, interpreter, launch, launchers, processes, programs
+from ..host import cpus, launch, launchers, processes, programs
 from ..plan.context import Context
 from ..plan.decision import Decision, IfLate, LeaseRequest, Plan, Status, Step
 from ..profile.setting import Settings
@@ -136,7 +136,7 @@ def _warning_of_launcher(launcher: launch.Launch, plan: Plan, context: Context) 
         obstacle = None if environ.keys() & launch.JOBS_THAT_PASS_VARIABLES else launch.why_no_agent(command, environ)
         return obstacle and f"the profile will not reach other hosts, since {obstacle}; {fix}"
     lost = [key for key, decision in plan.decisions.items() if _is_lost(decision, through_exec=False)]
-    if lost and launcher.program and interpreter.for_command(launcher.program, context.inherited).is_absent:
+    if lost and launcher.program and programs.interpreter_for(launcher.program, context.inherited).is_absent:
         return f"{launcher.program[0]} is not Python, so it will lack {', '.join(lost)}; {fix}"
     return None
 

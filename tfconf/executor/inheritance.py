@@ -18,9 +18,9 @@ from .._boot.hook import CHECKED_MASK, NO_MASK
 from .._errors import Problem, TfconfError
 from .._text import whole_number
 from ..host import installed, launch, launchers, mask
-from ..host.interpreter import Interpreter
 from ..host.launchers import Worker
 from ..host.machine import LiveMachine
+from ..host.programs import Interpreter
 from ..locks.lock_files import leased_among
 from ..plan import lists
 from ..plan.context import Context, environ_with

@@ -12,8 +12,9 @@ from typing import Any
 from .. import __version__
 from .._errors import Problem, print_problem
 from .._text import MASKED, concealed
-from ..host import cpus, description
+from ..host import cpus
 from ..host.files import write_atomically
+from ..host.machine import describe_host, host_as_written
 from ..plan.context import Context
 from ..plan.keys import StepFailed, read_all
 from ..plan.placement import Placement
@@ -79,7 +80,7 @@ def _make(snapshot: Snapshot, problems: Iterable[Problem], context: Context, sta
             "driver": context.machine.driver.version,
         },
         "cpu": cpus.model("/"),
-        "host": description.as_written(description.of(context.machine)),
+        "host": host_as_written(describe_host(context.machine)),
         "worker": _worker(context.placement),
     }
 

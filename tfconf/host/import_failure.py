@@ -11,8 +11,8 @@ from traceback import format_exception
 from typing import TYPE_CHECKING
 
 from .._errors import TfconfError
-from . import installed, interpreter, programs
-from .interpreter import Interpreter
+from . import installed, programs
+from .programs import Interpreter
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
@@ -28,7 +28,7 @@ def explain_here(error: Exception) -> str | None:
     if isinstance(error, TfconfError):
         return None
     with contextlib.suppress(Exception):  # The job's own error must not be replaced by one of ours.
-        advice = explain("".join(format_exception(error)), interpreter.running())
+        advice = explain("".join(format_exception(error)), programs.running_interpreter())
         return advice and f"TensorFlow cannot be imported: {advice}"
     return None
 

@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 from . import installed
 from .files import absolute, entries, head, read
 from .installed import Version
-from .interpreter import Interpreter
+from .programs import Interpreter
 
 PROFILE, WHEEL, SYSTEM = "preload.paths", "pip wheel", "system"
 LOADER_PATH = {"linux": "LD_LIBRARY_PATH", "darwin": "DYLD_LIBRARY_PATH", "win32": "PATH"}

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Concatenate, ParamSpec
 
 from .._errors import Problem, TfconfError
-from ..host import interpreter, launchers, mask, trial_child
+from ..host import launchers, mask, programs, trial_child
 from ..host.libraries import elf_fault
 from ..host.machine import Machine
 from ..host.trial_child import Library, Reply, Request
@@ -104,7 +104,7 @@ def ops_load(context: Context, plan: Plan, paths: list[str]) -> bool:
 def process_starts(context: Context, plan: Plan, variable: str, paths: list[str]) -> bool:
     """Check that a process can start with these libraries in LD_PRELOAD, or in the like variable of macOS."""
     _check_headers([path for path in paths if os.path.isabs(path) and "$" not in path])
-    reply = _ask(Request(), context, plan.variables | {variable: os.pathsep.join(paths)}, interpreter.own_executable())
+    reply = _ask(Request(), context, plan.variables | {variable: os.pathsep.join(paths)}, programs.own_python())
     if reply.failure or "cannot be preloaded" in reply.ending.errors:  # The system loader only warns.
         cause, fix = reply.ending.last_error_line or f"it {reply.failure}", "repair or replace the library"
         raise CannotApply(f"a process cannot start with {', '.join(paths)} in {variable}: {cause}; {fix}")

@@ -15,7 +15,7 @@ from ..._errors import Problem, TfconfError
 from ..._text import Table, counted, quoted
 from ...executor import command
 from ...executor.settle import settle
-from ...host import cpus, installed, interpreter, mask, nvml, processes, programs
+from ...host import cpus, installed, mask, nvml, processes, programs
 from ...host.launchers import Worker
 from ...plan import presets, trials
 from ...plan.context import Budget, Context, cpu_budget
@@ -48,10 +48,10 @@ def run_doctor(arguments: argparse.Namespace) -> int:
     return 1 if failed else 0
 
 
-def _interpreter(path: str) -> interpreter.Interpreter:
+def _interpreter(path: str) -> programs.Interpreter:
     """Return the interpreter that --python names, which may also be an environment's folder."""
     executable = programs.python_in(path) if os.path.isdir(path) else programs.find(path, os.environ)
-    if executable and (found := interpreter.query(os.path.abspath(executable), os.environ)):
+    if executable and (found := programs.query_interpreter(os.path.abspath(executable), os.environ)):
         return found
     raise TfconfError(f"{path} is not a Python that runs; give --python the interpreter, such as .venv/bin/python")
 
