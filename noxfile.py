@@ -17,6 +17,7 @@ _BESIDE = {
     _NEWEST: ["tf-keras==2.22.*", "numpy<2.6"],
     "tensorflow-cpu<2.23": ["numpy<2.6"],
 }
+_LAUNCHER_TESTS = [f"tests/host/test_{name}.py" for name in ("launchers", "launcher_commands", "schedulers")]
 
 
 @nox.session
@@ -40,7 +41,7 @@ def tests(session: nox.Session, tensorflow: str) -> None:
 @nox.session(python="3.11")
 def logs(session: nox.Session) -> None:
     """This pair warns about every one of TensorFlow's protobuf files."""
-    _run_tests(session, ["tensorflow==2.20.*", "protobuf==6.31.1"], ["tests/effects/test_logging.py"])
+    _run_tests(session, ["tensorflow==2.20.*", "protobuf==6.31.1"], ["tests/tf/test_logging.py"])
 
 
 @nox.session(python="3.11")
@@ -62,7 +63,7 @@ def windows(session: nox.Session, version: str, tensorflow: str) -> None:
         session.run("uv", "build", "--quiet", "--out-dir", folder)
         [wheel] = folder.glob("*.whl")
         packages = [wheel, tensorflow, *_BESIDE[tensorflow], "hypothesis", "joblib", "pytest", "pytest-xdist"]
-        tests = session.posargs or ["tests/loader", "tests/planning", "tests/windows"]
+        tests = session.posargs or ["tests/profile", "tests/plan", *_LAUNCHER_TESTS, "tests/windows"]
         session.run("tests/support/windows-python", folder, version, *packages, external=True)
         python = [folder / "python", "-I", "-m"]  # Without -I, the checkout would shadow the installed tfconf.
         try:

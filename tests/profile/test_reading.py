@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from loader.forms import FORMS
 
 import tfconf
 
+from support.forms import FORMS
 from support.plans import read, refusal, save, values
 from support.shell import ROOT
 

@@ -5,12 +5,12 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from loader.forms import FORMS
 
 from tfconf import TfconfError
 from tfconf.host.machine import host_as_written
 from tfconf.profile import host_file, schema
 
+from support.forms import FORMS
 from support.plans import refusal, save
 
 pytestmark = pytest.mark.usefixtures("here")

@@ -73,7 +73,7 @@ def warnings_in(log):
     ],
 )
 def test_each_worker_gets_one_core_and_one_card(sh, loopback, kind, way, preload):
-    """gunicorn has the next test. tests/workers shows that a worker knows its pool, whichever way it was started."""
+    """gunicorn has the next test. tests/host shows that a worker knows its pool, whichever way it was started."""
     sh.gpus("12288,12288")
     prefix, env = (UNDER_POOL, {}) if way == "command" else ([], {"TFCONF_PROFILE": "pool"})
     ran = POOLS[kind](sh, [*TWO_CPUS, *prefix], env | loopback, PLACEMENT, 2, preload=preload)
