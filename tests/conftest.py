@@ -14,7 +14,7 @@ import pytest
 
 from tfconf import _boot
 from tfconf.host import cpus, programs
-from tfconf.host.libraries import Files
+from tfconf.host.libraries import Files, Search
 
 from support.build import BUILD
 from support.forks import READ_BEFORE_A_FORK, Forks, Parent
@@ -27,7 +27,7 @@ hypothesis.settings.load_profile("seeded")
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # children would inherit a background job's deafness
 
-SYSTEM_LIBRARIES = Files({}, sys.platform, "/").search([], programs.running_interpreter())
+SYSTEM_LIBRARIES = Search([], programs.running_interpreter(), Files({}, sys.platform, "/"))
 IS_ROOT = sys.platform == "linux" and os.geteuid() == 0
 # Each marker, what it needs, and whether that is here.
 NEEDS = {

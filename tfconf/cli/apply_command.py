@@ -61,5 +61,5 @@ def _apply_here(settings: Settings, warnings: list[Problem], arguments: argparse
             words += ["--set", assignment]
         example = programs.spelled(["tfconf", "apply", *masked_arguments(words), "--", "python", "train.py"])
         reminder = f"These settings ended with this process. To run a job under them: {example}"
-        output.show(report.table_of_outcomes(snapshot), report.table_of_devices(snapshot), reminder)
+        output.show(report.table_of_settings(snapshot.outcomes), report.table_of_devices(snapshot), reminder)
     return 0

@@ -72,14 +72,10 @@ def warn(text: str) -> None:
     print_problem(Problem(text).as_warning())
 
 
-def as_data(found: Iterable[Problem]) -> list[dict[str, object]]:
-    return [problem.as_data() for problem in found]
-
-
 def print_problems(found: Iterable[Problem], *, as_json: bool = False) -> None:
     """Print the problems on stderr, or as JSON on stdout."""
     if as_json:
-        print_json({"problems": as_data(found)})
+        print_json({"problems": [problem.as_data() for problem in found]})
     else:
         for problem in found:
             print_problem(problem)

@@ -13,7 +13,7 @@ from .._errors import Problem, TfconfError
 from ..executor import report
 from ..executor.command import inheritance, unreached, unreached_by_command
 from ..executor.settle import settle
-from ..host.machine import Machine, describe_host, host_as_written, machine_from
+from ..host.machine import describe_host, host_as_written, machine_from
 from ..plan import planner, trials
 from ..plan.context import Context
 from ..plan.decision import AddToVariable, Plan
@@ -65,7 +65,8 @@ def run_env(arguments: argparse.Namespace) -> int:
     problems = [*warnings, *plan.warnings, *unreached(plan, through_exec=False)]
     output.print_problems(problems)
     if arguments.json:
-        output.print_json({"variables": plan.variables, "problems": output.as_data(problems)}, with_secrets=True)
+        data = {"variables": plan.variables, "problems": [problem.as_data() for problem in problems]}
+        output.print_json(data, with_secrets=True)
     else:
         script = "".join(f"{line}\n" for line in _shell_lines(plan, context.inherited))
         sys.stdout.buffer.write(os.fsencode(script))  # Bytes let any value reach the shell unchanged.
@@ -85,7 +86,7 @@ def problems_on_hosts(loaded: Mapping[str, Settings], host_paths: list[str]) -> 
     """Yield the errors and warnings that each profile would meet on the machine of each host file."""
     for path in host_paths:
         try:
-            machine = _read_machine(path)
+            machine = machine_from(host_file.read(path))
         except TfconfError as error:
             yield from error.problems
             continue
@@ -113,12 +114,8 @@ def _planning_problems(context: Context) -> list[Problem]:
 def _context(settings: Settings, host_path: str | None, command: Sequence[str]) -> Context:
     """Return the planner's context for the machine in the host file, or for this machine if there is no file."""
     if host_path:
-        return Context(settings, _read_machine(host_path), Placement(), {}, command)
+        return Context(settings, machine_from(host_file.read(host_path)), Placement(), {}, command)
     return inheritance().context(settings, command)
-
-
-def _read_machine(host_path: str) -> Machine:
-    return machine_from(host_file.read(host_path))
 
 
 def _shell_lines(plan: Plan, inherited: Mapping[str, str]) -> list[str]:

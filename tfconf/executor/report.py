@@ -126,11 +126,7 @@ class Report:
 
 def as_text(snapshot: Snapshot) -> str:
     """Return a report as plain text, with one line for each row."""
-    return "\n\n".join(filter(None, map(str, [table_of_outcomes(snapshot), table_of_devices(snapshot)])))
-
-
-def table_of_outcomes(snapshot: Snapshot) -> Table | str:
-    return _table_of_settings(snapshot.outcomes, "ACTUAL")
+    return "\n\n".join(filter(None, map(str, [table_of_settings(snapshot.outcomes), table_of_devices(snapshot)])))
 
 
 def table_of_plan(plan: Plan) -> Table | str:
@@ -139,10 +135,10 @@ def table_of_plan(plan: Plan) -> Table | str:
     for key, decision in plan.decisions.items():
         if not decision.status:
             outcomes[key] = outcomes[key]._replace(actual=decision.value, reason=decision.reason)
-    return _table_of_settings(outcomes, "PLANNED")
+    return table_of_settings(outcomes, "PLANNED")
 
 
-def _table_of_settings(outcomes: dict[str, Outcome], value_heading: str) -> Table | str:
+def table_of_settings(outcomes: dict[str, Outcome], value_heading: str = "ACTUAL") -> Table | str:
     rows = []
     for key, (setting, status, actual, reason) in without_secrets(outcomes).items():
         if key != "description":

@@ -103,7 +103,7 @@ def _outside_known_pools(placement: Placement, context: Context) -> Seating:
     if share := ray_share(context.environ):
         return under_ray(placement, share, context)
     placement = placement._replace(why_no_seat="this process is in no known pool")
-    parent_has_profile = processes.parent_started_with_any(["TFCONF_PROFILE", message.VARIABLE])
+    parent_has_profile = bool(processes.variables_at_exec(os.getppid()).keys() & {"TFCONF_PROFILE", message.VARIABLE})
     may_have_unnumbered_siblings = pools.is_worker() or (parent_has_profile and not placement.worker)
     if not may_have_unnumbered_siblings:
         return Seating(placement)

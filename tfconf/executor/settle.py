@@ -336,7 +336,7 @@ def _book_card(card: Card, mib: int, context: Context) -> str | None:
     from ..locks import seats
 
     others = seats.book(card.uuid, mib, seating.lease_folder(context))
-    booked, total = mib + sum(other.mib for other in others), card.total_mib or card.cuda_total_mib
+    booked, total = mib + sum(other.number for other in others), card.total_mib or card.cuda_total_mib
     if not mib or not total or booked <= total:
         return None
     # A parent that runs one subprocess usually waits for it. If the parent really holds the memory, the subprocess

@@ -70,20 +70,11 @@ class Files(NamedTuple):
     platform: str
     root: str
 
-    def search(self, paths: Sequence[str], target: Interpreter) -> Search:
-        return Search(paths, target, self)
-
     def exists(self, path: str) -> bool:
         return os.path.lexists(path)
 
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(path)
-
-    def real_path(self, path: str) -> str:
-        return os.path.realpath(path)
-
-    def version_of(self, path: str) -> Version:
-        return version_of(path)
 
 
 class Search:

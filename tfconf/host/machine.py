@@ -212,15 +212,9 @@ def machine_from(host: Mapping[str, Any]) -> Machine:
 
 def _driver(driver: Data, gpus: list[Data] | str) -> Driver:
     cards = None if isinstance(gpus, str) else list(_cards(gpus))  # The only text that is allowed is "unknown".
-    major, minor = (*version_in(driver.get("cuda", "")), 0, 0)[:2]
     trouble = "" if cards else "that host's cards are not known" if cards is None else "that host has no GPU"
-    return Driver(
-        cards,
-        driver.get("trouble", trouble),
-        driver.get("version"),
-        1000 * major + 10 * minor or None,
-        is_installed=cards != [] or "version" in driver,
-    )
+    is_installed = cards != [] or "version" in driver
+    return Driver(cards, driver.get("trouble", trouble), driver.get("version"), driver.get("cuda"), is_installed)
 
 
 def _cards(gpus: list[Data]) -> Iterator[Card]:

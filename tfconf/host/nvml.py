@@ -82,13 +82,8 @@ class Driver(NamedTuple):
     cards: list[Card] | None
     trouble: str = ""
     version: str | None = None
-    cuda_version: int | None = None
+    newest_cuda: str | None = None  # The driver supports CUDA up to this version, such as "12.4".
     is_installed: bool = True
-
-    @property
-    def newest_cuda(self) -> str | None:
-        """Return the newest CUDA version that the driver supports, such as "12.4"."""
-        return f"{self.cuda_version // 1000}.{self.cuda_version % 1000 // 10}" if self.cuda_version else None
 
 
 def read(platform: str, modules: Mapping[str, str]) -> Driver:
@@ -145,7 +140,8 @@ class _Reader(NamedTuple):
 
     def driver(self) -> Driver:
         cards = [card for number in range(self.nvml.nvmlDeviceGetCount()) for card in self._cards_at(number)]
-        versions = self.ask("nvmlSystemGetDriverVersion"), self.ask("nvmlSystemGetCudaDriverVersion")
+        cuda = self.ask("nvmlSystemGetCudaDriverVersion")  # NVML gives CUDA 12.4 as 12040.
+        versions = self.ask("nvmlSystemGetDriverVersion"), f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None
         if all(card.withheld for card in cards):
             return Driver([], "the NVIDIA driver shows no card", *versions)
         if all(card.trouble for card in cards):

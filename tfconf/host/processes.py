@@ -161,10 +161,6 @@ def variables_at_exec(pid: int | str = "self", *, only_intact: bool = False) -> 
     return dict(assignment.split("=", 1) for assignment in assignments if "=" in assignment)
 
 
-def parent_started_with_any(names: Collection[str]) -> bool:
-    return any(name in names for name in variables_at_exec(os.getppid()))
-
-
 def outermost_with_variables(names: Collection[str]) -> int:
     """Return the outermost ancestor that was started with these variables as they are here, or else this process.
 

@@ -8,7 +8,6 @@ import errno
 import itertools
 import os
 import sys
-from typing import NamedTuple
 
 from .._errors import TfconfError
 from . import lock_files
@@ -82,15 +81,8 @@ def meets_sibling(group: str, folder: str | None) -> bool:
         return False
 
 
-class Booking(NamedTuple):
-    """One process's memory limit on one card."""
-
-    pid: int
-    mib: int
-
-
-def book(uuid: str, mib: int, folder: str | None) -> list[Booking]:
-    """Replace this process's booking on a card, and return those of other processes. Booking 0 MiB cancels it.
+def book(uuid: str, mib: int, folder: str | None) -> list[lock_files.Mark]:
+    """Replace this process's booking on a card, and return the others', whose numbers are MiB. Booking 0 cancels it.
 
     Marks with the same name and number look like one. So each process takes a line of its own in a card's list, and
     shows its MiB under the name of that line.
@@ -110,5 +102,4 @@ def book(uuid: str, mib: int, folder: str | None) -> list[Booking]:
             own_line = next(number for number in itertools.count() if number not in taken)
             lock_files.put_mark(board, lines_name, own_line)
             lock_files.put_mark(board, amount_name(own_line), mib)
-        amounts = [amount for line in lines for amount in lock_files.find_marks(board, amount_name(line.number))]
-        return [Booking(amount.pid, amount.number) for amount in amounts]
+        return [amount for line in lines for amount in lock_files.find_marks(board, amount_name(line.number))]

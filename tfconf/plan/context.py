@@ -158,7 +158,7 @@ class Context:
 
     @cached_property
     def search(self) -> Search:
-        return self.files.search(self.value("preload.paths", []), self.machine.python)
+        return Search(self.value("preload.paths", []), self.machine.python, self.files)
 
 
 class Budget(NamedTuple):

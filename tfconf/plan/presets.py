@@ -153,7 +153,7 @@ def look_up(preset: str, own: list[Place], context: Context) -> Iterator[Lookup]
                 for copy in copies
                 if copy.how == libraries.PROFILE or not libraries.is_of_another_cuda(copy.path, cuda)
             ]
-        copies.sort(key=lambda copy: is_too_old(entry, context.files.version_of(copy.path), build))
+        copies.sort(key=lambda copy: is_too_old(entry, libraries.version_of(copy.path), build))
         named = [copy for copy in own if any(fnmatch.fnmatch(os.path.basename(copy.path), one) for one in patterns)]
         copies = named + copies
         if entry.name == "cudnn" and copies:

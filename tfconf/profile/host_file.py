@@ -70,7 +70,9 @@ def _read_host(root: Node, faults: list[Fault]) -> dict[str, Any]:
             host[name] = _read_field(name, node, fields[name])
         except Invalid as error:
             faults += [fault._replace(key=name) for fault in error.faults]
-    if message := _topology_mismatch(host):
+    cpu_count = sum(len(core) for node in host.get("topology", []) for core in node)
+    if cpu_count and cpu_count != host.get("cpus", cpu_count):
+        message = f"holds {cpu_count} CPUs, but cpus is {host['cpus']}; correct one of them, or remove the topology"
         faults.append(Fault(entries["topology"][0], message, "topology"))
     return host
 
@@ -79,14 +81,6 @@ def _read_field(name: str, node: Node, body: schema.Schema) -> Any:
     if name == "topology":
         return _read_topology(node, body)
     return _read_cards(node, body) if name == "gpus" else values.read(node, body, _NO_PATHS)
-
-
-def _topology_mismatch(host: Mapping[str, Any]) -> str | None:
-    if "cpus" in host and "topology" in host:
-        cpu_count = sum(len(core) for node in host["topology"] for core in node)
-        if cpu_count != host["cpus"]:
-            return f"holds {cpu_count} CPUs, but cpus is {host['cpus']}; correct one of them, or remove the topology"
-    return None
 
 
 def _read_topology(node: Node, body: schema.Schema) -> list[list[list[int]]]:

@@ -42,7 +42,7 @@ def run_doctor(arguments: argparse.Namespace) -> int:
     failed = any(problem.severity == "error" for problem in problems)
 
     if arguments.json:
-        output.print_json({"problems": output.as_data(problems), "facts": facts})
+        output.print_json({"problems": [problem.as_data() for problem in problems], "facts": facts})
     else:
         output.show(Table((), list(_overview_rows(facts))), _library_table(facts), problems or "No problem found.")
     return 1 if failed else 0
@@ -148,8 +148,7 @@ def _examine(context: Context) -> tuple[Data, list[Problem]]:
         problems += findings.of_threads(context, plan, processes.thread_limits("/")) if plan else []
     except TfconfError as error:
         problems += [problem.as_warning() for problem in error.problems if problem not in problems]
-    facts = _software_facts(context, rehearsal) | _hardware_facts(context, worker, budget)
-    return facts | _library_facts(context, libraries), list(dict.fromkeys(problems))
+    return _facts(context, rehearsal, libraries, worker, budget), list(dict.fromkeys(problems))
 
 
 def _try_profile(context: Context) -> tuple[Plan | None, list[Problem]]:
@@ -164,8 +163,11 @@ def _try_profile(context: Context) -> tuple[Plan | None, list[Problem]]:
     return plan, problems
 
 
-def _software_facts(context: Context, rehearsal: Rehearsal) -> Data:
-    machine = context.machine
+def _facts(
+    context: Context, rehearsal: Rehearsal, libraries: list[Library], worker: Worker | None, budget: Budget | None
+) -> Data:
+    machine, cuda = context.machine, presets.cuda_major(context)
+    libdevice = context.search.libdevice(cuda)
     builds = [one for one in installed.packages(machine.python.path) if one.name in installed.TENSORFLOW_PACKAGES]
     return {
         "tfconf": __version__,
@@ -176,12 +178,6 @@ def _software_facts(context: Context, rehearsal: Rehearsal) -> Data:
         "tensorflow_packages": [f"{one.name} {one.version}" for one in builds],
         "keras": findings.version_of("keras", machine),
         "tf_keras": findings.version_of("tf_keras", machine),
-    }
-
-
-def _hardware_facts(context: Context, worker: Worker | None, budget: Budget | None) -> Data:
-    machine = context.machine
-    return {
         "cpu": {
             "budget": budget.threads if budget else None,
             "reason": budget.reason if budget else None,
@@ -197,16 +193,10 @@ def _hardware_facts(context: Context, worker: Worker | None, budget: Budget | No
         "cards": list(_card_facts(context)),
         "mask": context.environ.get(mask.VARIABLE),
         "launcher": worker._asdict() if worker else None,
-    }
-
-
-def _library_facts(context: Context, libraries: list[Library]) -> Data:
-    libdevice = context.search.libdevice(presets.cuda_major(context))
-    return {
         "libraries": [one._asdict() | {"copies": [copy._asdict() for copy in one.copies]} for one in libraries],
         "searched": context.search.described(),
         "libdevice": libdevice.path if libdevice else None,
-        "ptxas": context.search.ptxas(presets.cuda_major(context)),
+        "ptxas": context.search.ptxas(cuda),
     }
 
 

@@ -187,7 +187,7 @@ def _of_libraries(found: list[Library], context: Context) -> Iterator[Problem]:
 
 def _of_old_driver(context: Context) -> Iterator[Problem]:
     driver, needed = context.machine.driver, presets.cuda_major(context) or 0
-    offered = (driver.cuda_version or 0) // 1000  # NVML gives CUDA 12.4 as 12040.
+    offered = int((driver.newest_cuda or "0").partition(".")[0])
     if 0 < offered < needed:
         cause = f"driver {driver.version} runs CUDA {offered} at most, and this TensorFlow needs CUDA {needed}"
         yield Problem(f"{cause}; upgrade the driver")

@@ -6,7 +6,6 @@ overlay also hides the sockets in it, so the job cannot have a daemon such as Do
 
 import contextlib
 import ctypes
-import functools
 import os
 import re
 import shutil
@@ -235,12 +234,7 @@ def _set_attributes(point: str, flags: int, to_set: int = 0, to_clear: int = 0) 
     _call("syscall", word(_SYS_MOUNT_SETATTR), *arguments, name="mount_setattr")
 
 
-@functools.cache
-def _c_library() -> ctypes.CDLL:
-    return ctypes.CDLL(None, use_errno=True)
-
-
 def _call(function: str, *arguments: object, name: str = "") -> None:
-    if getattr(_c_library(), function)(*arguments) != 0:
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments) != 0:
         number = ctypes.get_errno()
         raise OSError(number, f"{name or function}: {os.strerror(number)}")

@@ -70,6 +70,7 @@ class StepLog:
         self._folder = folder
         self._bytes_read: dict[str, int] = collections.defaultdict(int)
         self._latest_time: dict[str, float] = {}
+        self.has_ended_run = False  # The log had shown enough, so the run was ended early.
         self.features: set[str] = set()
         self.processes: dict[str, dict[str, Calls]] = {}  # Each process has its calls under their labels in the log.
 
@@ -125,11 +126,6 @@ class Window(NamedTuple):
         """Return the steps per second of each block that is complete, given the time at which each step ended."""
         edges = times[self.warm_up_steps - 1 : self.last_step : self.block_steps]
         return [self.block_steps / max(end - start, _CLOCK_RESOLUTION) for start, end in itertools.pairwise(edges)]
-
-
-def target_seconds(budget: float, start_up_seconds: float) -> float:
-    """Return how long the warm-up and the window should take together. A slow start is worth a longer window."""
-    return max(min(budget / 120, 15), start_up_seconds / 3)
 
 
 def main_step(all_calls: Sequence[Calls]) -> Calls | None:
@@ -224,7 +220,8 @@ class Scorer:
 
             def poll() -> bool:
                 log.update()
-                return bool(should_stop and should_stop(log))
+                log.has_ended_run = bool(should_stop and should_stop(log))
+                return log.has_ended_run
 
             with runner.run(self.job, change, limit, log.variables(), poll if should_stop else None) as finished:
                 log.update()
@@ -306,21 +303,19 @@ class _FirstRunWatch:
     def __init__(self, budget: float, least_seconds: float) -> None:
         self._began, self._budget, self._least_seconds = time.monotonic(), budget, least_seconds
         self.start_up_seconds = 0.0
-        self.has_stopped = False
 
     @property
     def window_seconds(self) -> float:
-        return target_seconds(self._budget, self.start_up_seconds)
+        """How long the warm-up and the window should take together. A slow start is worth a longer window."""
+        return max(min(self._budget / 120, 15), self.start_up_seconds / 3)
 
     def should_stop(self, log: StepLog) -> bool:
         elapsed, step = time.monotonic() - self._began, main_step(log.all_calls())
         if not log.all_calls():
             self.start_up_seconds = elapsed
         if _training_processes(log) > 1:  # Such a job can only be timed whole, so it gets longer to finish.
-            self.has_stopped = elapsed >= 3 * self._least_seconds
-        elif step and elapsed >= self._least_seconds:
-            self.has_stopped = has_seen_enough(step, self.window_seconds)
-        return self.has_stopped
+            return elapsed >= 3 * self._least_seconds
+        return bool(step and elapsed >= self._least_seconds and has_seen_enough(step, self.window_seconds))
 
 
 class CountedSteps(Scorer):
@@ -343,11 +338,11 @@ class CountedSteps(Scorer):
         short_seconds = self._budget / _RUNS_OF_A_SHORT_JOB if self._only_if_long else 0
         watch = _FirstRunWatch(self._budget, short_seconds)
         with self._counted_run({}, limit, watch.should_stop) as (finished, log):
-            failed = None if watch.has_stopped else self._failed_run(finished, limit)
+            failed = None if log.has_ended_run else self._failed_run(finished, limit)
             if failed and not failed.timed_out:
                 return failed, self
             why_not = _why_steps_cannot_be_timed(log, limit if failed else None)
-            has_ended_by_itself = not failed and not watch.has_stopped
+            has_ended_by_itself = not failed and not log.has_ended_run
             if self._only_if_long and has_ended_by_itself and (why_not or finished.seconds <= short_seconds):
                 whole_runs = WholeRuns(self.job)
                 return whole_runs.score_first_run(finished, log, limit), whole_runs
@@ -369,25 +364,21 @@ class CountedSteps(Scorer):
         return Run(seconds, typical_rate(window.block_rates(step.times))[0])
 
     def measure(self, change: Change, limit: float, cutoff: float) -> Run:
-        was_stopped = False
-
         def is_decided(log: StepLog) -> bool:
             times = self._step_times(log, change)
             is_complete = len(times) >= self._window.last_step
             return is_complete or is_losing(self._window.block_rates(times), cutoff)
 
         def should_stop(log: StepLog) -> bool:
-            nonlocal was_stopped
             if _training_processes(log) > 1:
                 raise TfconfError(_why_steps_cannot_be_timed(log, None) or "")
-            was_stopped = is_decided(log)
-            return was_stopped
+            return is_decided(log)
 
         with self._counted_run(change, limit, should_stop) as (finished, log):
-            if not was_stopped and (failed := self._failed_run(finished, limit)):
+            if not log.has_ended_run and (failed := self._failed_run(finished, limit)):
                 return failed
         times, last_step = self._step_times(log, change), self._window.last_step
-        if not was_stopped and not is_decided(log):
+        if not log.has_ended_run and not is_decided(log):
             return Run(finished.seconds, failure=f"ended after {len(times)} of {last_step} steps", too_few_steps=True)
         rate, error = typical_rate(self._window.block_rates(times))
         return Run(finished.seconds, rate, cut_short=len(times) < last_step, least_error=error)

@@ -109,7 +109,7 @@ def libraries(value: list[Item], context: Context) -> Decision:
             faults.append(f"{wanted.name} is an allocator, which crashes a running process; {fix}")
         elif place := _find(wanted, context):
             step = _load_step(place, Phase.IMPORTED, is_global=wanted.scope == "global")
-            steps_by_file.setdefault(context.files.real_path(place.path), step)
+            steps_by_file.setdefault(os.path.realpath(place.path), step)
         elif wanted.optional:
             absent.append(wanted.name)
         else:
