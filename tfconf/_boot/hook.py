@@ -193,7 +193,7 @@ def attach() -> None:
     """Start watching imports, and writes to the environment."""
     if finder() not in sys.meta_path:
         sys.meta_path.insert(0, finder())
-        import_ours("tf.callers").watch_variables().listeners.append(_check_mask)
+        import_ours("tf.callers").watch_variables(_check_mask)
     _extend_imported_pools()
 
 

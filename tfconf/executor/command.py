@@ -25,17 +25,9 @@ from .settle import Preparation, settle
 
 
 def inheritance() -> Inheritance:
-    return Inheritance(_environ_as_given(), cpus.allowed())
-
-
-def _environ_as_given() -> dict[str, str]:
-    """Return the environment without the LC_CTYPE that Python sets for itself in the C locale."""
-    environ = dict(os.environ)
-    if given := processes.variables_at_exec():
-        environ.pop("LC_CTYPE", None)
-        if "LC_CTYPE" in given:
-            environ["LC_CTYPE"] = given["LC_CTYPE"]
-    return environ
+    """Return the process as it was started, without the LC_CTYPE that Python sets for itself in the C locale."""
+    given = processes.variables_at_exec() or os.environ
+    return Inheritance(environment.overlaid(os.environ, {"LC_CTYPE": given.get("LC_CTYPE")}), cpus.allowed())
 
 
 def become(command: Sequence[str], settings: Settings, warnings: list[Problem]) -> NoReturn:

@@ -17,7 +17,7 @@ from .._boot import on_path
 from .._boot.hook import CHECKED_MASK, NO_MASK
 from .._errors import Problem, TfconfError
 from .._text import whole_number
-from ..host import installed, launch, launchers, mask
+from ..host import installed, launch, launchers, mask, processes
 from ..host.launchers import Worker
 from ..host.machine import LiveMachine
 from ..host.programs import Interpreter
@@ -220,8 +220,6 @@ def _first_given_profile(settings: Settings, outer: message.Handoff | None, by_v
         return None
     if outer and outer.entered_at and count == value_of(outer.settings, "workers.count"):
         return outer.entered_at
-    from ..host import processes
-
     giving_it = ["TFCONF_PROFILE", "TFCONF_WORKERS_COUNT"] if by_variable else []
     return processes.identity(processes.outermost_with_variables(giving_it))
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 
 from .._boot.hook import finder
 from .._errors import Problem, TfconfError, print_problem
-from ..host import cpus
+from ..host import cpus, pools
 from ..profile import variables
 from ..profile.setting import OWN_VARIABLES
 from ..tf import environment
@@ -83,7 +83,6 @@ def _delivering_refusals() -> Iterator[None]:
     try:
         yield
     except TfconfError as error:
-        from ..host import pools
         from . import refusals
 
         is_ray_worker = "ray" in sys.modules and pools.ray_share(os.environ)

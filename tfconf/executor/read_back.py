@@ -30,7 +30,7 @@ from ..plan.keys import find_key
 from ..profile import variables
 from ..profile.secrets import masked
 from ..profile.setting import Setting, Settings
-from ..tf import keras_internals, tensorflow_internals
+from ..tf import environment, keras_internals, tensorflow_internals
 from ..tf.state import TensorFlowState
 from ..tf.watcher import StartKind
 from .report import Device, Snapshot, as_planned
@@ -216,8 +216,7 @@ def _too_late(state: str, need: str, deadline: Phase) -> str:
 
 def changed_variables(before: Mapping[str, str], now: Mapping[str, str], coming: Phase) -> list[str]:
     """Return the changed variables that TensorFlow will read in the coming phase or later."""
-    changed = (name for name in {*before, *now} if before.get(name) != now.get(name))
-    return [name for name in changed if coming <= variables.about(name).deadline < Phase.NEVER]
+    return [name for name in environment.changes(before, now) if coming <= variables.about(name).deadline < Phase.NEVER]
 
 
 def follow_variables(

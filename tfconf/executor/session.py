@@ -270,7 +270,7 @@ class Session(watcher.Listener):
             self._early_mask.set_aside(before.get(mask.VARIABLE))
             no_override.append(mask.VARIABLE)
         before = environment.overlaid(before, {name: os.environ.get(name) for name in no_override})
-        return follow_variables(settings, before, os.environ, coming, callers.watch_variables().places)
+        return follow_variables(settings, before, os.environ, coming, callers.variable_places)
 
     def _difference_to(self, plan: Plan) -> Difference:
         old = self.applied.plan if self.applied else None

@@ -203,7 +203,7 @@ def set_mask(text: str | None) -> None:
     It counts as it would under Slurm. It is rewritten as soon as it is set, so that other libraries and child processes
     get the right cards too.
     """
-    start, place = Inheritance(os.environ, cpus.allowed()), callers.watch_variables().places.get(mask.VARIABLE)
+    start, place = Inheritance(os.environ, cpus.allowed()), callers.variable_places.get(mask.VARIABLE)
     outer = start.outer
     uuids = (outer.lease.uuids if outer.lease else outer.assigned_gpus) if outer else []
     machine = LiveMachine(os.environ, start.cpus, (), start.modules)

@@ -1,12 +1,14 @@
 """Finds the line of the program, or of one of its libraries, that has made a call or written a variable.
 
-This file is imported as Python starts, so it imports only `os` and `sys`.
+This file is imported as Python starts, so it imports nothing slow.
 """
 
 from __future__ import annotations
 
 import os
 import sys
+
+from .._boot import START_FOLDER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,10 +19,7 @@ if TYPE_CHECKING:
 # These packages, and the standard library, only pass a call on.
 _GO_BETWEENS = {"tensorflow", "keras", "tf_keras", "tfconf", *getattr(sys, "stdlib_module_names", ())}
 
-try:
-    _START_FOLDER = os.path.join(os.getcwd(), "")
-except OSError:  # The working folder has been deleted.
-    _START_FOLDER = ""
+variable_places: dict[str, str | None] = {}  # Each variable of `os.environ` was last set or removed at this place.
 
 
 def place() -> str | None:
@@ -33,43 +32,27 @@ def place() -> str | None:
             file = frame.f_code.co_filename
             _, is_installed, within_packages = file.rpartition(f"-packages{os.sep}")
             if not is_installed:
-                in_program = (
-                    f"{file[len(_START_FOLDER) :] if file.startswith(_START_FOLDER) else file}:{frame.f_lineno}"
-                )
+                start = os.path.join(START_FOLDER, "")
+                in_program = f"{file[len(start) :] if file.startswith(start) else file}:{frame.f_lineno}"
                 return f"{in_library} (from {in_program})" if in_library else in_program
             in_library = in_library or f"{within_packages}:{frame.f_lineno}"
         frame = frame.f_back
     return in_library
 
 
-class VariableWatch:
-    """Notes where each variable of `os.environ` was last set or removed."""
+def watch_variables(after_write: Callable[[str], None]) -> None:
+    """From now on, note the place of each write to `os.environ`, and then give the variable's name to `after_write`."""
 
-    def __init__(self) -> None:
-        self.places: dict[str, str | None] = {}
-        self.listeners: list[Callable[[str], None]] = []  # Each is given the variable's name after a write.
-
-    def around(self, write: Callable[..., None]) -> Callable[..., None]:
+    def watching(write: Callable[..., None]) -> Callable[..., None]:
         def watched(environ: Any, key: Any, *value: Any) -> None:
             write(environ, key, *value)
             name = key.upper() if os.name == "nt" else os.fsdecode(key)
-            self.places[name] = place()
-            for listener in self.listeners:
-                listener(name)
+            variable_places[name] = place()
+            after_write(name)
 
         return watched
 
-
-_watches: list[VariableWatch] = []
-
-
-def watch_variables() -> VariableWatch:
-    """Return the process's one watch on `os.environ`, and start it if need be."""
     mapping: Any = type(os.environ)
-    if mapping is dict:  # A test has replaced the environment with a plain one.
-        return VariableWatch()
-    if not _watches:
-        _watches.append(VariableWatch())
+    if mapping is not dict:  # A test may have replaced the environment with a plain one.
         for method in ("__setitem__", "__delitem__"):
-            setattr(mapping, method, _watches[0].around(getattr(mapping, method)))
-    return _watches[0]
+            setattr(mapping, method, watching(getattr(mapping, method)))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 Value = TypeVar("Value")
 
-_wrapped: set[tuple[int, str]] = set()
+_wrapped: set[tuple[int, str, object]] = set()
 
 
 class Change(NamedTuple):
@@ -49,28 +49,25 @@ def find(module: str, *names: str) -> Any:
         return None
 
 
-def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-    """Replace a function of `owner`, unless it is missing or already wrapped.
+def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> bool:
+    """Replace a function of `owner`, or a property's setter, and return whether there is one.
 
-    `replacement` is called with the original function, followed by the caller's arguments.
+    `replacement` is called with the original function, followed by the caller's arguments. It goes on top of any other
+    wrapper, but only once: closures of one function count as the same.
     """
-    if getattr(owner, name, None) and (id(owner), name) not in _wrapped:
-        _wrapped.add((id(owner), name))
-        wrap_again(owner, name, replacement)
-
-
-def wrap_again(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-    """Do as `wrap` does, on top of any earlier wrapper. Of a property, the setter is wrapped."""
-    member = getattr(owner, name, None)
+    member = None if owner is None else getattr(owner, name, None)
     original: Any = member.fset if isinstance(member, property) else member
-    if not original:
-        return
+    mark = id(owner), name, getattr(replacement, "__code__", replacement)
+    if not original or mark in _wrapped:
+        return bool(original)
+    _wrapped.add(mark)
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return replacement(original, *args, **kwargs)
 
     disguised = disguised_as(original, wrapper)
     setattr(owner, name, member.setter(disguised) if isinstance(member, property) else disguised)
+    return True
 
 
 def disguised_as(original: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from . import callers, keras_internals
-from .patching import wrap_again
+from .patching import find, wrap
 from .tensorflow_internals import CONTEXT_CLASS, DETERMINISM_SWITCH, TF32_SWITCH, Config
 
 DETERMINISTIC = "runtime.deterministic"
@@ -86,8 +86,8 @@ class CallWatch:
             if not is_wanted or setter in self._watched or setter.owner[0] not in sys.modules:
                 continue
             self._watched.add(setter)
-            owner = functools.reduce(getattr, setter.owner[1:], sys.modules[setter.owner[0]])
-            wrap_again(owner, setter.name, functools.partial(self._call, setter))
+            owner = find(*setter.owner)
+            wrap(owner, setter.name, functools.partial(self._call, setter))
             for module in map(sys.modules.get, setter.also_in):
                 if hasattr(owner, setter.name) and hasattr(module, setter.name):
                     setattr(module, setter.name, getattr(owner, setter.name))

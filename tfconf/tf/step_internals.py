@@ -40,10 +40,8 @@ def watch_calls(on_call: Callable[[Function], None]) -> bool:
         on_call(("Session.run", " ".join(sorted(map(name_of_op, ops)))))
         return outputs
 
-    wrap(owner, method, call_function if owner is context else execute_op)
-    if name_of_op:
-        wrap(session, "_call_tf_sessionrun", run_session)
-    return bool(hasattr(owner, method) and hasattr(session, "_call_tf_sessionrun") and name_of_op)
+    sees_functions = wrap(owner, method, call_function if owner is context else execute_op)
+    return bool(name_of_op and wrap(session, "_call_tf_sessionrun", run_session) and sees_functions)
 
 
 def watch_datasets(on_dataset: Callable[[], None]) -> bool:
@@ -53,10 +51,7 @@ def watch_datasets(on_dataset: Callable[[], None]) -> bool:
         on_dataset()
         original(*args, **kwargs)
 
-    dataset = find("tensorflow.python.data.ops.dataset_ops", "DatasetV2")
-    if dataset:
-        wrap(dataset, "__init__", make_dataset)
-    return bool(dataset)
+    return wrap(find("tensorflow.python.data.ops.dataset_ops", "DatasetV2"), "__init__", make_dataset)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from .._errors import TfconfError
-from .patching import Change, combined, disguised_as, find, wrap, wrap_again
+from .patching import Change, combined, disguised_as, find, wrap
 
 _CONTEXT = "tensorflow.python.eager.context"
 _CONFIG = "tensorflow.python.framework.config"
@@ -141,9 +141,9 @@ def around_other_starts(device_list: Starting, session: Starting, server: Starti
         with _lock, server(_take_servers_config(arguments)) as arguments["config"]:
             original(**arguments)
 
-    wrap_again(find(_DEVICE_LIB), "list_local_devices", list_local_devices)
-    wrap_again(find("tensorflow.python.client.session", "BaseSession"), "__init__", start_session)
-    wrap_again(find("tensorflow.python.training.server_lib", "Server"), "__init__", start_server)
+    wrap(find(_DEVICE_LIB), "list_local_devices", list_local_devices)
+    wrap(find("tensorflow.python.client.session", "BaseSession"), "__init__", start_session)
+    wrap(find("tensorflow.python.training.server_lib", "Server"), "__init__", start_server)
 
 
 def _take_servers_config(arguments: dict[str, Any]) -> Config:

@@ -30,7 +30,7 @@ from ...tf.state import Start, TensorFlowState
 from ...tf.tensorflow_internals import Config
 from ...tf.watcher import StartKind
 from . import script_watch
-from .script_watch import EnvironmentWatch, Origin
+from .script_watch import UNSEEN, EnvironmentWatch, Origin
 
 PARTIAL_GROWTH = "true on some GPUs only"  # This is a reading of memory.growth.
 MODULES_FILE = "modules"  # The command leaves the paths of tfconf's dependencies in this file.
@@ -47,16 +47,13 @@ class Call(TypedDict):
     is_mid_run: bool  # The runtime had started by then.
 
 
-class Write(TypedDict):
+class Write(Origin):
     """One value that a variable had."""
 
     text: str | None  # It is None once the variable has been removed. A secret is masked.
     is_secret: bool
     is_inherited: bool
-    place: str | None
     phase: int
-    is_after_numpy: bool
-    is_from_putenv: bool  # Only native code and child processes see such a value.
 
 
 class Notes(TypedDict):
@@ -91,7 +88,7 @@ class Recorder(watcher.Listener):
         self._state.calls, self._state.saw_import = calls, True
         self._state.environment.current = watch.environ
         self._pid, self._file, self._saved, self._has_raised_alarm = 0, "", b"", False
-        self._imports_running, self._is_watching, self._is_reading = 0, False, False
+        self._is_watching = self._is_reading = False
         self._notes = Notes(
             has_started=False,
             readings={},
@@ -118,12 +115,7 @@ class Recorder(watcher.Listener):
 
     @contextlib.contextmanager
     def around_import(self, name: str) -> Iterator[None]:
-        """What such an import sets is not the program's doing, so it is kept apart."""
-        self._imports_running += 1
-        try:
-            yield
-        finally:
-            self._imports_running -= 1
+        yield
         with self._noting():
             if name == "tensorflow" and not self._is_watching:
                 self._is_watching = True
@@ -138,12 +130,12 @@ class Recorder(watcher.Listener):
         if not _is_wanted(name) or self._is_reading:  # Loading threadpoolctl sets a variable, which is then restored.
             return
         text = self._watch.environ.get(name)
-        if self._imports_running:
+        if watcher.imports_running:  # What such an import sets is not the program's doing, so it is kept apart.
             self._notes["set_by_tensorflow"][name] = masked(name, text or "")
             return
         with self._noting():
             phase, writes = max(self._state.phase(), Phase.IMPORTING), self._notes["variables"].setdefault(name, [])
-            write = _write(name, text, self._watch.origins[name]._replace(is_after_numpy=True), phase)
+            write = _write(name, text, self._watch.origins[name] | {"is_after_numpy": True}, phase)
             if writes and writes[-1]["phase"] == phase < Phase.RUNNING:
                 writes[-1] = write
             elif len(writes) < _MOST_KEPT and write not in writes[-1:]:
@@ -156,9 +148,9 @@ class Recorder(watcher.Listener):
         for name in filter(_is_wanted, {*self._at_start, *environ}):
             writes = self._notes["variables"][name] = []
             if name in self._at_start:
-                writes.append(_write(name, self._at_start[name], Origin(), Phase.STARTED))
+                writes.append(_write(name, self._at_start[name], UNSEEN, Phase.STARTED))
             if name in origins or self._at_start.get(name) != environ.get(name):
-                writes.append(_write(name, environ.get(name), origins.get(name, Origin()), Phase.IMPORTING))
+                writes.append(_write(name, environ.get(name), origins.get(name, UNSEEN), Phase.IMPORTING))
 
     @functools.cached_property
     def _machine(self) -> LiveMachine:
@@ -188,7 +180,7 @@ class Recorder(watcher.Listener):
 
     def _note_call(self, key: str, argument: object) -> None:
         calls = self._notes["calls"].get(key, [])
-        if self._imports_running or (self._notes["has_started"] and len(self._notes["readings"].get(key, [])) > 2):
+        if watcher.imports_running or (self._notes["has_started"] and len(self._notes["readings"].get(key, [])) > 2):
             return
         with self._noting():
             number = argument if type(argument) is int else None
@@ -256,15 +248,7 @@ def _is_wanted(name: str) -> bool:
 
 def _write(name: str, text: str | None, origin: Origin, phase: Phase) -> Write:
     shown = text and masked(name, text)
-    return Write(
-        text=shown,
-        is_secret=shown != text,
-        is_inherited=phase == Phase.STARTED,
-        place=origin.place,
-        phase=phase,
-        is_after_numpy=origin.is_after_numpy,
-        is_from_putenv=origin.is_from_putenv,
-    )
+    return {**origin, "text": shown, "is_secret": shown != text, "is_inherited": phase == Phase.STARTED, "phase": phase}
 
 
 @contextlib.contextmanager

@@ -7,19 +7,22 @@ import logging  # noqa: F401  (only a module that has been imported can be watch
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, TypedDict
 
 from ...tf import callers
-from ...tf.patching import wrap_again
+from ...tf.patching import wrap
 from ...tf.setter_calls import CallWatch
 
 
-class Origin(NamedTuple):
+class Origin(TypedDict):
     """How a variable was last written."""
 
-    place: str | None = None
-    is_after_numpy: bool = False
-    is_from_putenv: bool = False
+    place: str | None
+    is_after_numpy: bool
+    is_from_putenv: bool  # Only native code and child processes see such a value.
+
+
+UNSEEN = Origin(place=None, is_after_numpy=False, is_from_putenv=False)
 
 
 class EnvironmentWatch:
@@ -27,10 +30,10 @@ class EnvironmentWatch:
 
     def __init__(self) -> None:
         self.environ = dict(os.environ)
-        self.origins = {name: Origin(place) for name, place in callers.watch_variables().places.items()}
+        self.origins: dict[str, Origin] = {name: UNSEEN | {"place": at} for name, at in callers.variable_places.items()}
         self.on_write: Callable[[str], None] = lambda name: None
         for function in ("putenv", "unsetenv"):  # `os.environ` calls these too.
-            wrap_again(os, function, self._write)
+            wrap(os, function, self._write)
 
     def _write(self, original: Callable[..., None], key: Any, *value: Any) -> None:
         original(key, *value)
@@ -39,8 +42,9 @@ class EnvironmentWatch:
             self.environ[name] = os.fsdecode(value[0])
         else:
             self.environ.pop(name, None)
-        is_from_putenv = sys._getframe(2).f_globals is not vars(os)
-        self.origins[name] = Origin(callers.place(), "numpy" in sys.modules, is_from_putenv)
+        is_direct = sys._getframe(2).f_globals is not vars(os)
+        origin = Origin(place=callers.place(), is_after_numpy="numpy" in sys.modules, is_from_putenv=is_direct)
+        self.origins[name] = origin
         self.on_write(name)
 
 

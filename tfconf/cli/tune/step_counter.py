@@ -14,18 +14,15 @@ import contextlib
 import functools
 import json
 import os
-import sys
 import threading
 import time
-import traceback
 from collections.abc import Iterator
 
-from ...tf import step_internals, watcher
+from ...tf import callers, step_internals, watcher
 
 DATASET, GRAPH = "dataset", "graph"
 
 _WRITE_SECONDS = 0.05
-_LIBRARIES = {"tensorflow", "keras", "tf_keras", "tfconf"}
 
 
 class StepCounter(watcher.Listener):
@@ -72,7 +69,7 @@ class StepCounter(watcher.Listener):
         if function not in self._labels:
             self._labels[function] = json.dumps(function)
             self.note_use(GRAPH)
-            self._write_event("function", [*function, _calling_line()])
+            self._write_event("function", [*function, callers.place() or "a library"])
         self._unwritten.append((now := time.perf_counter(), function))
         if now >= self._next_write:
             self._next_write = now + _WRITE_SECONDS
@@ -90,14 +87,6 @@ class StepCounter(watcher.Listener):
         # A worker on another host has no such folder. The job goes on, and `tune` reports that it saw too few steps.
         with contextlib.suppress(OSError), open(self._path, "ab", buffering=0) as log:
             log.write(lines.encode())
-
-
-def _calling_line() -> str:
-    """Return the file and line of the innermost caller that is not TensorFlow, Keras or tfconf."""
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES:
-            return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
-    return "a library"
 
 
 @functools.cache

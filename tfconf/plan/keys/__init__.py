@@ -107,6 +107,21 @@ def _set_in_context(state: TensorFlowState, function: str, value: object) -> Cha
     return change_context(lambda: operator.attrgetter(function)(state.tf)(value))
 
 
+def config_switch(name: str, function: str, field: str, *, tensorflow_only: bool = False) -> Key:
+    """Return the key for a switch that this function of `tf` sets, and that this field of a ConfigProto holds."""
+
+    def add_to_config(state: TensorFlowState, eager: Config, config: Config) -> None:
+        setattr(config, field, getattr(config, field) or getattr(eager, field))
+
+    return Key(
+        rule=lambda value, context: Decision(value, "", [context_step(function, value)]),
+        reader=lambda state: echo(getattr(state.config_in_effect(), field)),
+        add_to_config=add_to_config,
+        tensorflow_only=tensorflow_only,
+        name=name,
+    )
+
+
 def seen(value: object) -> Reading:
     """Return a reading that was taken in the thing that does the work, such as the threads or the allocator."""
     return Reading(value, is_evidence=True)

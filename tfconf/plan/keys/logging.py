@@ -10,11 +10,10 @@ from ...profile.variables import CPP_LEVELS
 from ...tf import patching
 from ...tf.patching import Change
 from ...tf.state import TensorFlowState
-from ...tf.tensorflow_internals import Config
 from ..context import Context
 from ..decision import Call, Decision, IfLate, Lifetime, Reading, Step, set_variable
 from ..trials import folder_is_writable, trial
-from . import JobState, Key, call, context_step, echo
+from . import JobState, Key, call, config_switch, echo
 
 _CPP_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 
@@ -111,18 +110,6 @@ def read_vmodule(state: TensorFlowState) -> Reading:
     return echo(state.environment.parsed("TF_CPP_VMODULE"))
 
 
-def device_placement(value: bool, context: Context) -> Decision:
-    return Decision(value, "", [context_step("debugging.set_log_device_placement", value)])
-
-
-def read_device_placement(state: TensorFlowState) -> Reading:
-    return echo(state.config_in_effect().log_device_placement)
-
-
-def _add_device_placement_to_config(state: TensorFlowState, eager: Config, config: Config) -> None:
-    config.log_device_placement |= eager.log_device_placement
-
-
 def filter_noise(value: bool, context: Context) -> Decision:
     if not value:
         return Decision(False)
@@ -192,7 +179,7 @@ KEYS = [
     Key(level, read_level, Phase.IMPORTED, caveat=_level_caveat),
     Key(verbosity, read_verbosity, Phase.IMPORTED),
     Key(vmodule, read_vmodule, Phase.IMPORTED),
-    Key(device_placement, read_device_placement, add_to_config=_add_device_placement_to_config),
+    config_switch("device_placement", "debugging.set_log_device_placement", "log_device_placement"),
     Key(filter_noise, caveat=_filter_caveat),
     Key(report),
     Key(record),

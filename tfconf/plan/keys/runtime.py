@@ -34,7 +34,7 @@ from ..decision import (
     skipped,
 )
 from ..trials import folder_is_writable, trial
-from . import JobState, Key, call, context_step, echo, memory, seen
+from . import JobState, Key, call, config_switch, context_step, echo, memory, seen
 
 _DETERMINISM = "TF_DETERMINISTIC_OPS"
 _XLA_CACHE_FLAG = "tf_xla_persistent_cache_directory"
@@ -245,18 +245,6 @@ def read_xla_cache(state: TensorFlowState) -> Reading:
     return echo(folder.strip("'") or None)
 
 
-def soft_placement(value: bool, context: Context) -> Decision:
-    return Decision(value, "", [context_step("config.set_soft_device_placement", value)])
-
-
-def read_soft_placement(state: TensorFlowState) -> Reading:
-    return echo(state.config_in_effect().allow_soft_placement)
-
-
-def _add_soft_placement_to_config(state: TensorFlowState, eager: Config, config: Config) -> None:
-    config.allow_soft_placement |= eager.allow_soft_placement
-
-
 def fast_import(value: bool, context: Context) -> Decision:
     text = "pause the garbage collector during the import"
     step = Step(text, call(start_fast_import), Phase.IMPORTING, Phase.IMPORTED, IfLate.WARN, Lifetime.UNTIL_DEADLINE)
@@ -326,7 +314,7 @@ KEYS = [
     Key(onednn, read_onednn, Phase.IMPORTED, tensorflow_only=True),
     Key(xla, read_xla, add_to_config=_add_xla_to_config, tensorflow_only=True),
     Key(xla_cache, read_xla_cache, Phase.IMPORTED, tensorflow_only=True),
-    Key(soft_placement, read_soft_placement, add_to_config=_add_soft_placement_to_config, tensorflow_only=True),
+    config_switch("soft_placement", "config.set_soft_device_placement", "allow_soft_placement", tensorflow_only=True),
     Key(fast_import),
     Key(interrupt, read_interrupt),
 ]
