@@ -49,7 +49,8 @@ def on(device, make):
     return run(placed)
 tell(soft=bool(on("GPU:7", lambda: tf.identity(True))), threads=len(os.listdir("/proc/self/task")) - threads)
 on("GPU:0", lambda: tf.identity([1.0]))
-tell(seed=int(on("CPU:0", lambda: tf.constant(v1.get_seed(1)[0]))))
+from tfconf._boot.seeds import seeds  # This process is a fork, whose seed is derived from the profile's.
+tell(seed=int(on("CPU:0", lambda: tf.constant(v1.get_seed(1)[0]))) == seeds.in_effect() % (2**31 - 1))
 devices = session.list_devices() if "session" in dir() else tf.config.list_logical_devices()
 tell(devices=sorted(device.device_type for device in devices))
 """
@@ -62,7 +63,7 @@ def test_every_setting_holds(forks, loopback, way):
     result = job.run(SCRIPT % WAYS[way])
     seen = {"dtype": "bfloat16"} | result.seen
     assert seen.pop("threads") >= 60
-    assert seen == {"soft": True, "seed": 5, "devices": ["CPU", "CPU", "CPU", "GPU"], "dtype": "bfloat16"}
+    assert seen == {"soft": True, "seed": True, "devices": ["CPU", "CPU", "CPU", "GPU"], "dtype": "bfloat16"}
     assert job.driver_log("context") == [(1, 0)]
     assert job.driver_log("alloc") == [(1, 1024)]
     assert result.warnings == []
