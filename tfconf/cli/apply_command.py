@@ -49,16 +49,14 @@ def _apply_here(settings: Settings, warnings: list[Problem], arguments: argparse
         except TfconfError:
             raise
         except Exception as error:
-            raise TfconfError(
-                f"TensorFlow failed to start: {type(error).__name__}: {error}; try `tfconf doctor`"
-            ) from None
+            cause = f"TensorFlow failed to start: {type(error).__name__}: {error}"
+            raise TfconfError(f"{cause}; try `tfconf doctor`") from None
         snapshot = session.current().snapshot()
     if arguments.json:
         output.print_json(snapshot.as_data())
     else:
         words = [arguments.profile] if arguments.profile else []
-        for assignment in arguments.set:
-            words += ["--set", assignment]
+        words += [word for assignment in arguments.set for word in ("--set", assignment)]
         example = programs.spelled(["tfconf", "apply", *masked_arguments(words), "--", "python", "train.py"])
         reminder = f"These settings ended with this process. To run a job under them: {example}"
         output.show(report.table_of_settings(snapshot.outcomes), report.table_of_devices(snapshot), reminder)

@@ -37,7 +37,6 @@ from .report import Device, Snapshot, as_planned
 
 # This has the file:line that last set each variable or key, where it is known.
 Places = Mapping[str, str | None]
-_NO_PLACES: Places = {}
 _SOMEWHERE = "the script or a library"
 _COMMAND_FORM = "start the program as `tfconf apply PROFILE -- python ...`"
 _DEADLINE_IN_WORDS = {
@@ -220,7 +219,7 @@ def changed_variables(before: Mapping[str, str], now: Mapping[str, str], coming:
 
 
 def follow_variables(
-    settings: Settings, before: Mapping[str, str], now: Mapping[str, str], coming: Phase, places: Places = _NO_PLACES
+    settings: Settings, before: Mapping[str, str], now: Mapping[str, str], coming: Phase, places: Places
 ) -> tuple[Settings, dict[str, Outcome]]:
     """Lay the variables that the script changed in time over the settings. Return those, and the ones that lost."""
     settings, overridden = dict(settings), {}
@@ -242,7 +241,7 @@ def follow_variables(
     return settings, overridden
 
 
-def changed_by_calls(plan: Plan, read_back: Mapping[str, object], places: Places = _NO_PLACES) -> dict[str, Outcome]:
+def changed_by_calls(plan: Plan, read_back: Mapping[str, object], places: Places) -> dict[str, Outcome]:
     """Return an outcome for each setting whose value, as it was read back, is not the planned one."""
     overridden = {}
     for key, decision in plan.decisions.items():

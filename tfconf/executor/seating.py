@@ -11,6 +11,7 @@ from .._text import counted
 from .._timeline import Phase
 from ..host import mask, pools, processes
 from ..host.pools import Pool, RayShare, ray_share
+from ..locks import seats
 from ..plan import gpu_choice
 from ..plan.context import Context
 from ..plan.placement import Placement, Seat
@@ -21,6 +22,14 @@ from ..tf.patching import wrap
 from . import message
 
 KEY = "workers.count"
+_FORK_EARLIER = "use TensorFlow only in the workers (importing it earlier is fine), or start them with spawn"
+_FORKED_AFTER_START = (
+    f"the parent had started TensorFlow before the fork, so no worker gets a share, and ops may hang; {_FORK_EARLIER}"
+)
+_FORKED_AFTER_LISTING = (
+    "the parent had listed devices before the fork, which starts CUDA. The workers get their own cores but not "
+    f"their own GPUs, and GPU ops may hang; {_FORK_EARLIER}"
+)
 
 
 class Seating(NamedTuple):
@@ -42,15 +51,15 @@ def variables_of_ray(settings: Settings) -> list[str]:
 def assign(context: Context, phase: Phase) -> Seating:
     """Place a process that is about to use TensorFlow. `phase` is past the listing of devices only after a fork."""
     count, pool = context.value(KEY), pools.detect()
-    seats = tuple(seat for seat in context.placement.seats if seat.is_inherited)
-    placement = context.placement._replace(seats=seats, is_assigned=True)
+    inherited = tuple(seat for seat in context.placement.seats if seat.is_inherited)
+    placement = context.placement._replace(seats=inherited, is_assigned=True)
     is_entry_point = placement.entered_at == processes.identity(os.getpid())
     ancestor = None if is_entry_point else placement.entered_at
     if context.value("gpus.lease") == "worker" and not placement.job:
         placement = placement._replace(job=ancestor or (pool.group if pool else placement.entered_at))
 
     task = pools.spark_task()
-    if task and not (task.is_inherited and (seats or placement.assigned_gpus)):  # An ancestor may have taken the share.
+    if task and not (task.is_inherited and (inherited or placement.assigned_gpus)):  # An ancestor may have the share.
         placement = _within_spark_task(placement, task, context)
         if not pool:  # A pool inside the task divides the task's share, as any other pool does.
             return _as_spark_task(placement, task, ancestor, context, phase)
@@ -188,38 +197,25 @@ def _warning_without_count(pool: Pool, context: Context) -> str | None:
 
 def _key_shared_with_sibling(group: str, context: Context) -> str | None:
     """Return a key that a seat would divide, if there is one and a live sibling uses TensorFlow too."""
-    from ..locks import seats
-
     keys = context.dividing_keys
     return keys[0] if keys and seats.meets_sibling(group, lease_folder(context)) else None
 
 
 def _take_seat(placement: Placement, seat: Seat, context: Context, phase: Phase, owner: str | None = None) -> Seating:
     """Fill in the place of `seat`, and add it to the placement."""
-    from ..locks import seats
-
-    fix = "use TensorFlow only in the workers (importing it earlier is fine), or start them with spawn"
     if phase >= Phase.DEVICES_MADE:
-        warning = (
-            f"the parent had started TensorFlow before the fork, so no worker gets a share, and ops may hang; {fix}"
-        )
-        return Seating(placement._replace(why_no_seat=warning), _once(warning, seat.group, context))
-    if not context.has_locks:  # The plan has said so.
-        return Seating(placement._replace(seats=(*placement.seats, seat)))
+        placement = placement._replace(why_no_seat=_FORKED_AFTER_START)
+        return Seating(placement, _once(_FORKED_AFTER_START, seat.group, context))
+    warning = None
     try:
-        seat = seat._replace(place=seats.take(seat.group, seat.among, lease_folder(context), owner))
+        if context.has_locks:  # Otherwise the plan has said that a seat has no place.
+            seat = seat._replace(place=seats.take(seat.group, seat.among, lease_folder(context), owner))
     except TfconfError as error:
-        warning = f"each worker takes a part of the threads and memory, but no cores or cards of its own: {error}"
-        outermost = next(iter(placement.seats), seat)
-        return Seating(placement._replace(seats=(*placement.seats, seat)), _once(warning, outermost.group, context))
-    if phase < Phase.LISTED:
-        return Seating(placement._replace(seats=(*placement.seats, seat)))
-    warning = (
-        "the parent had listed devices before the fork, which starts CUDA. The workers get their own cores but not "
-        f"their own GPUs, and GPU ops may hang; {fix}"
-    )
-    seat = seat._replace(can_choose_gpus=False)
-    return Seating(placement._replace(seats=(*placement.seats, seat)), _once(warning, seat.group, context))
+        cause = f"each worker takes a part of the threads and memory, but no cores or cards of its own: {error}"
+        warning = _once(cause, next(iter(placement.seats), seat).group, context)
+    if seat.place is not None and phase >= Phase.LISTED:
+        seat, warning = seat._replace(can_choose_gpus=False), _once(_FORKED_AFTER_LISTING, seat.group, context)
+    return Seating(placement._replace(seats=(*placement.seats, seat)), warning)
 
 
 def under_ray(placement: Placement, share: RayShare, context: Context) -> Seating:
@@ -241,16 +237,12 @@ def lease_folder(context: Context) -> str | None:
 
 def is_jobs_first_warning(context: Context) -> bool:
     """Note that this job is being warned of how its workers share the host, and return whether that is news."""
-    from ..locks import seats
-
     folder = lease_folder(context)
     return seats.is_first_to_say(processes.shell_job(), f"a warning about sharing in {folder}", folder)
 
 
 def _once(warning: str, group: str, context: Context) -> str | None:
     """Return the warning to the first worker of a group, and None to the others."""
-    from ..locks import seats
-
     is_jobs_first_warning(context)  # This warning names a cause, so one about overbooked cards would add nothing.
     return warning if seats.is_first_to_say(group, warning, lease_folder(context)) else None
 

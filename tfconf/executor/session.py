@@ -305,16 +305,12 @@ class Session(watcher.Listener):
         in_force = plan.decisions.keys() - self._not_in_effect.keys() - dict(self._steps.waiting).keys()
         in_effect = read_back.values(plan, in_force, self._state)
         by_call = changed_by_calls(plan, in_effect, self._state.calls.places)
-        self._warn_not_in_effect(by_variable | by_call)
+        self._preparation.warn_once(as_warnings(by_variable | by_call))
 
     def _note_failure(self, key: str, reason: str) -> None:
         failed = {key: Outcome(self._current.plan.settings[key], Status.FAILED, None, reason)}
         self._not_in_effect |= failed
-        self._warn_not_in_effect(failed)
-
-    def _warn_not_in_effect(self, outcomes: dict[str, Outcome]) -> None:
-        """Each setting that ends as overridden by the script, or as failed, passes through here."""
-        self._preparation.warn_once(as_warnings(outcomes))
+        self._preparation.warn_once(as_warnings(failed))
 
 
 def _with_settings(callers_config: Config, plan: Plan, state: TensorFlowState) -> Config:

@@ -18,7 +18,7 @@ from .._timeline import Phase
 from ..host import cpus, mask, nvml, pools, processes
 from ..host.machine import LiveMachine, Machine
 from ..host.nvml import Card
-from ..locks import lock_files
+from ..locks import leases, lock_files, seats
 from ..plan import gpu_choice, trials
 from ..plan.context import Context
 from ..plan.decision import AddressExchange, LeaseRequest, Plan
@@ -87,8 +87,6 @@ class Preparation:
                 self._holds_outer_lease = True
                 self.warn_once(self._keep_outer_lease(outer.lease, outer.job, context))
         elif context.placement.lease and KEY not in context.settings:
-            from ..locks import leases
-
             leases.release()
             return context.replaced(placement=context.placement._replace(lease=None))
         return context
@@ -124,8 +122,6 @@ class Preparation:
 
     def _keep_outer_lease(self, lease: Lease, job: str, context: Context) -> Iterator[Problem]:
         """Hold an ancestor's lease, whose descriptor may not have reached this process. Warn of each lost card."""
-        from ..locks import leases
-
         for uuid, why in leases.keep(lease.uuids, job, seating.lease_folder(context)).items():
             if why == leases.LEASED:
                 self._lost_cards.add(uuid)
@@ -145,16 +141,12 @@ def _with_job_token(context: Context) -> Context:
     """Give a job a token if its workers lease cards on other hosts. They know each other's leases by it."""
     if not context.placement.work_is_elsewhere or context.value(KEY) != "free" or context.placement.job:
         return context
-    from ..locks import leases
-
     return context.replaced(placement=context.placement._replace(job=leases.new_job()))
 
 
 @contextlib.contextmanager
 def _leasing(request: LeaseRequest, context: Context, start: Inheritance) -> Iterator[Context]:
     """Take the lease, and yield the context with it. If the block refuses the leased cards, give them back."""
-    from ..locks import leases
-
     before, job = context.placement, context.placement.job or leases.new_job()
     with _blaming(KEY, context):
         lease = _take_lease(request, job, context, start)
@@ -167,8 +159,6 @@ def _leasing(request: LeaseRequest, context: Context, start: Inheritance) -> Ite
 
 
 def _take_lease(request: LeaseRequest, job: str, context: Context, start: Inheritance) -> Lease:
-    from ..locks import leases
-
     folder = seating.lease_folder(context)
     before = context.placement
     # A job that was launched from elsewhere has no lease here yet. Its first worker takes one, and the others join it.
@@ -284,8 +274,6 @@ def _lease_conflicts(cards: list[Card], context: Context) -> Iterator[Problem]:
     """Warn if a job that has no lease is about to use a card that another job has leased."""
     in_use = {card.uuid: card for card in cards if card.uuid}
     if in_use and not context.placement.lease:
-        from ..locks import leases
-
         taken = leases.leased_by_others(in_use, context.placement.job, seating.lease_folder(context))
         if facts := [f"card {in_use[uuid].number} is leased by another job" for uuid in taken]:
             yield Problem(f"{', and '.join(facts)}; set {KEY} to free").as_warning()
@@ -333,8 +321,6 @@ def _key_to_book(context: Context) -> str | None:
 
 def _book_card(card: Card, mib: int, context: Context) -> str | None:
     """Book the limit, and describe the excess if the card is now overbooked."""
-    from ..locks import seats
-
     others = seats.book(card.uuid, mib, seating.lease_folder(context))
     booked, total = mib + sum(other.number for other in others), card.total_mib or card.cuda_total_mib
     if not mib or not total or booked <= total:

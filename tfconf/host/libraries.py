@@ -1,7 +1,5 @@
 """This module finds native libraries on any platform, and checks their files. It never loads one."""
 
-from __future__ import annotations
-
 import fnmatch
 import functools
 import glob

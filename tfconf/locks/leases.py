@@ -10,19 +10,16 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from .._errors import Problem, TfconfError, print_problem
 from .._text import counted, printable
 from ..host import processes
+from ..host.nvml import Card
 from . import holders, lock_files
 from .holders import CardLock
 
-if TYPE_CHECKING:
-    from ..host.nvml import Card
-
 _POLL_SECONDS = 0.5
-_TURN_SECONDS = 3
 LEASED = "is leased by another job"
 
 _held: dict[str, CardLock] = {}
@@ -67,7 +64,7 @@ def take(
     with lock_files.opened(folder, "leases") as folder_fd, contextlib.closing(_Place(folder_fd)) as place:
         while True:
             cards = read_cards()
-            with _turn(folder_fd):
+            with lock_files.choosing_cards(folder_fd):
                 # A job that can never have enough must not hold up those behind it.
                 awaited = [card.uuid for card in cards] if len(cards) >= count else []
                 promised = place.renew(awaited) if wait else set()
@@ -89,7 +86,7 @@ def take(
 def keep(uuids: Sequence[str], job: str, folder: str | None) -> dict[str, str]:
     """Make this process a holder of the cards that its job leased. Return those that are lost, each with the reason."""
     try:
-        with lock_files.opened(folder, "leases") as folder_fd, _turn(folder_fd):
+        with lock_files.opened(folder, "leases") as folder_fd, lock_files.choosing_cards(folder_fd):
             return {uuid: why for uuid in uuids if (why := _keep_card(folder_fd, uuid, job))}
     except TfconfError as error:
         return dict.fromkeys(uuids, f"has a lease that cannot be checked: {error}")
@@ -112,13 +109,6 @@ def release() -> None:
     """Give up every lease that this process holds."""
     while _held:
         _held.popitem()[1].close()
-
-
-def _turn(folder_fd: int) -> contextlib.AbstractContextManager[None]:
-    """Lock other jobs out while this one chooses cards, or two jobs could each get half of what they need."""
-    return lock_files.taking_turn(
-        lambda: lock_files.flock(folder_fd), lambda: lock_files.unlock(folder_fd), _TURN_SECONDS
-    )
 
 
 def _shortage(count: int, cards: list[Card], states: dict[str, str], folder: str | None) -> str:

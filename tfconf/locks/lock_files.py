@@ -36,7 +36,7 @@ _OPEN_FLAGS = os.O_RDONLY | (0 if sys.platform == "win32" else os.O_NOFOLLOW | o
 # Claims lie above the bytes that marks use. Each path has a range of bytes, with one byte for each job.
 _FIRST_CLAIM, _BYTES_PER_PATH = 1 << 62, 1 << 28
 BOARD = "marks"  # This file holds the marks that belong to processes.
-_TURN_SECONDS = 10
+_TURN_SECONDS, _CARD_TURN_SECONDS = 10, 3
 # The product of these two fits a file offset. The first is a prime, so that the remainder by it is a fair hash.
 _NAMES, _NUMBERS = 130_517_294_807, 1 << 25
 
@@ -130,8 +130,9 @@ def _byte_lock(fd: int, command: int, kind: int, start: int, length: int) -> Byt
     return ByteLock(kind, whence, start, length, pid)
 
 
-def unlock(fd: int) -> None:
-    fcntl.flock(fd, fcntl.LOCK_UN)
+def choosing_cards(folder_fd: int) -> contextlib.AbstractContextManager[None]:
+    """Lock other jobs out while this one chooses cards, or two jobs could each get half of what they need."""
+    return taking_turn(lambda: flock(folder_fd), lambda: fcntl.flock(folder_fd, fcntl.LOCK_UN), _CARD_TURN_SECONDS)
 
 
 @contextlib.contextmanager

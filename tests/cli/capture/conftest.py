@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from tfconf.cli.capture import command, recorder, writing
+from tfconf.cli.capture.recorder import Notes
 from tfconf.host import cpus, installed
 from tfconf.profile import loader
 
@@ -48,7 +49,7 @@ def capture_in_fork(forks, tmp_path_factory):
             file.unlink()
         seen = job.run(script, code).seen
         seen["driver"] = {event: job.driver_log(event) for event in ("context", "alloc")}
-        processes = [json.loads(file.read_text()) for file in set(folder.glob("*.json")) - of_the_import]
+        processes = [Notes(**json.loads(file.read_text())) for file in set(folder.glob("*.json")) - of_the_import]
         text, gaps = writing.of_job(processes, {}, cpus.allowed())
         assert loader.load_alone(job.sh.write("captured.yaml", text), os.environ)[1] == []
         assert gaps == []

@@ -1,8 +1,11 @@
 """How notes become a profile, for jobs that are costly to run."""
 
+import dataclasses
+
 import pytest
 
 from tfconf.cli.capture import writing
+from tfconf.cli.capture.recorder import Notes
 
 CPUS = [0, 1]
 
@@ -24,21 +27,9 @@ def inherited(text):
 @pytest.fixture
 def profile_of(parsed):
     def make(variables, readings, own_environ=None, **others):
-        notes = {
-            "has_started": True,
-            "readings": {key: [value] for key, value in readings.items()},
-            "calls": {},
-            "variables": {name: inherited(text) for name, text in variables.items()},
-            "set_by_tensorflow": {},
-            "cpus": CPUS,
-            "gpus": None,
-            "launcher": None,
-            "workers": 1,
-            "is_pool_worker": False,
-            "has_profile": False,
-            "faults": [],
-        }
-        return parsed(writing.of_job([notes | others], own_environ or {}, CPUS)[0])
+        writes = {name: inherited(text) for name, text in variables.items()}
+        notes = Notes(CPUS, {}, writes, {key: [value] for key, value in readings.items()}, has_started=True)
+        return parsed(writing.of_job([dataclasses.replace(notes, **others)], own_environ or {}, CPUS)[0])
 
     return make
 

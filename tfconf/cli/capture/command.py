@@ -43,7 +43,7 @@ def run_capture(arguments: argparse.Namespace) -> int:
             problem, code = programs.cannot_run(arguments.command[0], error)
             print_problem(problem)
             return code
-        processes = [json.loads(file.read_bytes()) for file in sorted(Path(folder).glob("*.json"))]
+        processes = [recorder.Notes(**json.loads(file.read_bytes())) for file in sorted(Path(folder).glob("*.json"))]
         profile, gaps = writing.of_job(processes, environ, cpus.allowed(), has_lost_notes=has_lost_notes())
     if gaps:
         output.warn(f"the profile is incomplete. {' '.join(gaps)}")

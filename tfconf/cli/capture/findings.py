@@ -52,7 +52,7 @@ class Finding(NamedTuple):
 def findings(notes: Notes, own_environ: Mapping[str, str], own_cpus: list[int]) -> list[Finding]:
     """Return all that one process has set. `own_environ` and `own_cpus` are what COMMAND was started with."""
     process = _Process(notes, list(_variable_findings(notes, own_environ)), own_cpus)
-    keyed = [found for key in {**notes["readings"], **notes["calls"]} for found in process.findings_for(key)]
+    keyed = [found for key in {**notes.readings, **notes.calls} for found in process.findings_for(key)]
     return [*keyed, *process.unclaimed]
 
 
@@ -81,10 +81,10 @@ class _Process:
         return special.get(key, self._plain)(key)
 
     def _readings(self, key: str) -> list[Any]:
-        return self._notes["readings"].get(key, [])
+        return self._notes.readings.get(key, [])
 
     def _places(self, key: str, *, mid_run: bool = False) -> tuple[str, ...]:
-        calls = self._notes["calls"].get(key, [])
+        calls = self._notes.calls.get(key, [])
         return tuple(call["place"] or NO_PLACE for call in calls if call["is_mid_run"] == mid_run)
 
     def _variable(self, name: str) -> Finding | None:
@@ -125,7 +125,7 @@ class _Process:
     def _pool(self, key: str) -> Iterator[Finding]:
         claimed, readings = self._claim_for(key), self._readings(key)
         numbers = [int(one.value) for one in claimed]
-        numbers += [call["number"] for call in self._notes["calls"].get(key, []) if call["number"] is not None]
+        numbers += [call["number"] for call in self._notes.calls.get(key, []) if call["number"] is not None]
         if numbers and not any(numbers):  # TensorFlow was left to choose, and its choice fits only this host.
             readings = [0]
         for found in self._judged(key, readings, claimed):
@@ -138,7 +138,7 @@ class _Process:
         # OpenBLAS starts no more threads than there are CPUs, so the value comes from the variables.
         asked = {found.value for name in variables.BLAS if (found := self._variable(name))}
         is_for_all = len(asked) == 1 and self._variable("OMP_NUM_THREADS")  # MKL and OpenBLAS fall back on this one.
-        has_any_limit = any(name.endswith("_NUM_THREADS") for name in self._notes["variables"])
+        has_any_limit = any(name.endswith("_NUM_THREADS") for name in self._notes.variables)
         size = self._readings(key)[-1] if self._readings(key) else None
         if is_for_all and (count := whole_number(min(asked))):
             for found in self._judged(key, [count], self._claim_for(key)):
@@ -146,13 +146,13 @@ class _Process:
                     note = f"the job's pools had {counted(size, 'thread')}, and the key makes them {count} on any host"
                     found = found._replace(note=note)
                 yield found
-        elif isinstance(size, int) and size < len(self._notes["cpus"]) and not has_any_limit:
+        elif isinstance(size, int) and size < len(self._notes.cpus) and not has_any_limit:
             why = "no variable explains it, so it is the library's own choice or comes from threadpoolctl"
             yield Finding(key, size, ("the BLAS pools",), why)
 
     def _affinity(self, key: str) -> Iterator[Finding]:
         readings = self._readings(key)
-        if key not in self._notes["calls"]:
+        if key not in self._notes.calls:
             if readings and readings[-1] != self._own_cpus:
                 why = "a launcher or taskset chose these CPUs of this host"
                 yield Finding(key, cpus.format_list(readings[-1]), ("the affinity mask",), why)
@@ -163,8 +163,8 @@ class _Process:
             yield found
 
     def _visible(self, key: str) -> Iterator[Finding]:
-        claimed, allowed = self._claim(mask.VARIABLE), self._notes["gpus"]
-        writes = self._notes["variables"].get(mask.VARIABLE, [])
+        claimed, allowed = self._claim(mask.VARIABLE), self._notes.gpus
+        writes = self._notes.variables.get(mask.VARIABLE, [])
         has_inherited_mask = any(write["is_inherited"] for write in writes)
         words = mask.words(claimed[0].value) if claimed else None
         why, values = "", list[Any]()
@@ -174,24 +174,24 @@ class _Process:
             values = [[allowed.index(one) if one in allowed else one for one in used] for used in self._readings(key)]
             if any(isinstance(one, str) for used in values for one in used):
                 why = "it reaches outside the inherited GPU mask, which a profile never does"
-        elif words and key not in self._notes["calls"]:
+        elif words and key not in self._notes.calls:
             values = [[int(word) if word.strip().isdecimal() else word for word in words]]
             why = "it replaces the inherited GPU mask, within which a profile counts" if has_inherited_mask else ""
         else:
             values, why = [[]], "tfconf did not see which GPUs the program had to choose from"
         for found in self._judged(key, [value or "none" for value in values], claimed):
-            if self._notes["workers"] > 1 and found.value != "none":
+            if self._notes.workers > 1 and found.value != "none":
                 why = why or "it is one worker's choice; gpus.visible: rank gives each its own"
             yield found._replace(why_left_out=found.why_left_out or why)
             if not claimed and not (found.why_left_out or why):  # The call hides GPUs from TensorFlow alone.
                 yield Finding("gpus.scope", "tensorflow", found.sources)
 
     def _growth(self, key: str) -> Iterator[Finding]:
-        has_logical_devices = self._notes["calls"].keys() & {"memory.limit", "runtime.cpu_devices"}
+        has_logical_devices = self._notes.calls.keys() & {"memory.limit", "runtime.cpu_devices"}
         for found in self._plain(key):
             if found.value == PARTIAL_GROWTH:
                 found = found._replace(why_left_out="TensorFlow does not start unless its GPUs are alike in this")
-            elif found.value is False and has_logical_devices and key in self._notes["calls"]:
+            elif found.value is False and has_logical_devices and key in self._notes.calls:
                 found = found._replace(note="beside a limit or a logical device, TensorFlow drops set_memory_growth")
             yield found
 
@@ -214,7 +214,7 @@ class _Process:
 
     def _level(self, key: str) -> Iterator[Finding]:
         claimed = self._claim_for(key)
-        chosen = ["c++"] * bool(claimed) + ["python"] * (key in self._notes["calls"])
+        chosen = ["c++"] * bool(claimed) + ["python"] * (key in self._notes.calls)
         if not chosen:
             return
         values, note = [], ""
@@ -242,7 +242,7 @@ class _Process:
 
     def _xla(self, key: str) -> Iterator[Finding]:
         readings = self._readings(key)
-        if key in self._notes["calls"]:  # Flags that turn it on stay under `env`.
+        if key in self._notes.calls:  # Flags that turn it on stay under `env`.
             note = "the program compiles for GPUs only, and the key for the CPU too" * ("on GPUs only" in readings)
             yield from self._judged(key, [bool(one) for one in readings], [], note)
 
@@ -253,7 +253,7 @@ class _Process:
 
 def _variable_findings(notes: Notes, own_environ: Mapping[str, str]) -> Iterator[Finding]:
     """Yield each variable as one of `env`. `own_environ` is what COMMAND was started with."""
-    for name, writes in sorted(notes["variables"].items()):
+    for name, writes in sorted(notes.variables.items()):
         writes = [write for write in writes if not re.match(_SELF_SERVING, write["place"] or "")]
         cutoff = _read_by(name)
         in_time = [write for write in writes if write["is_inherited"] or not _is_too_late(name, write, cutoff)]
@@ -322,11 +322,7 @@ def _why_not_frozen(name: str, write: Write, notes: Notes, own_environ: Mapping[
         return "an inherited GPU mask is the scheduler's or the caller's choice, and gpus.visible counts within it"
     if re.match(_ABOUT_THE_HOST, name):
         return "it describes this host"
-    is_from_torchrun = notes["launcher"] == "torchrun" and text == "1"
-    if (
-        re.match(_THREAD_LIMIT, name)
-        and own_environ.get(name) != text
-        and (is_from_torchrun or notes["is_pool_worker"])
-    ):
+    is_from_torchrun = notes.launcher == "torchrun" and text == "1"
+    if re.match(_THREAD_LIMIT, name) and own_environ.get(name) != text and (is_from_torchrun or notes.is_pool_worker):
         return "the launcher or the pool may have set it for this worker; threads.blas: auto gives each its share"
     return ""

@@ -10,7 +10,8 @@ import json
 import os
 import socket
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from ..._boot import hook
@@ -56,21 +57,23 @@ class Write(Origin):
     phase: int
 
 
-class Notes(TypedDict):
+@dataclass
+class Notes:
     """Each process leaves these for the command, as a JSON file."""
 
-    has_started: bool  # The runtime has started.
-    readings: dict[str, list[Any]]  # Each key has the value that the runtime started with, and then any later ones.
-    calls: dict[str, list[Call]]
-    variables: dict[str, list[Write]]
-    set_by_tensorflow: dict[str, str]  # Its import set these variables, which the process's children then inherit.
     cpus: list[int]  # This is the affinity mask as TensorFlow was imported.
-    gpus: list[str] | None  # These are the UUIDs that the inherited mask allows, if TensorFlow listed any GPU.
-    launcher: str | None
-    workers: int  # The launcher started this many, on all hosts.
-    is_pool_worker: bool
-    has_profile: bool  # The job has applied a profile by itself.
-    faults: list[str]  # These errors kept the observer from seeing something.
+    calls: dict[str, list[Call]]
+    variables: dict[str, list[Write]] = field(default_factory=dict)
+    # Each key has the value that the runtime started with, and then any later ones.
+    readings: dict[str, list[Any]] = field(default_factory=dict)
+    set_by_tensorflow: dict[str, str] = field(default_factory=dict)  # Its import set these, and children inherit them.
+    has_started: bool = False  # The runtime has started.
+    gpus: list[str] | None = None  # These are the UUIDs that the inherited mask allows, if TensorFlow listed any GPU.
+    launcher: str | None = None
+    workers: int = 1  # The launcher started this many, on all hosts.
+    is_pool_worker: bool = False
+    has_profile: bool = False  # The job has applied a profile by itself.
+    faults: Sequence[str] = ()  # These errors kept the observer from seeing something.
 
 
 @functools.cache
@@ -89,26 +92,14 @@ class Recorder(watcher.Listener):
         self._state.environment.current = watch.environ
         self._pid, self._file, self._saved, self._has_raised_alarm = 0, "", b"", False
         self._is_watching = self._is_reading = False
-        self._notes = Notes(
-            has_started=False,
-            readings={},
-            calls={key: [Call(place=place, number=None, is_mid_run=False)] for key, place in calls.places.items()},
-            variables={},
-            set_by_tensorflow={},
-            cpus=cpus.allowed(),
-            gpus=None,
-            launcher=None,
-            workers=1,
-            is_pool_worker=False,
-            has_profile=False,
-            faults=[],
-        )
+        so_far = {key: [Call(place=place, number=None, is_mid_run=False)] for key, place in calls.places.items()}
+        self._notes = Notes(cpus.allowed(), so_far)
         with self._noting():
             self._note_variables_so_far()
             self._state.environment.note(Phase.IMPORTED)
             with contextlib.suppress(TfconfError):  # The launcher's variables make no sense.
                 if worker := launchers.detect(at_start):
-                    self._notes["launcher"], self._notes["workers"] = worker.launcher, worker.size
+                    self._notes.launcher, self._notes.workers = worker.launcher, worker.size
             with open(os.path.join(folder, MODULES_FILE), encoding="utf-8") as file:
                 self._state.dependencies = installed.locate_dependencies(json.load(file))
         watch.on_write = self._note_variable
@@ -131,22 +122,22 @@ class Recorder(watcher.Listener):
             return
         text = self._watch.environ.get(name)
         if watcher.imports_running:  # What such an import sets is not the program's doing, so it is kept apart.
-            self._notes["set_by_tensorflow"][name] = masked(name, text or "")
+            self._notes.set_by_tensorflow[name] = masked(name, text or "")
             return
         with self._noting():
-            phase, writes = max(self._state.phase(), Phase.IMPORTING), self._notes["variables"].setdefault(name, [])
+            phase, writes = max(self._state.phase(), Phase.IMPORTING), self._notes.variables.setdefault(name, [])
             write = _write(name, text, self._watch.origins[name] | {"is_after_numpy": True}, phase)
             if writes and writes[-1]["phase"] == phase < Phase.RUNNING:
                 writes[-1] = write
             elif len(writes) < _MOST_KEPT and write not in writes[-1:]:
                 writes.append(write)
-            if self._is_watching and not self._notes["has_started"] and (key := variables.about(name).key):
+            if self._is_watching and not self._notes.has_started and (key := variables.about(name).key):
                 self._read([key])
 
     def _note_variables_so_far(self) -> None:
         environ, origins = self._watch.environ, self._watch.origins
         for name in filter(_is_wanted, {*self._at_start, *environ}):
-            writes = self._notes["variables"][name] = []
+            writes = self._notes.variables[name] = []
             if name in self._at_start:
                 writes.append(_write(name, self._at_start[name], UNSEEN, Phase.STARTED))
             if name in origins or self._at_start.get(name) != environ.get(name):
@@ -154,7 +145,7 @@ class Recorder(watcher.Listener):
 
     @functools.cached_property
     def _machine(self) -> LiveMachine:
-        return LiveMachine(self._at_start, self._notes["cpus"], (), self._state.dependencies)
+        return LiveMachine(self._at_start, self._notes.cpus, (), self._state.dependencies)
 
     @contextlib.contextmanager
     def around_listing(self) -> Iterator[None]:
@@ -162,7 +153,7 @@ class Recorder(watcher.Listener):
         with self._noting():
             self._state.note_progress(self._machine)
             if self._state.cards:
-                self._notes["gpus"] = [gpu.card.uuid for gpu in gpu_choice.allowed(self._machine, self._at_start) or []]
+                self._notes.gpus = [gpu.card.uuid for gpu in gpu_choice.allowed(self._machine, self._at_start) or []]
             self._read(["gpus.visible"])
 
     @contextlib.contextmanager
@@ -174,35 +165,35 @@ class Recorder(watcher.Listener):
             self._state.add_start(Start(kind, config, None))
             self._state.note_progress(self._machine)
             self._calls.note_config(callers_config, eager)
-            if not self._notes["has_started"]:
+            if not self._notes.has_started:
                 self._read()
-                self._notes["has_started"] = self._state.phase() == Phase.RUNNING
+                self._notes.has_started = self._state.phase() == Phase.RUNNING
 
     def _note_call(self, key: str, argument: object) -> None:
-        calls = self._notes["calls"].get(key, [])
-        if watcher.imports_running or (self._notes["has_started"] and len(self._notes["readings"].get(key, [])) > 2):
+        calls = self._notes.calls.get(key, [])
+        if watcher.imports_running or (self._notes.has_started and len(self._notes.readings.get(key, [])) > 2):
             return
         with self._noting():
             number = argument if type(argument) is int else None
-            call = Call(place=self._calls.places[key], number=number, is_mid_run=self._notes["has_started"])
+            call = Call(place=self._calls.places[key], number=number, is_mid_run=self._notes.has_started)
             others = [one for one in calls if (one["place"], one["is_mid_run"]) != (call["place"], call["is_mid_run"])]
-            self._notes["calls"][key] = [*others[: _MOST_KEPT - 1], call]
+            self._notes.calls[key] = [*others[: _MOST_KEPT - 1], call]
             # Before the start, one call can change what another comes to, as by hiding a GPU that has a limit.
-            self._read([key] if self._notes["has_started"] else list(self._notes["calls"]))
+            self._read([key] if self._notes.has_started else list(self._notes.calls))
 
     def _at_exit(self) -> None:
         """Read what has been set in a way that was not watched."""
         with self._noting():
             self._state.is_exiting = True
             settable = {"threads.blas", *(key for setter in SETTERS for key in setter.keys)}
-            unwatched = settable - self._notes["calls"].keys()
-            self._read(unwatched if self._notes["has_started"] else None)
+            unwatched = settable - self._notes.calls.keys()
+            self._read(unwatched if self._notes.has_started else None)
 
     def _read(self, keys: Collection[str] | None = None) -> None:
         """Note each key's value. Until the runtime has started, it replaces the one before."""
-        if not self._notes["has_started"]:  # If the reading fails, an outdated value must not stand in for it.
-            for key in list(self._notes["readings"]) if keys is None else keys:
-                self._notes["readings"].pop(key, None)
+        if not self._notes.has_started:  # If the reading fails, an outdated value must not stand in for it.
+            for key in list(self._notes.readings) if keys is None else keys:
+                self._notes.readings.pop(key, None)
         state = self._state.as_if_running()
         self._is_reading = True
         try:
@@ -212,8 +203,8 @@ class Recorder(watcher.Listener):
         if "memory.growth" in values and tensorflow_internals.growth_differs():
             values["memory.growth"] = PARTIAL_GROWTH
         for key, value in values.items():
-            earlier = self._notes["readings"].get(key, []) if self._notes["has_started"] else []
-            self._notes["readings"][key] = earlier if value in earlier else [*earlier, value]
+            earlier = self._notes.readings.get(key, []) if self._notes.has_started else []
+            self._notes.readings[key] = earlier if value in earlier else [*earlier, value]
 
     @contextlib.contextmanager
     def _noting(self) -> Iterator[None]:
@@ -221,7 +212,7 @@ class Recorder(watcher.Listener):
         try:
             yield
         except Exception as error:
-            self._notes["faults"] = [masked("", f"{type(error).__name__}: {error}")]
+            self._notes.faults = [masked("", f"{type(error).__name__}: {error}")]
         try:
             with contextlib.suppress(RuntimeError):  # Another thread is taking a note, and will save them all.
                 self._save()
@@ -234,9 +225,9 @@ class Recorder(watcher.Listener):
         if self._pid != os.getpid():  # A forked child keeps what its parent has set, in a file of its own.
             self._pid, self._saved = os.getpid(), b""
             self._file = os.path.join(self._folder, f"{self._pid}-{os.urandom(4).hex()}.json")
-            self._notes["is_pool_worker"] = pools.is_worker()
-        self._notes["has_profile"] = message.VARIABLE in self._watch.environ
-        content = json.dumps(self._notes, default=str).encode()
+            self._notes.is_pool_worker = pools.is_worker()
+        self._notes.has_profile = message.VARIABLE in self._watch.environ
+        content = json.dumps(vars(self._notes), default=str).encode()
         if content != self._saved:
             write_atomically(self._file, content)
             self._saved = content

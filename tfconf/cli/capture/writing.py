@@ -26,7 +26,7 @@ def of_job(
     """Return the profile's text, and why it is incomplete. COMMAND was started with `own_environ` and `own_cpus`."""
     _trace_inherited_variables(processes, own_environ)
     # A parent that only starts the workers runs no op, so its own settings do not matter.
-    counting = [notes for notes in processes if notes["has_started"]] or processes
+    counting = [notes for notes in processes if notes.has_started] or processes
     each = [findings(notes, own_environ, own_cpus) for notes in counting]
     order = {key: place for place, key in enumerate(schema.by_key())}
     joined = sorted(_joined(each), key=lambda found: (order.get(found.key, len(order)), found.key))
@@ -43,22 +43,22 @@ def of_job(
 
 def _trace_inherited_variables(processes: Sequence[Notes], own_environ: Mapping[str, str]) -> None:
     """Where a process inherited what its parent had set, name the parent's line. Drop what TensorFlow's import set."""
-    by_tensorflow = {pair for notes in processes for pair in notes["set_by_tensorflow"].items()}
+    by_tensorflow = {pair for notes in processes for pair in notes.set_by_tensorflow.items()}
     by_a_program = {
         (name, write["text"]): write["place"]
         for notes in processes
-        for name, writes in notes["variables"].items()
+        for name, writes in notes.variables.items()
         for write in writes
         if not (writes[0]["is_inherited"] and writes[0]["text"] == write["text"])
     }
     for notes in processes:
-        for name, writes in notes["variables"].items():
+        for name, writes in notes.variables.items():
             if not writes or not writes[0]["is_inherited"] or own_environ.get(name) == writes[0]["text"]:
                 continue
             if (name, writes[0]["text"]) in by_a_program:
                 writes[0]["is_inherited"], writes[0]["place"] = False, by_a_program[name, writes[0]["text"]]
                 if name == mask.VARIABLE:  # The process has counted its GPUs within a mask that the profile replaces.
-                    notes["gpus"] = notes["gpus"] and []
+                    notes.gpus = notes.gpus and []
             elif (name, writes[0]["text"]) in by_tensorflow:
                 del writes[0]
 
@@ -136,16 +136,16 @@ def _about_the_run(processes: Sequence[Notes], counting: Sequence[Notes]) -> Ite
     if not processes:
         yield "COMMAND was not seen to import TensorFlow."
         return
-    largest = max(counting, key=lambda notes: notes["workers"])
-    if largest["launcher"]:
-        seen = f", of which tfconf saw {len(counting)}" if len(counting) < largest["workers"] else ""
-        started = f"{largest['launcher']} started {counted(largest['workers'], 'worker')}{seen}"
+    largest = max(counting, key=lambda notes: notes.workers)
+    if largest.launcher:
+        seen = f", of which tfconf saw {len(counting)}" if len(counting) < largest.workers else ""
+        started = f"{largest.launcher} started {counted(largest.workers, 'worker')}{seen}"
         yield f"{started}. Its variables are left out, since they belong to one run."
-    if not any(notes["has_started"] for notes in processes):
+    if not any(notes.has_started for notes in processes):
         yield "TensorFlow's runtime never started, so these are the values that it would have started with."
-    if not any(notes["gpus"] is not None for notes in processes):
+    if not any(notes.gpus is not None for notes in processes):
         yield "TensorFlow listed no GPU, so whatever the program sets for each GPU that it finds is missing."
-    if any(notes["has_profile"] for notes in processes):
+    if any(notes.has_profile for notes in processes):
         yield "COMMAND applies a profile by itself, and only some of its settings show here. Extend that profile."
 
 
@@ -155,7 +155,7 @@ def _gaps(processes: Sequence[Notes], findings: list[Finding], has_lost_notes: b
             "A process could not save its notes, so values may be missing or outdated. Set TMPDIR to a folder that has "
             "room, and run `tfconf capture` as the user that the job runs as."
         )
-    for fault in dict.fromkeys(fault for notes in processes for fault in notes["faults"]):
+    for fault in dict.fromkeys(fault for notes in processes for fault in notes.faults):
         yield f"Watching failed with {fault}."
     if excess := sum(found.why_left_out == _NO_ROOM for found in findings):
         yield f"A profile has no room for {counted(excess, 'variable')}, which the job must go on setting."

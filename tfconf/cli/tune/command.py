@@ -53,7 +53,7 @@ def run_tune(arguments: argparse.Namespace) -> int:
     changes, notes = candidates.choose(
         context, lambda change: settle(context_with(change)).plan, allow_numerics="numerics" in arguments.allow
     )
-    environ = profiles.users_environ()
+    environ = command.inheritance().users_environ
     file = None if arguments.output is None else OutputFile(arguments.output, arguments.profile, environ)
     _treat_signals_as_ctrl_c()
 
@@ -211,12 +211,6 @@ def _spread(candidate: Candidate) -> str:
     return f"+-{statistics.stdev(candidate.scores) / size:.1%}" if candidate.scores[1:] and size else "-"
 
 
-def _verdict(candidate: Candidate, search: Search) -> str:
-    if candidate is not search.best:
-        return candidate.verdict
-    return "winner: faster in fresh pairs of runs" if candidate.change else "winner: nothing beat your profile"
-
-
 def _ranking(search: Search) -> Table:
     """Return a table of the candidates: the winner, then the others by their ratio, then those that have none."""
     measured = [one for one in search.candidates if one.gains and not one.failed]
@@ -225,12 +219,13 @@ def _ranking(search: Search) -> Table:
     highest_ratio = max((one.ratio for one in measured), default=1)
     bar_character = "\N{FULL BLOCK}" if sys.stdout.encoding.lower().startswith("utf") else "#"
     is_wide = (terminal_width(sys.stdout) or _NARROWEST_WITH_BARS) >= _NARROWEST_WITH_BARS
+    winner = "winner: faster in fresh pairs of runs" if search.best.change else "winner: nothing beat your profile"
 
     rows = []
     for place, one in enumerate(measured, 1):
         bar = f"  {bar_character * round(_BAR_WIDTH * one.ratio / highest_ratio)}" if is_wide else ""
         figures = f"{statistics.median(one.scores):.4g}", _spread(one), str(len(one.scores)), f"{one.ratio:.2f}{bar}"
-        rows.append((str(place), _label(one.change), *figures, _verdict(one, search)))
+        rows.append((str(place), _label(one.change), *figures, winner if one is search.best else one.verdict))
     unmeasured = [one for one in search.candidates if one not in measured]
     rows += [("-", _label(one.change), "-", "-", str(len(one.scores)), "-", one.verdict) for one in unmeasured]
     return Table(("#", "CANDIDATE", search.scorer.unit, "SPREAD", "RUNS", "RATIO", "VERDICT"), rows)

@@ -49,7 +49,7 @@ def enter(layer: Layer) -> None:
     covering.cover_file_systems()
     _mount("tmpfs", layer.storage)  # The job must not wander into its own layer.
 
-    _make_everything_read_only()
+    _set_attributes("/", _AT_RECURSIVE, to_set=_MOUNT_ATTR_RDONLY)
     for point in ["/proc", *covering.points]:
         _make_writable(point)
     for path, source in uncovered.items():
@@ -217,10 +217,6 @@ def _mount(kind: str, point: str, options: str = "") -> None:
 def _bind(source: str, point: str) -> None:
     """Show a file or folder in a second place, with all the mounts below it."""
     _call("mount", os.fsencode(source), os.fsencode(point), None, ctypes.c_ulong(_MS_BIND | _MS_REC), None)
-
-
-def _make_everything_read_only() -> None:
-    _set_attributes("/", _AT_RECURSIVE, to_set=_MOUNT_ATTR_RDONLY)
 
 
 def _make_writable(point: str) -> None:
