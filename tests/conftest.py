@@ -18,6 +18,7 @@ from tfconf.host.libraries import Files, Search
 
 from support.build import BUILD
 from support.forks import READ_BEFORE_A_FORK, Forks, Parent
+from support.lite import CONVERT
 from support.shell import ROOT, SUPPORT, Shell, compile_c
 
 hypothesis.settings.register_profile(
@@ -161,6 +162,19 @@ def forks(module_sh, shared_parent):
         return started[key]
 
     return get
+
+
+@pytest.fixture(scope="session")
+def converted_model(tmp_path_factory, shared_parent):
+    shell = Shell(tmp_path_factory.mktemp("lite"), find_parent=shared_parent)
+    shell.forked(CONVERT)
+    return shell.folder / "model.tflite"
+
+
+@pytest.fixture
+def lite_model(sh, converted_model):
+    """Puts a small model.tflite in the shell's folder."""
+    shutil.copy(converted_model, sh.folder)
 
 
 @pytest.fixture

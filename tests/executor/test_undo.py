@@ -35,12 +35,12 @@ UNDONE_BEFORE_LISTING = {
     "runtime.xla": (False, "context.context()._optimizer_jit"),
     "runtime.xla_cache": ("cache", "os.environ.get('TF_XLA_FLAGS')"),
 }
-# These are fixed by the import, act once, or only steer another key.
+# These are fixed by the import, act once, or only steer another key. test_lite.py unsets threads.lite.
 NOT_UNDONE = """
     cluster.connect cluster.timeout cluster.workers gpus.count gpus.lease gpus.on_shortage
     gpus.required gpus.scope gpus.wait logging.filter_noise logging.level logging.record logging.report
     logging.verbosity logging.vmodule preload.allocator preload.libraries preload.ops preload.paths preload.presets
-    runtime.fast_import runtime.onednn workers.count
+    runtime.fast_import runtime.onednn threads.lite workers.count
 """.split()  # noqa: SIM905
 
 APPLY_AND_UNSET = """

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # Touching Keras while it is half imported breaks it, so its imports are watched too.
 _WATCHED = ("tensorflow", "keras", "tf_keras")
+LITERT = "ai_edge_litert.interpreter"  # This runs TFLite models without TensorFlow.
 # These modules start the workers of pools. Each is extended by a function of pools.py, whose second call does nothing.
 _POOLS = {
     "multiprocessing.spawn": "extend_preparation_data",
@@ -69,7 +70,7 @@ class Finder:
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         self._warn_if_bypassed()
-        if name not in (*_WATCHED, *_POOLS, *STATE_FUNCTIONS) or self not in sys.meta_path:
+        if name not in (*_WATCHED, LITERT, *_POOLS, *STATE_FUNCTIONS) or self not in sys.meta_path:
             return None
         for other in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             made = self._loaders_made
@@ -90,13 +91,30 @@ class Finder:
         elif name in _POOLS:
             execute()
             _extend_imported_pools()
+        elif name == LITERT:
+            execute()
+            if not _IS_TOO_OLD:
+                import_ours("tf.watcher").watch_interpreters()
+            elif self.armed:
+                _import_job_module()  # This stops the job, and says why.
         elif _IS_TOO_OLD:
             self._import(name, execute)
         else:
-            for variable, observer in _OBSERVERS.items():
-                if name == "tensorflow" and self.start_environ.get(variable):
-                    import_ours(observer).start(self.start_environ[variable])
+            if name == "tensorflow":
+                self._start_observers()
             import_ours("tf.watcher").run_import(name, lambda: self._import(name, execute))
+
+    def before_interpreter(self) -> None:
+        """Do for a job that makes a LiteRT interpreter what would otherwise wait for TensorFlow's import."""
+        if not self._saw_tensorflow:
+            self._start_observers()
+            if self.armed:
+                _import_job_module().before_interpreter()
+
+    def _start_observers(self) -> None:
+        for variable, observer in _OBSERVERS.items():
+            if self.start_environ.get(variable):
+                import_ours(observer).start(self.start_environ[variable])
 
     def _import(self, name: str, execute: Callable[[], None]) -> None:
         """Import TensorFlow or a Keras, under the profile if the finder is armed."""

@@ -29,7 +29,12 @@ def apply(profile: ProfileSource, overrides: Mapping[str, object] | None, on_lat
         raise TfconfError(f'on_late is "error" or "warn", not {on_late!r}')
     with _preventing_restarts():
         settings, notices = merged(profile, overrides, keep_applied=True)
-        configure_and_import(settings, notices, session.EntryPoint(warn=_warn, guard=_preventing_restarts), on_late)
+        entry_point = session.EntryPoint(warn=_warn, guard=_preventing_restarts)
+        if _is_installed("ai_edge_litert") and not _is_installed("tensorflow"):
+            session.current().configure(settings, notices, entry_point, on_late)
+            session.current().listen()
+        else:
+            configure_and_import(settings, notices, entry_point, on_late)
     return Report(session.current().snapshot)
 
 
@@ -67,17 +72,21 @@ def merged(
     return settings, list(dict.fromkeys([*earlier_notices, *notices]))
 
 
+def _is_installed(name: str) -> bool:
+    return name in sys.modules or bool(importlib.util.find_spec(name))
+
+
 def _require_readers() -> None:
     """Under `tfconf apply`, `import tfconf` succeeds even in a Python that lacks tfconf's dependencies."""
     for name in ("yaml", "platformdirs"):
-        if name not in sys.modules and not importlib.util.find_spec(name):
+        if not _is_installed(name):
             raise TfconfError(f"{sys.executable} cannot read profiles without the module {name}; pip install tfconf")
 
 
 def configure_and_import(
     settings: Settings, notices: list[Problem], entry_point: session.EntryPoint, on_late: str = "error"
 ) -> None:
-    if "tensorflow" not in sys.modules and not importlib.util.find_spec("tensorflow"):
+    if not _is_installed("tensorflow"):
         other = "for another environment's, run `tfconf apply PROFILE -- COMMAND`"
         fix = f"pip install 'tfconf[tensorflow]', or, {other}"
         raise TfconfError(f"TensorFlow is not installed for {sys.executable}; {fix}")

@@ -27,7 +27,7 @@ _printed: set[str] = set()
 
 def import_tensorflow(execute: Callable[[], None]) -> None:
     """Apply the profile, if one is named, and call `execute` to import TensorFlow."""
-    if not os.environ.get("TFCONF_PROFILE") and not os.environ.get(message.VARIABLE):
+    if not _is_profile_named():
         if strays := [name for name in message.inputs_in(os.environ) if name not in (*variables.LAYER, *OWN_VARIABLES)]:
             fix = "set TFCONF_PROFILE, to `default` if to nothing else, or call tfconf.apply()"
             print_problem(Problem(f"{', '.join(strays)}: not in effect, since no profile is named; {fix}").as_warning())
@@ -54,6 +54,17 @@ def before_keras() -> None:
     """Apply the named profile now, since Keras reads variables such as KERAS_BACKEND before it imports TensorFlow."""
     if importlib.util.find_spec("tensorflow"):
         _configure()
+
+
+def before_interpreter() -> None:
+    """Apply the named profile now, since a job that makes a LiteRT interpreter may never import TensorFlow."""
+    if _is_profile_named():
+        _configure()
+        session.current().listen()
+
+
+def _is_profile_named() -> bool:
+    return bool(os.environ.get("TFCONF_PROFILE") or os.environ.get(message.VARIABLE))
 
 
 def _configure() -> None:

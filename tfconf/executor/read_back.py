@@ -26,7 +26,7 @@ from ..plan.decision import (
     Status,
     Step,
 )
-from ..plan.keys import find_key
+from ..plan.keys import SECTIONS, find_key, keys_of
 from ..profile import variables
 from ..profile.secrets import masked
 from ..profile.setting import Setting, Settings
@@ -37,6 +37,7 @@ from .report import Device, Snapshot, as_planned
 
 # This has the file:line that last set each variable or key, where it is known.
 Places = Mapping[str, str | None]
+_NOT_FOR_INTERPRETERS = "an interpreter ignores it, and TensorFlow's runtime has not started"
 _SOMEWHERE = "the script or a library"
 _COMMAND_FORM = "start the program as `tfconf apply PROFILE -- python ...`"
 _DEADLINE_IN_WORDS = {
@@ -64,14 +65,14 @@ class Difference(NamedTuple):
     refused: list[str]  # These of the late keys are errors. The others only warn.
 
 
-def _waits_for_later_phase(name: str, decision: Decision, phase: Phase) -> bool:
+def _waits_for_later_phase(name: str, decision: Decision, state: TensorFlowState) -> bool:
     """Return whether a setting has a reader that may not be called yet."""
     key = find_key(name)
-    return bool(decision.reader and key and key.readable_from > phase)
+    return bool(decision.reader and key and not key.is_readable(state))
 
 
 def _read(name: str, decision: Decision, state: TensorFlowState) -> Reading | None:
-    if not decision.reader or _waits_for_later_phase(name, decision, state.phase()):
+    if not decision.reader or _waits_for_later_phase(name, decision, state):
         return None
     return decision.reader(state)
 
@@ -105,7 +106,10 @@ def snapshot(plan: Plan, waiting: Collection[str], state: TensorFlowState) -> Sn
     outcomes = {}
     for name, setting in plan.settings.items():
         decision, key = plan.decisions[name], find_key(name)
-        if decision.status or name in waiting or _waits_for_later_phase(name, decision, phase):
+        if key and not key.reaches_lite and state.has_interpreter and phase < Phase.RUNNING:
+            outcomes[name] = Outcome(setting, Status.SKIPPED, None, _NOT_FOR_INTERPRETERS)
+            continue
+        if decision.status or name in waiting or _waits_for_later_phase(name, decision, state):
             outcome = as_planned(name, setting, decision)
         else:
             caveat = key.caveat(state) if key and key.caveat and phase >= Phase.IMPORTED else None
@@ -114,7 +118,13 @@ def snapshot(plan: Plan, waiting: Collection[str], state: TensorFlowState) -> Sn
             limit = f"it reaches TensorFlow only, and Keras runs on {backend}"
             outcome = outcome._replace(reason=_joined(outcome.reason, limit))
         outcomes[name] = outcome
-    return Snapshot(outcomes, devices)
+    return Snapshot(outcomes, devices, _advice(plan, state) if state.has_interpreter else ())
+
+
+def _advice(plan: Plan, state: TensorFlowState) -> tuple[str, ...]:
+    """Return what the keys that the plan lacks have to say."""
+    lacking = [key for section in SECTIONS for name, key in keys_of(section).items() if name not in plan.settings]
+    return tuple(filter(None, (key.advice(state) for key in lacking if key.advice)))
 
 
 def _outcome(setting: Setting, decision: Decision, reading: Reading | None, caveat: str | None) -> Outcome:

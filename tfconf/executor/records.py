@@ -25,29 +25,38 @@ from .report import Snapshot
 
 FORMAT_VERSION = 1
 
+_paths: dict[tuple[int, str], str] = {}  # Each process and folder has the path of its latest record.
+_written: dict[str, dict[str, Any]] = {}
+
 
 def write_new(
     folder: str, snapshot: Snapshot, problems: Iterable[Problem], context: Context, state: TensorFlowState
 ) -> None:
-    """Write a record as a new file in the folder, and keep its `state` true when the process exits."""
+    """Write a record as a new file in the folder, and keep its `state` true when the process exits.
+
+    A process that has an interpreter may start twice. Its second record then replaces the first.
+    """
     record = _make(snapshot, problems, context, _in_effect(state))
     # Hosts and containers may share the folder, so the process id is not enough.
     name = f"{record['started'][:19].replace(':', '')}-{os.getpid()}-{os.urandom(4).hex()}.json"
+    earlier = _paths.get((os.getpid(), folder)) if state.has_interpreter else None
     try:
         os.makedirs(folder, exist_ok=True)
-        path = os.path.abspath(os.path.join(folder, name))
+        path = earlier or os.path.abspath(os.path.join(folder, name))
         _write(path, record)
     except OSError as error:  # A full disk must not stop a job that has begun.
         raise StepFailed(f"cannot write in {folder}: {error.strerror}; make room, or choose another folder") from None
-    atexit.register(_update_record, state, path, record, os.getpid())
+    _paths[os.getpid(), folder], _written[path] = path, record
+    if not earlier:
+        atexit.register(_update_record, state, path, os.getpid())
 
 
-def _update_record(state: TensorFlowState, path: str, written: dict[str, Any], writer_pid: int) -> None:
+def _update_record(state: TensorFlowState, path: str, writer_pid: int) -> None:
     """Replace the record's state with the one at exit, if that differs."""
     if os.getpid() != writer_pid or not os.path.exists(path):  # This is a fork, or the job has moved the record.
         return
     state.is_exiting = True
-    at_exit = _in_effect(state)
+    written, at_exit = _written[path], _in_effect(state)
     if at_exit != written["state"]:
         try:
             _write(path, written | {"state": at_exit})
@@ -74,7 +83,8 @@ def _make(snapshot: Snapshot, problems: Iterable[Problem], context: Context, sta
         "versions": {
             "tfconf": __version__,
             "python": platform.python_version(),
-            "tensorflow": sys.modules["tensorflow"].__version__,
+            "tensorflow": getattr(sys.modules.get("tensorflow"), "__version__", None),
+            "litert": getattr(sys.modules.get("ai_edge_litert"), "__version__", None),
             "keras": getattr(keras, "__version__", None),
             "numpy": getattr(sys.modules.get("numpy"), "__version__", None),
             "driver": context.machine.driver.version,

@@ -34,6 +34,7 @@ class Device(NamedTuple):
 class Snapshot(NamedTuple):
     outcomes: dict[str, Outcome]
     devices: list[Device]
+    advice: tuple[str, ...] = ()
 
     def as_data(self) -> dict[str, Any]:
         settings = {
@@ -126,7 +127,8 @@ class Report:
 
 def as_text(snapshot: Snapshot) -> str:
     """Return a report as plain text, with one line for each row."""
-    return "\n\n".join(filter(None, map(str, [table_of_settings(snapshot.outcomes), table_of_devices(snapshot)])))
+    parts = [table_of_settings(snapshot.outcomes), table_of_devices(snapshot), *snapshot.advice]
+    return "\n\n".join(filter(None, map(str, parts)))
 
 
 def table_of_plan(plan: Plan) -> Table | str:

@@ -21,7 +21,7 @@ from ..plan.keys import JobState, StepFailed, find_key
 from ..profile.setting import Settings
 from ..tf import callers, environment, keras_internals, pinning, tensorflow_internals, watcher
 from ..tf.patching import Change
-from ..tf.state import TensorFlowState
+from ..tf.state import LITE_THREADS, TensorFlowState
 from ..tf.tensorflow_internals import Config
 from ..tf.watcher import StartKind
 from . import read_back, report, seating
@@ -29,6 +29,8 @@ from .inheritance import Inheritance
 from .read_back import Difference, changed_by_calls, changed_variables, follow_variables, reconcile
 from .report import Snapshot
 from .settle import EarlyMask, Preparation, counts_within, settle
+
+_MADE_BEFORE_FORK = "the interpreter was made before a fork, which its threads do not survive; make it in each worker"
 
 
 class EntryPoint(NamedTuple):
@@ -60,6 +62,7 @@ class Session(watcher.Listener):
         self._state = JobState(hook.finder().start_environ, self)
         self._steps = StepQueue(self._state, self._note_failure)
         self._early_mask = EarlyMask()
+        self._interpreter_pid = 0  # This process has made or run an interpreter. A forked child must start anew.
         self._not_in_effect: dict[str, Outcome] = {}  # These settings came too late, failed or lost to the script.
 
     @functools.cached_property
@@ -91,9 +94,10 @@ class Session(watcher.Listener):
     def snapshot(self) -> Snapshot:
         """Return each setting as it is now."""
         # Steps that wait for the runtime run together once it has started, so none of them calls another pending.
-        waiting = [key for key, step in self._steps.waiting if not step.earliest == Phase.RUNNING == self._phase]
-        outcomes, devices = read_back.snapshot(self._current.plan, waiting, self._state)
-        return Snapshot(outcomes | self._not_in_effect, devices)
+        due = [entry for entry in self._steps.due(self._phase) if entry[1].earliest == Phase.RUNNING]
+        waiting = [key for key, step in self._steps.waiting if (key, step) not in due]
+        snapshot = read_back.snapshot(self._current.plan, waiting, self._state)
+        return snapshot._replace(outcomes=snapshot.outcomes | self._not_in_effect)
 
     def print_report(self) -> None:
         self.entry_point.show_report(report.as_text(self.snapshot()))
@@ -132,12 +136,21 @@ class Session(watcher.Listener):
         self._not_in_effect |= overridden | late
         self._catch_up()
 
+    def listen(self) -> None:
+        """Have the watcher call this session from now on."""
+        if self not in watcher.listeners:
+            watcher.listeners.append(self)
+            watcher.watch_interpreters()
+
     # The stages of TensorFlow's start. The entry point calls the first, and the watcher calls the others.
 
     @contextlib.contextmanager
     def importing(self) -> Iterator[None]:
         """Surround `import tensorflow`."""
         is_first = not tensorflow_internals.is_imported()
+        if is_first and self._state.has_interpreter:  # The script may have set variables since the profile was applied.
+            with self.entry_point.guard():
+                self._settle_again(coming=Phase.IMPORTED)
         with self._during(Phase.IMPORTING) if is_first else contextlib.nullcontext():
             yield
         self._state.saw_import |= is_first
@@ -176,11 +189,44 @@ class Session(watcher.Listener):
             yield config
         with self.entry_point.guard():
             self._read_back_and_warn()
+            if self._state.has_interpreter and self._phase < Phase.RUNNING == self._state.phase():
+                self._steps.report_again(self._current.plan)
             self._catch_up()
 
     def before_first_op_after_fork(self) -> None:
         with self.entry_point.guard():
             self._settle_again(as_worker=True)
+
+    @contextlib.contextmanager
+    def around_interpreter(self, threads: int | None) -> Iterator[int | None]:
+        with self.entry_point.guard():
+            self._settle_for_interpreter()
+        yield self._state.lite_threads if threads is None else threads
+        is_news = threads not in (None, self._state.scripts_lite_threads)
+        self._state.add_interpreter(threads)
+        if is_news or self._interpreter_pid != os.getpid():
+            with self.entry_point.guard():
+                self._finish_interpreters_start()
+
+    def before_first_invoke_after_fork(self, has_lost_threads: bool) -> None:
+        if self._interpreter_pid == os.getpid():
+            return
+        with self.entry_point.guard():
+            self._settle_for_interpreter()
+            if has_lost_threads and LITE_THREADS in self._current.plan.settings:
+                self._note_failure(LITE_THREADS, _MADE_BEFORE_FORK)
+            self._finish_interpreters_start()
+
+    def _settle_for_interpreter(self) -> None:
+        self._settle_again(coming=Phase(self._phase + 1), as_worker=True)
+
+    def _finish_interpreters_start(self) -> None:
+        """Read the settings back. At a process's first interpreter, also print the report and write the record."""
+        self._read_back_and_warn()
+        if self._interpreter_pid != os.getpid():
+            self._interpreter_pid = os.getpid()
+            self._steps.report_again(self._current.plan)
+        self._steps.run(lambda: self._phase)
 
     @contextlib.contextmanager
     def _during(self, phase: Phase) -> Iterator[None]:
@@ -199,7 +245,7 @@ class Session(watcher.Listener):
         self._look_at_tensorflow(self.context)
         before, self._phase = self._phase, self._state.phase()
         if before < Phase.IMPORTED <= self._phase:
-            watcher.listeners.append(self)
+            self.listen()
             watcher.watch_devices()
         if self._phase >= Phase.IMPORTED:
             self._state.calls.watch(self._current.plan.settings)
@@ -358,9 +404,19 @@ class StepQueue:
         self.waiting += [(key, step) for key, step in difference.to_run if key not in left_alone]
         self.waiting.sort(key=lambda entry: (entry[1].starts_runtime, entry[1].earliest))
 
+    def report_again(self, plan: Plan) -> None:
+        """Queue the report and the record once more, since an interpreter and the runtime each count as a start."""
+        steps = [(key, step) for key, step in plan.steps() if step.earliest == Phase.RUNNING and _reaches_lite(key)]
+        self.waiting += [entry for entry in steps if entry not in self.waiting]
+
+    def due(self, phase: Phase) -> list[tuple[str, Step]]:
+        """Return the waiting steps whose moment has come."""
+        is_lite = self._state.has_interpreter
+        return [(key, step) for key, step in self.waiting if _may_run(step, phase) or (is_lite and _reaches_lite(key))]
+
     def run(self, phase: Callable[[], Phase]) -> None:
         """Run every step whose moment has come. A step may list devices, which moves the phase and comes back here."""
-        while entry := next((entry for entry in self.waiting if _may_run(entry[1], phase())), None):
+        while entry := next(iter(self.due(phase())), None):
             self.waiting.remove(entry)
             key, step = entry
             has_missed_its_moment = step.lifetime is Lifetime.UNTIL_DEADLINE and step.earliest < phase()
@@ -386,6 +442,11 @@ class StepQueue:
         for done in reversed(list(steps)):
             self._done.remove(done)
             done.change.undo()
+
+
+def _reaches_lite(name: str) -> bool:
+    key = find_key(name)
+    return bool(key and key.reaches_lite)
 
 
 def _may_run(step: Step, phase: Phase) -> bool:

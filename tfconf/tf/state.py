@@ -16,11 +16,13 @@ from ..host.files import read
 from ..host.machine import Machine
 from ..host.nvml import Card
 from ..profile import variables
-from . import environment, tensorflow_internals
+from . import callers, environment, tensorflow_internals
 from .environment import Environment
 from .setter_calls import CallWatch
 from .tensorflow_internals import Config
 from .watcher import StartKind
+
+LITE_THREADS = "threads.lite"
 
 # The first few starts made the thread pools, and a program may open sessions for ever.
 _EARLY_STARTS_KEPT = 8
@@ -60,6 +62,9 @@ class TensorFlowState:
         self.real_limits: dict[str, int] = {}  # Each logical GPU has its MiB here, once they are measured.
         self.calls = CallWatch()
         self.is_exiting = False
+        self.has_interpreter = False  # The program has made a TFLite or LiteRT interpreter.
+        self.lite_threads: int | None = None  # An interpreter gets this many, unless its maker names a number.
+        self.scripts_lite_threads: int | None = None  # This is the latest number that a maker has named.
 
     @property
     def tf(self) -> Any:
@@ -153,6 +158,12 @@ class TensorFlowState:
     def add_start(self, start: Start) -> None:
         del self.starts[_EARLY_STARTS_KEPT:]  # Only the first few and the latest are kept.
         self.starts.append(start)
+
+    def add_interpreter(self, threads_asked: int | None) -> None:
+        self.has_interpreter = True
+        if threads_asked is not None:
+            self.scripts_lite_threads = threads_asked
+            self.calls.places[LITE_THREADS] = callers.place()
 
     def gpu_places(self, config: Config) -> list[int]:
         """Return the physical GPUs that a config uses, by their place in `cards`."""

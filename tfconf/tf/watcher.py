@@ -12,7 +12,8 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
-from . import tensorflow_internals
+from .._boot import hook
+from . import lite, tensorflow_internals
 from .tensorflow_internals import LISTING, RUNTIME, Config
 
 
@@ -46,6 +47,13 @@ class Listener:
     def before_first_op_after_fork(self) -> None:
         """Act in the forked child of a process whose runtime has started. Such a child starts nothing."""
 
+    def around_interpreter(self, threads: int | None) -> AbstractContextManager[int | None]:
+        """Surround the making of a TFLite or LiteRT interpreter, and yield the `num_threads` to make it with."""
+        return contextlib.nullcontext(threads)
+
+    def before_first_invoke_after_fork(self, has_lost_threads: bool) -> None:
+        """Act in the forked child of a process that has made an interpreter. Such a child need not make one."""
+
 
 listeners: list[Listener] = []
 imports_running: list[str] = []
@@ -77,6 +85,27 @@ def watch_devices() -> None:
     tensorflow_internals.around_other_starts(*(functools.partial(_starting, kind) for kind in kinds))
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)
+    watch_interpreters()
+
+
+def watch_interpreters() -> None:
+    """Make the imported TFLite and LiteRT call the listeners whenever they make an interpreter."""
+    lite.around_making(_making_interpreter)
+
+
+@contextlib.contextmanager
+def _making_interpreter(threads: int | None) -> Iterator[int | None]:
+    hook.finder().before_interpreter()
+    lite.watch_forks(_first_invoke_after_fork)
+    with contextlib.ExitStack() as stack:
+        for listener in listeners:
+            threads = stack.enter_context(listener.around_interpreter(threads))
+        yield threads
+
+
+def _first_invoke_after_fork(has_lost_threads: bool) -> None:
+    for listener in listeners:
+        listener.before_first_invoke_after_fork(has_lost_threads)
 
 
 @contextlib.contextmanager

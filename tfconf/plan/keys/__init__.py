@@ -39,6 +39,11 @@ class Key(NamedTuple):
     caveat: Callable[[TensorFlowState], str | None] | None = None  # It says what the setting lacks in this process.
     tensorflow_only: bool = False  # Keras on another backend ignores the setting.
     name: str = ""  # A key has the name of its rule, unless several keys share that rule.
+    reaches_lite: bool = False  # It serves a TFLite or LiteRT interpreter too, so making one runs its steps.
+    advice: Callable[[TensorFlowState], str | None] | None = None  # A report that lacks the key ends with this.
+
+    def is_readable(self, state: TensorFlowState) -> bool:
+        return self.readable_from <= state.phase() or (self.reaches_lite and state.has_interpreter)
 
 
 class Job(Protocol):
@@ -79,10 +84,10 @@ def find_key(name: str) -> Key | None:
 
 def read_all(state: TensorFlowState, names: Collection[str] | None = None) -> dict[str, object]:
     """Return the value in effect of these keys, or of all, where it can be read by now."""
-    values, phase = {}, state.phase()
+    values = {}
     for section in SECTIONS:
         for name, key in keys_of(section).items():
-            if key.reader and key.readable_from <= phase and (names is None or name in names):
+            if key.reader and key.is_readable(state) and (names is None or name in names):
                 with contextlib.suppress(Exception):  # A key that the user never named must not stop the job.
                     if reading := key.reader(state):
                         values[name] = reading.value

@@ -181,6 +181,6 @@ KEYS = [
     Key(vmodule, read_vmodule, Phase.IMPORTED),
     config_switch("device_placement", "debugging.set_log_device_placement", "log_device_placement"),
     Key(filter_noise, caveat=_filter_caveat),
-    Key(report),
-    Key(record),
+    Key(report, reaches_lite=True),
+    Key(record, reaches_lite=True),
 ]

@@ -224,4 +224,10 @@ def load_ops(state: TensorFlowState, path: str) -> None:
 
 
 # Presets come first, since a user's own library may need theirs.
-KEYS = [Key(presets), Key(libraries), Key(paths), Key(allocator, read_allocator, Phase.STARTED), Key(ops)]
+KEYS = [
+    Key(presets),
+    Key(libraries, reaches_lite=True),
+    Key(paths, reaches_lite=True),
+    Key(allocator, read_allocator, Phase.STARTED, reaches_lite=True),
+    Key(ops),
+]

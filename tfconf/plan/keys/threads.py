@@ -1,4 +1,4 @@
-"""The section `threads`: TensorFlow's two thread pools, the BLAS pools, and CPU affinity."""
+"""The section `threads`: TensorFlow's two thread pools, the BLAS pools, an interpreter's threads, and CPU affinity."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from ...tf.state import TensorFlowState
 from ...tf.tensorflow_internals import Config
 from ..context import Context
 from ..decision import Decision, IfLate, Reading, Step, set_variable, skipped
-from . import Key, call, context_step, one_if_all_equal, seen
+from . import Key, call, context_step, echo, one_if_all_equal, seen
 
 _THREADS_FOR_A_GPU = 3  # Beside its pools, TensorFlow starts at most this many threads for each GPU.
 
@@ -113,6 +113,27 @@ def _threadpoolctl(state: TensorFlowState) -> Any:
         return installed.load_dependency("threadpoolctl", state.dependencies)
 
 
+def lite(value: int | str, context: Context) -> Decision:
+    count, reason = _count_and_reason(value, context)
+    text = f"make each TFLite or LiteRT interpreter with num_threads={count}"
+    return Decision(count, reason, [Step(text, call(set_lite, count), Phase.STARTED)])
+
+
+def set_lite(state: TensorFlowState, threads: int) -> Change:
+    state.lite_threads = threads
+    return Change(lambda: setattr(state, "lite_threads", None))
+
+
+def read_lite(state: TensorFlowState) -> Reading | None:
+    return echo(state.scripts_lite_threads or state.lite_threads or 1) if state.has_interpreter else None
+
+
+def _advise_lite(state: TensorFlowState) -> str | None:
+    if state.scripts_lite_threads:
+        return None
+    return "An interpreter has one thread, since threads.lite is not set; with auto, it gets this worker's share."
+
+
 def affinity(value: list[int] | str, context: Context) -> Decision:
     if context.machine.platform != "linux":
         return skipped("tfconf sets CPU affinity on Linux only", warn=True)
@@ -147,6 +168,7 @@ def read_affinity(state: TensorFlowState) -> Reading | None:
 KEYS = [
     Key(partial(_decide_pool, "intra_op"), read_intra_op, Phase.DEVICES_MADE, tensorflow_only=True, name="intra_op"),
     Key(partial(_decide_pool, "inter_op"), read_inter_op, tensorflow_only=True, name="inter_op"),
-    Key(blas, read_blas, Phase.IMPORTED),
-    Key(affinity, read_affinity, Phase.STARTED),
+    Key(blas, read_blas, Phase.IMPORTED, reaches_lite=True),
+    Key(lite, read_lite, Phase.STARTED, reaches_lite=True, advice=_advise_lite),
+    Key(affinity, read_affinity, Phase.STARTED, reaches_lite=True),
 ]

@@ -24,4 +24,4 @@ def count(value: int | str, context: Context) -> Decision:
     return Decision(1, context.placement.why_no_seat or "")
 
 
-KEYS = [Key(count)]
+KEYS = [Key(count, reaches_lite=True)]
