@@ -42,3 +42,11 @@ def test_a_mask_that_the_cluster_has_made_from_the_addresses_stays(plan_of):
 def test_a_count_above_the_cards_divides_their_memory(plan_of):
     [whole], [part] = (plan_of(("3",), {"workers.count": count}).gpu_mib for count in (4, 8))
     assert 0.4 * whole < part <= whole / 2
+
+
+def test_a_subprocess_whose_mask_hides_the_tasks_cards_is_told_of_the_mask(monkeypatch):
+    monkeypatch.setattr(pools, "spark_task", lambda: pools.SparkTask(3, ("3",), is_inherited=True))
+    before = context("pool", {"CUDA_VISIBLE_DEVICES": "0"}, gpus=4)
+    message = refusal(make_plan, before.replaced(placement=seating.assign(before, Phase.IMPORTED).placement))
+    assert 'CUDA_VISIBLE_DEVICES="0" hides every GPU of this Spark task' in message
+    assert "discovery" not in message

@@ -107,6 +107,10 @@ def test_the_default_profile_says_that_the_build_has_no_kernels(sh):
         ("8192/refused,8192", 1),
         ("6144:816/desktop,8192", 0),
         ("24576:4000/desktop,8192", 1),
+        ("8192:400/draws,8192", 0),
+        ("8192:4000/draws,8192", 1),
+        ("8192:400/draws=2,8192", 1),
+        ("8192:400/draws/mode=3,8192", 1),
         ("8192:30/mps/mode=3,8192", 0),
         ("8192:400/mps=2,8192", 1),
         ("8192:30,8192", 1),
@@ -165,3 +169,36 @@ def test_a_package_named_like_the_binding_is_passed_over(sh):
     sh.gpus("8192,8192")
     sh.write("site/pynvml/__init__.py", "from .nvml import *")
     assert mask_under(sh, "1", env={"PYTHONPATH": "site"}) == "1"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("size", "choice", "env"),
+    [
+        (5, "visible: [0, 1]", {}),
+        (5, "visible: [0, 1], scope: tensorflow", {}),
+        (20, "visible: all", {"TF_MIN_GPU_MULTIPROCESSOR_COUNT": "50"}),
+    ],
+)
+def test_a_chosen_card_that_tensorflow_ignores_is_named_with_the_variable_that_admits_it(sh, size, choice, env):
+    sh.gpus(f"8192,2048/sms={size}")
+    profile, script = f"gpus: {{{choice}}}", "tell(gpus=touch_gpus(), report=report.to_dict()['settings'])"
+    ignored = sh.under(profile, script, "fork", env=env)
+    [warning] = ignored.warnings
+    assert f"{uuid(1)}) has only {size} multiprocessors; set TF_MIN_GPU_MULTIPROCESSOR_COUNT={size}" in warning
+    assert (ignored.seen["gpus"], ignored.seen["report"]["gpus.visible"]["status"]) == (1, "failed")
+    admitted = sh.under(profile, script, "fork", env={"TF_MIN_GPU_MULTIPROCESSOR_COUNT": str(size)})
+    assert (admitted.seen["gpus"], admitted.warnings) == (2, [])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("inherited", "gpus", "cause"), [("0,7,1", 1, "an entry is no GPU of this host"), ("1,1", 0, "it names one twice")]
+)
+def test_an_inherited_mask_is_checked_as_a_profiles_list_is(sh, inherited, gpus, cause):
+    sh.gpus("8192,8192")
+    result = sh.under("gpus: {visible: all}", "tell(gpus=touch_gpus())", "fork", env={MASK: inherited})
+    [warning] = result.warnings
+    assert result.seen["gpus"] == gpus
+    assert f'{MASK}="{inherited}" gives {gpus} of its' in warning
+    assert cause in warning

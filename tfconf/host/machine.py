@@ -76,6 +76,7 @@ class LiveMachine(Machine):
     ram_limit_mib = _lazy(lambda self: memory_limit_mib("/"))
     driver = _lazy(lambda self: nvml.read(self.platform, self._modules))
     tensorflow = _lazy(lambda self: installed.tensorflow(self.python.path))
+    cuda_count = _lazy(lambda self: len(_ask_cuda(_without_new_code(self._environ))))
     files = _lazy(lambda self: libraries.Files(self._environ, self.platform, "/"))
 
     def __init__(
@@ -106,10 +107,6 @@ class LiveMachine(Machine):
     @_lazy
     def cuda_order(self) -> Sequence[Device]:
         return _ask_cuda({name: value for name, value in self._environ.items() if name != mask.VARIABLE})
-
-    @_lazy
-    def cuda_count(self) -> int:
-        return len(_ask_cuda(_without_new_code(self._environ)))
 
     @_lazy
     def python(self) -> Interpreter:

@@ -1,6 +1,7 @@
 """This module reads the GPU mask, CUDA_VISIBLE_DEVICES, as CUDA does."""
 
 import re
+from itertools import takewhile
 from typing import NamedTuple
 
 from ..profile.variables import MASK
@@ -19,12 +20,7 @@ class Gpu(NamedTuple):
 
 def words(mask: str) -> list[str]:
     """Return the mask's entries, up to the first that is neither an index nor a UUID."""
-    found = []
-    for word in mask.split(","):
-        if _index(word) is None and not word.startswith(("GPU-", "MIG-")):
-            break
-        found.append(word)
-    return found
+    return list(takewhile(lambda word: _index(word) is not None or word.startswith(("GPU-", "MIG-")), mask.split(",")))
 
 
 def has_indices(mask: str) -> bool:

@@ -4,6 +4,7 @@ Unlike CUDA, NVML leaves a process safe to fork.
 """
 
 import ctypes
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -21,7 +22,7 @@ _MODES: dict[int, Mode] = {1: "exclusive", 2: "prohibited", 3: "exclusive"}
 _DESKTOP_MIB, _DESKTOP_PART = 1024, 0.05
 _EMPTY_MIB = 64  # Any CUDA context takes more than this.
 
-_LEAST_MULTIPROCESSORS = 8  # TensorFlow ignores a card with fewer, unless it sees no larger one.
+LEAST_MULTIPROCESSORS = 8  # TensorFlow ignores a card with fewer, unless it sees no larger one.
 
 
 class Card(NamedTuple):
@@ -32,7 +33,7 @@ class Card(NamedTuple):
     name: str
     total_mib: int | None
     used_mib: int | None = 0
-    processes: int | None = 0  # This counts compute processes, except the MPS server.
+    processes: int | None = 0  # This counts compute processes, except the MPS server and a desktop's programs.
     bus: str = ""  # This is the PCI address.
     alias: str = ""  # A MIG instance also has a name of the form MIG-GPU-uuid/1/0.
     reserved_mib: int = 0  # The driver keeps this part of the total.
@@ -173,17 +174,16 @@ class _Reader(NamedTuple):
     def _mig_instances(self, card: Card, handle: Any, uuid: str) -> Iterator[Card]:
         for slot in range(self.ask("nvmlDeviceGetMaxMigDeviceCount", handle) or 0):
             if instance := self.ask("nvmlDeviceGetMigDeviceHandleByIndex", handle, slot):
-                ids = (
-                    self.ask("nvmlDeviceGetGpuInstanceId", instance),
-                    self.ask("nvmlDeviceGetComputeInstanceId", instance),
-                )
-                yield self._with_details(card._replace(alias=f"MIG-{uuid}/{ids[0]}/{ids[1]}"), instance)
+                gpu_id = self.ask("nvmlDeviceGetGpuInstanceId", instance)
+                compute_id = self.ask("nvmlDeviceGetComputeInstanceId", instance)
+                yield self._with_details(card._replace(alias=f"MIG-{uuid}/{gpu_id}/{compute_id}"), instance)
 
     def _with_details(self, card: Card, handle: Any) -> Card:
         """Return the card with its name, jobs, memory and UUID, which differ between MIG instances."""
         card = card._replace(name=self.ask("nvmlDeviceGetName", handle) or card.name)
         pids = self._compute_pids(handle)
-        card = card._replace(processes=None if pids is None else len(pids), pids=pids or ())
+        jobs = set(pids or ()) - (self._desktop_pids(handle) if pids and card.mode == "default" else set())
+        card = card._replace(processes=None if pids is None else len(jobs), pids=pids or ())
         # Only version 2 of this query separates the memory that the driver reserves from the memory in use.
         memory = self.ask("nvmlDeviceGetMemoryInfo", handle, getattr(self.nvml, "nvmlMemory_v2", None))
         memory = memory or self.ask("nvmlDeviceGetMemoryInfo", handle)
@@ -201,23 +201,28 @@ class _Reader(NamedTuple):
         running = self.ask("nvmlDeviceGetComputeRunningProcesses", handle)
         if running is None:
             return None
-        names = {process.pid: self.ask("nvmlSystemGetProcessName", process.pid) or "" for process in running}
-        servers = {pid for pid, name in names.items() if name.endswith("nvidia-cuda-mps-server")}
+        servers = {process.pid for process in running if self._program(process) == "nvidia-cuda-mps-server"}
         # The MPS server outlives its clients, which have a list of their own.
         clients = self.ask("nvmlDeviceGetMPSComputeRunningProcesses", handle) if servers else []
         return tuple(sorted({process.pid for process in [*running, *(clients or [])]} - servers))
 
+    def _desktop_pids(self, handle: Any) -> set[int]:
+        """Return the processes that draw. A browser computes as well, but a Python that does both is a job."""
+        drawing = self.ask("nvmlDeviceGetGraphicsRunningProcesses", handle) or []
+        return {process.pid for process in drawing if not self._program(process).startswith("python")}
+
+    def _program(self, process: Any) -> str:
+        return os.path.basename(self.ask("nvmlSystemGetProcessName", process.pid) or "")
+
 
 def cards_for_devices(devices: Sequence[Device], cards: Sequence[Card]) -> list[Card | None]:
     """Return the card for each device. Cards match by PCI address, or in order if NVML gives them no address."""
-    unmatched = [card for card in dict.fromkeys(cards) if not card.withheld]
     found: list[Card | None] = []
     for device in devices:
+        unmatched = [card for card in cards if not card.withheld and card not in found]
         same_address = [card for card in unmatched if card.bus == device.bus]
         no_address = [card for card in unmatched if not card.bus]
-        match = next(iter(same_address + no_address), None)
-        found.append(match)
-        unmatched = [card for card in unmatched if card != match]
+        found.append(next(iter(same_address + no_address), None))
     return found
 
 
@@ -226,7 +231,7 @@ def with_device(card: Card, device: Device) -> Card:
     return card._replace(
         cuda_total_mib=device.total_mib or None,
         capability=card.capability or ((device.major, device.minor) if device.major else None),
-        display_only=0 < device.multiprocessors < _LEAST_MULTIPROCESSORS,
+        display_only=0 < device.multiprocessors < LEAST_MULTIPROCESSORS,
     )
 
 

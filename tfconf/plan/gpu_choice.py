@@ -16,6 +16,7 @@ from .placement import Placement, Seat
 
 KEY = "gpus.visible"
 HIDE_ALL = "-1"
+SMALL_CARD_VARIABLE = "TF_MIN_GPU_MULTIPROCESSOR_COUNT"
 
 
 class Choice(NamedTuple):
@@ -167,7 +168,7 @@ class Chooser(NamedTuple):
 
     def _display_cards(self, gpus: list[Gpu]) -> list[Gpu]:
         """Return the small cards that TensorFlow ignores when larger ones are present."""
-        if self.environ.get("TF_MIN_GPU_MULTIPROCESSOR_COUNT"):  # The user has changed what counts as small.
+        if self.environ.get(SMALL_CARD_VARIABLE):  # The user has changed what counts as small.
             return []
         cards = [gpu.card for gpu in gpus]
         if nvml.are_mixed(cards):
@@ -223,9 +224,13 @@ class Chooser(NamedTuple):
         """Return those of the GPUs that Spark has assigned. The script's own mask may hide some of them."""
         assigned, on_host = self.placement.assigned_gpus, {card.uuid for card in self.machine.driver.cards or []}
         chosen = [gpu for uuid in assigned for gpu in gpus if gpu.card.uuid == uuid]
-        if missing := [address for address in assigned if address not in on_host or not chosen]:
+        if missing := [address for address in assigned if address not in on_host]:
             fault = f"Spark has assigned GPU {', '.join(missing)} to this task, but this process has no such GPU"
-            raise CannotApply(f"{fault}; correct the cluster's discovery script", key=KEY)
+            or_mask = f", or {mask.VARIABLE}" if mask.VARIABLE in self.environ else ""
+            raise CannotApply(f"{fault}; correct the cluster's discovery script{or_mask}", key=KEY)
+        if not chosen:
+            fault = f"{mask.VARIABLE}={quoted(self.environ[mask.VARIABLE])} hides every GPU of this Spark task"
+            raise CannotApply(f"{fault}; leave the variable as the task has it", key=KEY)
         return chosen
 
     def _on_shortage(self, gpus: list[Gpu], share: Share, each: int) -> Choice:

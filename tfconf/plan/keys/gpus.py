@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from ..._text import counted
+from ..._text import counted, quoted, whole_number
 from ..._timeline import Phase
-from ...host import mask
+from ...host import mask, nvml
 from ...host.nvml import Card
 from ...tf import tensorflow_internals
 from ...tf.patching import Change
@@ -16,11 +16,53 @@ from ...tf.tensorflow_internals import Config
 from .. import presets
 from ..context import Context
 from ..decision import CannotApply, Decision, LeaseRequest, Reading, Status, Step, set_variable, skipped
-from ..gpu_choice import HIDE_ALL
+from ..gpu_choice import HIDE_ALL, SMALL_CARD_VARIABLE
 from . import Key, call, seen
 
 
 def visible(value: list[int | str] | str, context: Context) -> Decision:
+    decision = _choose(value, context)
+    if value != "none" and (fault := _fault_of_inherited_mask(context)):
+        decision = decision._replace(warnings=[*decision.warnings, fault])
+    if reason := _why_tensorflow_takes_fewer(context):
+        taken = [card.uuid for card in context.cards or []]
+        return decision._replace(
+            value=taken, reason=reason, status=Status.FAILED, warnings=[*decision.warnings, reason]
+        )
+    return decision
+
+
+def _fault_of_inherited_mask(context: Context) -> str | None:
+    """Check the mask as a profile's list is checked. CUDA drops a bad entry and all after it, and says nothing."""
+    text, gpus = context.inherited.get(mask.VARIABLE, ""), context.allowed_gpus
+    named = len(mask.words(text))
+    if gpus is None or not context.machine.driver.cards or named <= len(gpus):
+        return None
+    cause = "it names one twice" if len(set(mask.words(text))) < named else "an entry is no GPU of this host"
+    found = f"the inherited {mask.VARIABLE}={quoted(text)} gives {len(gpus)} of its {counted(named, 'GPU')}"
+    return f"{found}, since {cause}; correct or unset it"
+
+
+def _why_tensorflow_takes_fewer(context: Context) -> str | None:
+    """Name the chosen cards that are too small for TensorFlow, if its listing has left some out."""
+    if not context.listed:
+        return None
+    chosen, taken = context.gpus.cards or [], context.cards or []
+    if len(taken) >= len(chosen):
+        return None
+    least = whole_number(context.environ.get(SMALL_CARD_VARIABLE, ""))
+    least = nvml.LEAST_MULTIPROCESSORS if least is None else least
+    devices = context.machine.cuda_order
+    pairs = zip(nvml.cards_for_devices(devices, context.machine.driver.cards or []), devices, strict=True)
+    small = {card: one.multiprocessors for card, one in pairs if card in chosen and 0 < one.multiprocessors < least}
+    if not small:
+        return None
+    cause = ", and ".join(f"{card} has only {counted(count, 'multiprocessor')}" for card, count in small.items())
+    fix = f"set {SMALL_CARD_VARIABLE}={min(small.values())}, or choose only larger cards"
+    return f"TensorFlow takes {len(taken)} of the {counted(len(chosen), 'chosen GPU')}, since {cause}; {fix}"
+
+
+def _choose(value: list[int | str] | str, context: Context) -> Decision:
     choice = context.gpus
     if choice.to_lease:
         return Decision(value, choice.reason, [_lease_step(choice.to_lease, context)], status=Status.PENDING)
