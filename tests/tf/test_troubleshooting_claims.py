@@ -54,3 +54,22 @@ def test_a_profile_reaches_a_test_run_whose_pythonpath_was_replaced(sh):
     settings = ["--set", "threads.intra_op=40", "--set", "runtime.cpu_devices=3"]
     pytest_alone = ["env", "PYTHONPATH=.", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", "pytest", "test_it.py"]
     assert "1 passed" in sh.tfconf("apply", *settings, "--", *pytest_alone).out
+
+
+@pytest.mark.gpu
+def test_a_variable_bounds_the_pinned_memory_of_the_host(sh):
+    sh.gpus("8192")
+    script = """
+        import tensorflow as tf
+        with tf.device("GPU:0"):
+            tensor = tf.raw_ops.Empty(shape=[16, 1 << 18], dtype=tf.float32)
+        try:
+            with tf.device("GPU:0"):
+                tf.function(lambda x: tf.numpy_function(len, [x], tf.int64))(tensor)
+        except tf.errors.OpError as error:
+            tell(error=type(error).__name__)
+    """
+    roomy, tight = (sh.under(f"env: {{TF_GPU_HOST_MEM_LIMIT_IN_MB: '{mib}'}}", script, "fork") for mib in (64, 8))
+    assert not roomy.seen
+    assert tight.seen
+    assert "gpu_host_bfc" in tight.err

@@ -40,7 +40,8 @@ def test_variables_that_the_build_lacks_are_named_and_no_others(sh):
     sh.import_quickly()
     profile = sh.write("p.yaml", "env:\n  TF_ENABLE_AUTO_MIXED_PRECISION: '1'\n")
     inherited = {"TF_CPP_MIN_LOG_LEVLE": "2", "TF_GPU_THREAD": "hunter2", "TF_XLA_FLAGS": "--tf_xla_auto_jit=1"}
-    found = problems(sh, profile, env=READ | inherited)
+    of_terraform = {"TF_CLI_CONFIG_FILE": "terraformrc", "TF_VAR_region": "north", "TF_DATA_DIR": "state"}
+    found = problems(sh, profile, env=READ | inherited | of_terraform)
     typo, in_profile, cut_short = found
     assert {problem["severity"] for problem in found} == {"warning"}
     assert typo["message"].endswith("did you mean TF_CPP_MIN_LOG_LEVEL?")

@@ -281,7 +281,8 @@ def of_unknown_variables(context: Context, mapped: Iterable[str]) -> Iterator[Pr
     """
     build = context.machine.tensorflow
     # The search reads over a gigabyte, so it is spared for the variables that tfconf itself knows.
-    names = sorted(name for name in context.environ if name.startswith(_PREFIX) and name not in variables.TABLE)
+    ours = filter(variables.steers, context.environ)  # Terraform's variables have the same prefix.
+    names = sorted(name for name in ours if name.startswith(_PREFIX) and name not in variables.TABLE)
     if not build or not names:
         return
     known = _names_in(_code_files(build.folder, mapped))
