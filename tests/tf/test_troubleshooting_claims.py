@@ -2,6 +2,8 @@
 
 import pytest
 
+from support.lite import THREADS_OF
+
 pytestmark = pytest.mark.tensorflow
 
 
@@ -23,22 +25,11 @@ def test_gpu_memory_is_kept_after_its_tensors_are_gone(sh):
     assert sh.driver_log("free") == []
 
 
-def test_tflite_obeys_neither_threads_nor_the_log_level(sh):
-    script = """
-        import tensorflow as tf
-        function = tf.function(lambda x: x * x + x).get_concrete_function(tf.TensorSpec([64, 64]))
-        model = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module()).convert()
-        def threads_of_interpreter(**options):
-            before = set(os.listdir("/proc/self/task"))
-            interpreter = tf.lite.Interpreter(model_content=model, **options)
-            interpreter.allocate_tensors()
-            interpreter.invoke()
-            return len(set(os.listdir("/proc/self/task")) - before)
-        tell(by_default=threads_of_interpreter(), when_asked=threads_of_interpreter(num_threads=4))
-    """
-    result = sh.under("{threads: {intra_op: 8, inter_op: 8}, logging: {level: fatal}}", script)
-    assert result.seen["by_default"] == 0
-    assert result.seen["when_asked"] >= 3
+def test_tflite_obeys_neither_the_pools_sizes_nor_the_log_level(sh, lite_model):
+    script = THREADS_OF + "import tensorflow as tf; tell(started=threads_of(tf.lite.Interpreter))"
+    profile = "{threads: {intra_op: 8, inter_op: 8}, logging: {level: fatal}}"
+    result = sh.under(profile, script, "fork", env={"TF_CPP_MIN_LOG_LEVEL": "3"})
+    assert result.seen["started"] == 0
     assert "INFO: Created TensorFlow Lite XNNPACK delegate for CPU." in result.err
 
 

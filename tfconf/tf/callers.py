@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 # These packages, and the standard library, only pass a call on.
-_GO_BETWEENS = {"tensorflow", "keras", "tf_keras", "tfconf", *getattr(sys, "stdlib_module_names", ())}
+_GO_BETWEENS = {"tensorflow", "keras", "tf_keras", "ai_edge_litert", "tfconf", *getattr(sys, "stdlib_module_names", ())}
 
 variable_places: dict[str, str | None] = {}  # Each variable of `os.environ` was last set or removed at this place.
 

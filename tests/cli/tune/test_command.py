@@ -202,7 +202,8 @@ def changes_for(profile, environ=None, **machine):
     def plan_with(change):
         return plan({"extends": profile} | change, environ, **machine)
 
-    return candidates.choose(context(profile, environ, **machine), plan_with, allow_numerics=False)[0]
+    changes, _ = candidates.choose(context(profile, environ, **machine), plan_with, allow_numerics=False)
+    return [change for change in changes if "threads.lite" not in change]  # Only an interpreter's job tries those.
 
 
 @pytest.mark.parametrize("profile", ["default", "cpu"])

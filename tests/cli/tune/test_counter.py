@@ -190,5 +190,5 @@ def test_a_job_that_resumes_is_timed_on_the_same_steps_in_a_python_without_tfcon
     assert second.score > 0
     line = textwrap.dedent(RESUMING_JOB).lstrip().splitlines().index("    train()") + 1
     assert scorer.description.endswith(f"of train, called from train.py:{line}")
-    assert list(scorer.useless_keys) == ["data.threads"]
+    assert list(scorer.useless_keys) == ["data.threads", "threads.lite"]
     assert (sh.folder / "starts").read_text().split() == ["0", "100"]

@@ -25,9 +25,9 @@ from ...plan import gpu_choice
 from ...plan.keys import read_all
 from ...profile import variables
 from ...profile.secrets import masked
-from ...tf import tensorflow_internals, watcher
+from ...tf import callers, tensorflow_internals, watcher
 from ...tf.setter_calls import SETTERS, CallWatch
-from ...tf.state import Start, TensorFlowState
+from ...tf.state import LITE_THREADS, Start, TensorFlowState
 from ...tf.tensorflow_internals import Config
 from ...tf.watcher import StartKind
 from . import script_watch
@@ -75,10 +75,15 @@ class Notes:
     has_profile: bool = False  # The job has applied a profile by itself.
     faults: Sequence[str] = ()  # These errors kept the observer from seeing something.
 
+    @property
+    def runs_a_model(self) -> bool:
+        """Whether the process has started the runtime, or made a TFLite or LiteRT interpreter."""
+        return self.has_started or LITE_THREADS in self.readings
+
 
 @functools.cache
 def start(folder: str) -> None:
-    """Take notes of this process. The finder calls this just before TensorFlow's import."""
+    """Take notes of this process. The finder calls this just before TensorFlow's import or an interpreter."""
     if not any(map(os.environ.get, ("TFCONF_PROFILE", message.VARIABLE))):
         hook.finder().armed = False  # With no profile, importing the rest of tfconf would only cost time.
     watcher.listeners.insert(0, Recorder(folder, hook.finder().start_environ, *script_watch.start()))
@@ -96,7 +101,6 @@ class Recorder(watcher.Listener):
         self._notes = Notes(cpus.allowed(), so_far)
         with self._noting():
             self._note_variables_so_far()
-            self._state.environment.note(Phase.IMPORTED)
             with contextlib.suppress(TfconfError):  # The launcher's variables make no sense.
                 if worker := launchers.detect(at_start):
                     self._notes.launcher, self._notes.workers = worker.launcher, worker.size
@@ -106,6 +110,8 @@ class Recorder(watcher.Listener):
 
     @contextlib.contextmanager
     def around_import(self, name: str) -> Iterator[None]:
+        if name == "tensorflow":
+            self._state.environment.note(Phase.IMPORTED)
         yield
         with self._noting():
             if name == "tensorflow" and not self._is_watching:
@@ -169,6 +175,19 @@ class Recorder(watcher.Listener):
                 self._read()
                 self._notes.has_started = self._state.phase() == Phase.RUNNING
 
+    @contextlib.contextmanager
+    def around_interpreter(self, threads: int | None) -> Iterator[int | None]:
+        yield threads
+        with self._noting():
+            readings = self._notes.readings.setdefault(LITE_THREADS, [])
+            if (threads or 1) not in readings and len(readings) < _MOST_KEPT:
+                readings.append(threads or 1)
+            if threads:
+                calls = self._notes.calls.setdefault(LITE_THREADS, [])
+                call = Call(place=callers.place(), number=None, is_mid_run=False)
+                if call not in calls and len(calls) < _MOST_KEPT:
+                    calls.append(call)
+
     def _note_call(self, key: str, argument: object) -> None:
         calls = self._notes.calls.get(key, [])
         if watcher.imports_running or (self._notes.has_started and len(self._notes.readings.get(key, [])) > 2):
@@ -192,7 +211,7 @@ class Recorder(watcher.Listener):
     def _read(self, keys: Collection[str] | None = None) -> None:
         """Note each key's value. Until the runtime has started, it replaces the one before."""
         if not self._notes.has_started:  # If the reading fails, an outdated value must not stand in for it.
-            for key in list(self._notes.readings) if keys is None else keys:
+            for key in set(self._notes.readings if keys is None else keys) - {LITE_THREADS}:
                 self._notes.readings.pop(key, None)
         state = self._state.as_if_running()
         self._is_reading = True

@@ -26,7 +26,7 @@ def of_job(
     """Return the profile's text, and why it is incomplete. COMMAND was started with `own_environ` and `own_cpus`."""
     _trace_inherited_variables(processes, own_environ)
     # A parent that only starts the workers runs no op, so its own settings do not matter.
-    counting = [notes for notes in processes if notes.has_started] or processes
+    counting = [notes for notes in processes if notes.runs_a_model] or processes
     each = [findings(notes, own_environ, own_cpus) for notes in counting]
     order = {key: place for place, key in enumerate(schema.by_key())}
     joined = sorted(_joined(each), key=lambda found: (order.get(found.key, len(order)), found.key))
@@ -141,7 +141,7 @@ def _about_the_run(processes: Sequence[Notes], counting: Sequence[Notes]) -> Ite
         seen = f", of which tfconf saw {len(counting)}" if len(counting) < largest.workers else ""
         started = f"{largest.launcher} started {counted(largest.workers, 'worker')}{seen}"
         yield f"{started}. Its variables are left out, since they belong to one run."
-    if not any(notes.has_started for notes in processes):
+    if not any(notes.runs_a_model for notes in processes):
         yield "TensorFlow's runtime never started, so these are the values that it would have started with."
     if not any(notes.gpus is not None for notes in processes):
         yield "TensorFlow listed no GPU, so whatever the program sets for each GPU that it finds is missing."

@@ -10,13 +10,15 @@ from ...plan import lists
 from ...plan.context import Context, own_cpus
 from ...plan.decision import Plan
 from ...plan.keys.preload import ALLOCATORS
+from ...tf.state import LITE_THREADS
 
 # A change maps keys to values, as --set takes them.
 Change = dict[str, Any]
 
 _POOLS = _INTRA_OP, _INTER_OP = "threads.intra_op", "threads.inter_op"
-_SEARCHED_KEYS = {*_POOLS, "threads.affinity", "data.threads", "preload.allocator"}
-_SEARCHED_KEYS |= {"runtime.onednn", "runtime.xla", "runtime.precision"}
+# These of the searched keys do nothing for a job that only runs a TFLite or LiteRT interpreter.
+RUNTIME_KEYS = (*_POOLS, "data.threads", "runtime.onednn", "runtime.xla", "runtime.precision")
+_SEARCHED_KEYS = {*RUNTIME_KEYS, LITE_THREADS, "threads.affinity", "preload.allocator"}
 # The keys of these sections may change the last digits of a result.
 _INEXACT_SECTIONS = ("threads.", "runtime.")
 # On Linux, TensorFlow turns oneDNN on by itself if the CPU has one of these instruction sets.
@@ -86,6 +88,7 @@ def _proposals(context: Context, base: Plan, allow_numerics: bool) -> Iterator[C
         new_sizes = {key: size for key, size in sizes.items() if size and size <= threads and size != present[key]}
         return {key: "auto" if size == threads > 1 else size for key, size in new_sizes.items()}
 
+    yield from _lite_threads(threads, base)
     for policy in _precisions(context) if allow_numerics else []:
         if policy != context.value("runtime.precision"):
             yield {"runtime.precision": policy}
@@ -104,6 +107,13 @@ def _proposals(context: Context, base: Plan, allow_numerics: bool) -> Iterator[C
     for count in (min(threads, 4), threads, 4 * threads):
         if count != context.value("data.threads", len(context.machine.cpus)):
             yield {"data.threads": count}
+
+
+def _lite_threads(budget: int, base: Plan) -> Iterator[Change]:
+    present = base.decisions[LITE_THREADS].value if LITE_THREADS in base.decisions else 1
+    for count in (budget, budget // 2, 8, 4, 2, 1):
+        if 0 < count <= budget and count != present:
+            yield {LITE_THREADS: "auto" if count == budget > 1 else count}
 
 
 def _precisions(context: Context) -> list[str]:

@@ -163,7 +163,7 @@ def _label(change: Change) -> str:
 def _report(search: Search, file: OutputFile | None, notes: list[str], *, was_interrupted: bool) -> None:
     """Print the result of a search, and write it to the file if there is one."""
     best, summary = search.best.change, _summary(search, was_interrupted=was_interrupted)
-    notes = [*notes, *(f"{key} is not searched: {reason}" for key, reason in search.scorer.useless_keys.items())]
+    notes = [*notes, *(f"{key} is not searched: {why}" for key, why in search.scorer.useless_keys.items() if why)]
     output.show(_ranking(search))
     try:
         if file and was_interrupted and not best and os.path.exists(file.path):

@@ -20,8 +20,9 @@ from ..._boot.hook import STEP_FOLDER
 from ..._errors import Problem, TfconfError
 from ..._text import counted, quoted
 from ...host.programs import ending
+from ...tf.state import LITE_THREADS
 from . import runner, step_counter
-from .candidates import Change
+from .candidates import RUNTIME_KEYS, Change
 from .runner import Finished, Job
 
 _BLOCKS = 8
@@ -199,7 +200,7 @@ class Scorer:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.description = ""  # This says what is measured.
-        self.useless_keys: dict[str, str] = {}  # Each key that cannot matter to this job has the reason.
+        self.useless_keys: dict[str, str] = {}  # Each key that cannot matter to this job has the reason, or "".
 
     def first_run(self, limit: float) -> tuple[Run, Scorer]:
         """Run the job under the user's own profile, to learn about it. Return the run and the scorer for later ones."""
@@ -249,6 +250,10 @@ class Scorer:
         if log.processes:  # Otherwise the counter never started, and nothing is known.
             needs = _NEEDED_FEATURES.items()
             self.useless_keys = {key: reason for key, (feature, reason) in needs if feature not in log.features}
+        if step_counter.INTERPRETER not in log.features:
+            self.useless_keys[LITE_THREADS] = ""  # Few jobs make one, so the others are not told.
+        elif step_counter.RUNTIME not in log.features:
+            self.useless_keys = dict.fromkeys(RUNTIME_KEYS, "the job ran only an interpreter")
         if run.failure or not self.job.isolation:
             return run
         return run._replace(obstacle=finished.failed_write())
@@ -421,9 +426,8 @@ def _why_steps_cannot_be_timed(log: StepLog, exceeded_limit: float | None) -> st
     other_fix = "raise --budget if it starts slowly" if exceeded_limit else "leave out --stop-early to time it whole"
     if log.processes:
         seen = f"called {step.function.name} only {counted(len(step.times), 'time')}" if step else "repeated no step"
-        cause = (
-            f"the job {seen} {when}, and timing its steps needs {FEWEST_STEPS} calls of one tf.function or Session.run"
-        )
+        need = f"{FEWEST_STEPS} calls of one tf.function, Session.run or an interpreter's invoke"
+        cause = f"the job {seen} {when}, and timing its steps needs {need}"
     else:
         cause = f"no Python of the job imported TensorFlow on this host {when}, so its steps cannot be timed"
     return f"{cause}; {other_fix}, or {USE_A_PATTERN}"

@@ -2,7 +2,7 @@
 
 Each process appends to a file of its own. A line is a word, a space and JSON:
 
-    started null                       The process has imported TensorFlow.
+    started null                       The process has imported TensorFlow, or made an interpreter.
     uses "dataset"                     It has used a feature for the first time.
     function [NAME, SIGNATURE, PLACE]  It has called a function for the first time, from that line of the script.
     12.345678 [NAME, SIGNATURE]        A call has returned, at that time.
@@ -16,11 +16,13 @@ import json
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from ...tf import callers, step_internals, watcher
+from ...tf import callers, lite, step_internals, watcher
+from ...tf.tensorflow_internals import Config
 
-DATASET, GRAPH = "dataset", "graph"
+DATASET, GRAPH, INTERPRETER, RUNTIME = "dataset", "graph", "interpreter", "runtime"
 
 _WRITE_SECONDS = 0.05
 
@@ -34,22 +36,44 @@ class StepCounter(watcher.Listener):
     """
 
     def __init__(self, folder: str) -> None:
-        self._folder, self._path = folder, ""
+        self._folder, self._path, self._has_tensorflow = folder, "", False
 
     @contextlib.contextmanager
     def around_import(self, name: str) -> Iterator[None]:
         yield
-        if name != "tensorflow" or self._path:  # A second import must not count each step twice.
+        if name != "tensorflow" or self._has_tensorflow:
             return
-        self._start_log()
-        atexit.register(self._write_calls)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._start_log)
+        self._has_tensorflow = True
+        self._begin()
         # A feature that cannot be watched counts as used, so that `tune` still tries its settings.
         if not step_internals.watch_calls(self.count_call):
             self.note_use(GRAPH)
         if not step_internals.watch_datasets(lambda: self.note_use(DATASET)):
             self.note_use(DATASET)
+
+    @contextlib.contextmanager
+    def around_start(self, kind: watcher.StartKind, callers_config: Config) -> Iterator[Config]:
+        yield callers_config
+        self.note_use(RUNTIME)
+
+    @contextlib.contextmanager
+    def around_interpreter(self, threads: int | None) -> Iterator[int | None]:
+        yield threads
+        self._begin()
+        self.note_use(INTERPRETER)
+        lite.wrap_calls(self._invoke)
+
+    def _invoke(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        outputs = original(*args, **kwargs)
+        self.count_call(("invoke", ""), INTERPRETER)
+        return outputs
+
+    def _begin(self) -> None:
+        if not self._path:
+            self._start_log()
+            atexit.register(self._write_calls)
+            if hasattr(os, "register_at_fork"):
+                os.register_at_fork(after_in_child=self._start_log)
 
     def _start_log(self) -> None:
         self._labels: dict[step_internals.Function, str] = {}
@@ -65,10 +89,10 @@ class StepCounter(watcher.Listener):
             self._features.add(feature)
             self._write_event("uses", feature)
 
-    def count_call(self, function: step_internals.Function) -> None:
+    def count_call(self, function: step_internals.Function, feature: str = GRAPH) -> None:
         if function not in self._labels:
             self._labels[function] = json.dumps(function)
-            self.note_use(GRAPH)
+            self.note_use(feature)
             self._write_event("function", [*function, callers.place() or "a library"])
         self._unwritten.append((now := time.perf_counter(), function))
         if now >= self._next_write:
@@ -91,5 +115,5 @@ class StepCounter(watcher.Listener):
 
 @functools.cache
 def start(folder: str) -> None:
-    """Count this process's steps. The finder calls this just before TensorFlow's import."""
+    """Count this process's steps. The finder calls this just before TensorFlow's import or an interpreter."""
     watcher.listeners.append(StepCounter(folder))
