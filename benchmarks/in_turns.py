@@ -10,7 +10,7 @@ import statistics
 import sys
 
 import pipelines
-from turns import Turns
+from turns import Turns, meet
 
 import models
 
@@ -29,12 +29,12 @@ def steps_per_second(job: str, meeting: str, side: int) -> float:
         for turn in range(2 * count):
             if turn % 2 == side:
                 rates.append(run())
-            models.meet(_folder(meeting, str(turn)), 2)
+            meet(_folder(meeting, str(turn)), 2)
         return statistics.median(rates)
     step, turns = models.warmed_up(job), Turns(_folder(meeting, "start"), 2, side, count=3, length=1)
     for _ in turns:
         step()
-    models.meet(_folder(meeting, "end"), 2)  # The next job's warm-up must not fall in the other side's last turn.
+    meet(_folder(meeting, "end"), 2)  # The next job's warm-up must not fall in the other side's last turn.
     return turns.steps_per_second()
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 from keras import layers
+from turns import meet
 
 _WARM_UP_STEPS = 5
 _SECONDS = 2
@@ -48,13 +49,6 @@ def make_step(name: str) -> Callable[[], Any]:
 
     compiled = tf.function((lambda inputs: model(inputs)) if name == "inference" else train, autograph=False)
     return lambda: compiled(batch).numpy()
-
-
-def meet(folder: str, workers: int) -> None:
-    """Wait until every worker has reached this point, so that all are timed over the same seconds."""
-    os.mkdir(os.path.join(folder, str(os.getpid())))
-    while len(os.listdir(folder)) < workers:
-        time.sleep(0.005)
 
 
 def warmed_up(name: str) -> Callable[[], Any]:

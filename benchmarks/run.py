@@ -12,6 +12,7 @@ import tfconf
 import capturing
 import clusters
 import layer
+import lite
 import overhead
 import status
 import throughput
@@ -27,6 +28,7 @@ PARTS = {
     "server": workers.server,
     "pools": workers.pools,
     "data": workers.data,
+    "lite": lite.interpreters,
     "container": clusters.container,
     "ranks": clusters.ranks,
     "capture": capturing.keras_job,

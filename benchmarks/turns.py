@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections.abc import Iterator
 
-import models
-
 _WORKING_PART = 0.85  # the last step must end within the turn
+
+
+def meet(folder: str, workers: int) -> None:
+    """Wait until every worker has reached this point, so that all are timed over the same seconds."""
+    os.mkdir(os.path.join(folder, str(os.getpid())))
+    while len(os.listdir(folder)) < workers:
+        time.sleep(0.005)
 
 
 class Turns:
@@ -20,7 +26,7 @@ class Turns:
         self._steps, self._seconds = 0, 0.0
 
     def __iter__(self) -> Iterator[bool]:
-        models.meet(self._meeting, self._processes)
+        meet(self._meeting, self._processes)
         first = 2 * math.ceil(time.monotonic() / self._length / 2) + self._side
         for turn in range(first, first + 2 * self._count, 2):
             time.sleep(max(0, turn * self._length - time.monotonic()))

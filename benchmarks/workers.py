@@ -37,7 +37,7 @@ def _request(path: str) -> float:
     return time.perf_counter() - began
 
 
-def _load(path: str, seconds: float) -> Load:
+def load(path: str, seconds: float) -> Load:
     def client(_: int) -> list[float]:
         end, times = time.perf_counter() + seconds, []
         while time.perf_counter() < end:
@@ -60,8 +60,8 @@ def _served(prefix: Sequence[str], folder: Path) -> Callable[[], Load]:
             try:
                 while len(ready.read_text()) < 2 and server.poll() is None:
                     time.sleep(0.1)
-                _load(path, _WARM_UP_SECONDS)
-                return _load(path, _SECONDS)
+                load(path, _WARM_UP_SECONDS)
+                return load(path, _SECONDS)
             finally:
                 server.terminate()
 
