@@ -16,6 +16,7 @@ def draw_all():
     return draw() | {"tensorflow": float(tf.random.uniform([])), "keras": float(weights[0, 0])}
 """
 APPLY = "import tfconf; report = tfconf.apply({'runtime': {'seed': 5}})\n"
+DRAW_AND_START = "tell(**draw()); import tensorflow as tf; tf.add(1, 2)\n"
 TELL_OUTCOME = "tell(outcome=report.to_dict()['settings']['runtime.seed'])\n"
 
 
@@ -64,6 +65,35 @@ def test_a_scripts_seed_wins_over_a_call_of_apply(forks, seeding, actual, is_bef
     seeded = ["python", "numpy", "keras", *["tensorflow"] * (actual == 3)]
     assert [under[name] for name in seeded] == [alone[name] for name in seeded]
     assert (under["outcome"]["status"], under["outcome"]["actual"]) == ("overridden", actual)
+
+
+@pytest.mark.parametrize(
+    ("seed", "draws", "actual"), [(1, 3, 1), (0, 20_000, 0), ("a text", 0, "its own"), (2**40, 1000, "its own")]
+)
+def test_pythons_seed_is_kept_though_it_is_text_or_was_drawn_from_before_apply(forks, seed, draws, actual):
+    before = f"random.seed({seed!r}); [random.random() for _ in range({draws})]\n"
+    result = forks().run(DRAW + before + APPLY + DRAW_AND_START + TELL_OUTCOME)
+    alone = random.Random(seed)
+    assert result.seen["python"] == [alone.random() for _ in range(draws + 1)][-1]
+    assert result.seen["outcome"]["actual"] == {"random": actual}
+    [warning] = result.warnings
+    assert "an earlier call changed it, and wins" in warning
+
+
+@pytest.mark.parametrize(
+    ("before", "is_warned"), [("random.seed(1); random.randbytes(10**6)", True), ("draw()", False)]
+)
+def test_a_seed_that_cannot_be_found_is_not_replaced_in_silence(forks, before, is_warned):
+    result = forks().run(DRAW + before + "\n" + APPLY + DRAW_AND_START + TELL_OUTCOME)
+    assert result.seen["python"] == first_draws(5)["python"]
+    assert "a seed that it may have had is replaced" in result.seen["outcome"]["reason"]
+    assert ["call tfconf.apply() first" in warning for warning in result.warnings] == [True] * is_warned
+
+
+def test_the_draws_of_the_import_that_apply_makes_cast_no_doubt(sh):
+    result = sh.python(DRAW + APPLY + DRAW_AND_START + TELL_OUTCOME)
+    assert {name: result.seen[name] for name in ("python", "numpy")} == first_draws(5)
+    assert (result.warnings, result.seen["outcome"]["reason"] or None) == ([], None)
 
 
 @pytest.mark.tf_keras

@@ -66,7 +66,7 @@ def test_a_sessions_own_config_is_named(parent):
 def test_no_line_is_blamed_for_a_change_that_was_not_seen(parent):
     script = "import logging, tensorflow as tf; logging.getLogger('tensorflow').level = logging.INFO; tf.constant(1)"
     [warning] = warnings_about("logging.level", parent.run(script))
-    assert warning.endswith("the script or a library changed it, and wins")
+    assert warning.endswith("it is info, not error; the cause is unknown")
 
 
 @pytest.mark.gpu

@@ -91,3 +91,51 @@ def test_blas_sizes_an_openmp_team(sh, large_host, is_started):
     assert seen["team"] == 3
     if not is_started:  # An OpenMP that is already loaded keeps a separate limit for each thread.
         assert seen["in_another_thread"] == 3
+
+
+def test_a_requests_thread_does_not_take_its_own_openmp_limit_for_an_override(sh, large_host):
+    library = compile_c(sh.folder / "libteam.so", TEAM, "-fopenmp")
+    script = f"""
+        import ctypes, threading, tfconf, tensorflow as tf
+        team = ctypes.CDLL({str(library)!r}).team
+        os.environ.update({worker(0, 64)})
+        report = tfconf.apply("pool", {{"logging.level": None, "threads.affinity": None}})
+        def request():
+            tf.add(1, 2)
+            tell(in_request=team(), blas=report.to_dict()["settings"]["threads.blas"])
+        thread = threading.Thread(target=request)
+        thread.start(); thread.join()
+        tell(in_main=team())
+    """
+    result = large_host.run(script)
+    assert result.seen["in_main"] == 1 < result.seen["in_request"]
+    assert result.warnings == []
+    assert result.seen["blas"]["status"] != "overridden"
+    assert "only in the thread that resized it" in result.seen["blas"]["reason"]
+
+
+@pytest.mark.two_cpus
+@pytest.mark.parametrize(
+    ("variable", "value", "steps", "is_bound"),
+    [
+        ("OMP_PROC_BIND", "true", "load(); apply()", True),
+        ("OMP_PLACES", "threads", "apply(); load()", True),
+        ("OMP_PROC_BIND", "false", "load(); apply()", False),
+        ("OMP_PROC_BIND", "true", "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); load(); apply()", False),
+    ],
+)
+def test_the_variable_by_which_openmp_binds_the_job_to_one_core_is_named(sh, variable, value, steps, is_bound):
+    library = compile_c(sh.folder / "libteam.so", TEAM, "-fopenmp")
+    script = f"""
+        import ctypes, tfconf, tensorflow as tf
+        def load():
+            ctypes.CDLL({str(library)!r})
+        def apply():
+            tfconf.apply({{"threads": {{"intra_op": "auto"}}}})
+        {steps}
+        tf.add(1, 2)
+        tell(cpus=len(os.sched_getaffinity(0)))
+    """
+    result = sh.forked(script, {variable: value})
+    assert (result.seen["cpus"] == 1) is (value != "false")
+    assert [f'{variable}="{value}" has made OpenMP bind' in warning for warning in result.warnings] == [True] * is_bound

@@ -193,3 +193,14 @@ def test_precision_is_reported_with_no_caveat(sh):
     entry = sh.under("runtime: {precision: mixed_bfloat16}", script, "fork").seen
     assert entry["actual"] == "mixed_bfloat16"
     assert entry["reason"] == ""
+
+
+@pytest.mark.parametrize(("asked", "level"), [("false", "2"), ("true", "-1")])
+def test_an_inherited_flag_that_beats_runtime_xla_is_named(sh, asked, level):
+    script = f"""
+        import tensorflow as tf, tfconf
+        tfconf.apply(dict(runtime=dict(xla="{asked}" == "true")))
+        tf.add(1, 2)
+    """
+    [warning] = sh.forked(script, {"TF_XLA_FLAGS": f"--tf_xla_auto_jit={level}"}).warnings
+    assert f"TF_XLA_FLAGS has --tf_xla_auto_jit={level}, which wins over {asked}" in warning

@@ -27,6 +27,8 @@ class Seeds:
         self.stream = ""  # It is empty in a process that is not a worker.
         self.own: dict[str, object] = {}  # The program has given these modules these seeds.
         self.own_place: str | None = None
+        # Before it was watched, `random` had given at least this many words, from a seed that cannot be found.
+        self.unexplained_words = 0
         self.given: dict[str, int] = {}  # We have given these modules these seeds.
         self.on_new_stream: Callable[[], None] | None = None
         self.is_muted = False  # While this is set, calls of the modules' `seed` do nothing.
@@ -46,7 +48,7 @@ class Seeds:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=self.count_worker, after_in_child=lambda: self._enter(self.latest_stream()))
         for name in STATE_FUNCTIONS.keys() & sys.modules.keys():
-            self.watch(name)
+            self.watch(name, is_new=False)
 
     def in_effect(self) -> int | None:
         """Return the profile's seed, or in a worker one that is derived from it."""
@@ -89,18 +91,20 @@ class Seeds:
 
     def _after_python_has_reseeded_a_fork(self) -> None:
         self.own.pop(PYTHON, None)
+        self.unexplained_words = 0
         self._seed_worker()
 
     # The program's own calls.
 
-    def watch(self, name: str) -> None:
+    def watch(self, name: str, *, is_new: bool = True) -> None:
         """Note the calls that seed an imported module's generator, and seed it if the seed is known."""
         module, (getter, setter) = sys.modules[name], STATE_FUNCTIONS[name]
         if not self._is_started or name in self._seeders or not hasattr(module, getter):
             return  # The last holds for a file of the program's that is called random.py.
-        earlier = _earlier_numpy_seed(module) if name == NUMPY else _earlier_python_seed(module)
-        if earlier is not None:
-            self.own[name] = earlier
+        if not is_new:
+            earlier = _earlier_numpy_seed(module) if name == NUMPY else self._earlier_python_seed(module)
+            if earlier is not None:
+                self.own[name] = earlier
         self._seeders[name] = module.seed
         for function, replacement in (("seed", self._seed), (getter, self._save), (setter, self._restore)):
             _wrap(module, function, replacement)
@@ -109,6 +113,17 @@ class Seeds:
         elif hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_python_has_reseeded_a_fork)
         self.give()
+
+    def _earlier_python_seed(self, module: Any) -> object:
+        """Return the seed that `random` got before it was watched, if one can be found."""
+        from . import twister
+
+        *words, position = module.getstate()[1]
+        is_unused = twister.is_unused(words, position)
+        if key := twister.find_key(words, blocks=1 if is_unused else twister.BLOCKS_SEARCHED):
+            return key.pop() if len(key) == 1 else _NO_NUMBER
+        self.unexplained_words = 0 if is_unused else position
+        return None
 
     def _seed(self, name: str, call: Callable[[], object], seed: Any) -> object:
         if self.is_muted:
@@ -163,22 +178,6 @@ def _wrap(module: Any, function: str, replacement: Callable[[str, Callable[[], o
     wrapper.__module__, wrapper.__name__, wrapper.__qualname__ = module.__name__, function, function
     wrapper.__doc__, vars(wrapper)["__wrapped__"] = original.__doc__, original
     setattr(module, function, wrapper)
-
-
-def _earlier_python_seed(module: Any) -> int | None:
-    """Return the 32-bit seed that `random` got before it was watched, if nothing has been drawn since.
-
-    This undoes the two passes of the Mersenne Twister's seeding for one word, and then tries the result.
-    """
-    words = module.getstate()[1]
-
-    def mixed(word: int, factor: int) -> int:
-        return (word ^ word >> 30) * factor
-
-    fourth, fifth = (((words[i] + i) ^ mixed(words[i - 1], 1566083941)) % 2**32 for i in (4, 5))
-    fifth_before_seeding = 2188372024
-    seed: int = (fifth - (fifth_before_seeding ^ mixed(fourth, 1664525))) % 2**32
-    return seed if module.Random(seed).getstate()[1] == words else None
 
 
 def _earlier_numpy_seed(module: Any) -> object:

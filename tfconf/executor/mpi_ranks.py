@@ -85,7 +85,7 @@ def _started_mpi() -> Any:
         cause = str(error).partition("\n")[0]
         raise TfconfError(f"{sys.executable} cannot load mpi4py: {cause}; pip install 'tfconf[mpi]'") from None
     if mpi.Is_finalized():
-        raise TfconfError("the script has already finalized MPI; import TensorFlow before that")
+        raise TfconfError("this process has already finalized MPI; import TensorFlow before that")
     if not mpi.Is_initialized():  # The script has told mpi4py that it starts MPI by itself.
         mpi.Init_thread()
     # A script may start MPI by itself later, and a second start would be an error.

@@ -38,7 +38,6 @@ from .report import Device, Snapshot, as_planned
 # This has the file:line that last set each variable or key, where it is known.
 Places = Mapping[str, str | None]
 _NOT_FOR_INTERPRETERS = "an interpreter ignores it, and TensorFlow's runtime has not started"
-_SOMEWHERE = "the script or a library"
 _COMMAND_FORM = "start the program as `tfconf apply PROFILE -- python ...`"
 _DEADLINE_IN_WORDS = {
     Phase.IMPORTED: "TensorFlow is imported",
@@ -243,7 +242,7 @@ def follow_variables(
             text = text and masked(name, text)
             cause = f"unset {name}" if text is None else f"set {name}={shown(text)}"
             meaning = "" if value is None or shown(value) == text else f" ({shown(value)})"
-            reason = f"{places.get(name) or _SOMEWHERE} {cause}{meaning}, which wins over {shown(asked.value)}"
+            reason = f"{places.get(name) or 'unknown code'} {cause}{meaning}, which wins over {shown(asked.value)}"
             overridden[key] = Outcome(settings.pop(key), Status.OVERRIDDEN, text if value is None else value, reason)
         if value is not None and name in variables.LAYER:
             settings.setdefault(key, Setting(value, name))
@@ -257,6 +256,6 @@ def changed_by_calls(plan: Plan, read_back: Mapping[str, object], places: Places
     for key, decision in plan.decisions.items():
         if key in read_back and not decision.status and read_back[key] != decision.value:
             reason = f"it is {shown(read_back[key])}, not {shown(decision.value)}"
-            reason += f": {places.get(key) or _SOMEWHERE} changed it, and wins"
+            reason += f": {place} changed it, and wins" if (place := places.get(key)) else "; the cause is unknown"
             overridden[key] = Outcome(plan.settings[key], Status.OVERRIDDEN, read_back[key], reason)
     return overridden

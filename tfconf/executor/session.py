@@ -19,7 +19,7 @@ from ..plan.context import Context
 from ..plan.decision import Call, Lifetime, Outcome, Plan, Status, Step, as_warnings
 from ..plan.keys import JobState, StepFailed, find_key
 from ..profile.setting import Settings
-from ..tf import callers, environment, keras_internals, pinning, tensorflow_internals, watcher
+from ..tf import callers, environment, keras_internals, openmp, pinning, tensorflow_internals, watcher
 from ..tf.patching import Change
 from ..tf.state import LITE_THREADS, TensorFlowState
 from ..tf.tensorflow_internals import Config
@@ -99,6 +99,9 @@ class Session(watcher.Listener):
         snapshot = read_back.snapshot(self._current.plan, waiting, self._state)
         return snapshot._replace(outcomes=snapshot.outcomes | self._not_in_effect)
 
+    def warn(self, key: str, message: str) -> None:
+        self._preparation.warn_once([self.context.settings[key].problem(key, message).as_warning()])
+
     def print_report(self) -> None:
         self.entry_point.show_report(report.as_text(self.snapshot()))
 
@@ -126,6 +129,7 @@ class Session(watcher.Listener):
         if entry_point.script_wins:
             settings, overridden = self._follow_scripts_variables(settings, Phase.IMPORTED)
         start = self.inheritance()
+        self._preparation.warn_once(openmp.binding_warnings())
         context, late = self._keep_what_is_in_time(start, settings, on_late)
         if not self.applied and not tensorflow_internals.is_imported():
             trials.check_cpu(context)
@@ -184,6 +188,7 @@ class Session(watcher.Listener):
                 config = _with_settings(callers_config, self._current.plan, self._state)
                 pinning.accept_in_config(config, self.context)
             places = self._state.gpu_places(config)
+            self._preparation.warn_once(openmp.binding_warnings())
             self._preparation.use_cards(self.context, self._current.plan, places)
         with self._during(max(self._phase, Phase.MAKING_DEVICES)), self._state.starting(kind, config):
             yield config

@@ -1,8 +1,9 @@
 """Sets Keras's dtype policy and seed, for Keras 3 and Keras 2 alike. This uses their private names."""
 
+import contextlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .._boot.seeds import PYTHON, seeds
@@ -17,6 +18,7 @@ KERAS_2_POLICIES = {
 
 _policy: str | None = None  # This is the policy that tfconf has set.
 _earlier_policies: dict[str, Any] = {}  # Each package that has been given that policy had this one before.
+_seeds_given_to_torch: set[int] = set()
 
 
 def imported() -> dict[str, Any]:
@@ -119,13 +121,30 @@ def set_seed(seed: int) -> Change:
     before = [(vars(state), dict(vars(state))) for state in per_thread_states if state is not None]
     seeds.is_muted = True
     try:
-        for keras in imported().values():
-            keras.utils.set_random_seed(seed)
+        with _keeping_own_seed_of_torch(seed):
+            for keras in imported().values():
+                keras.utils.set_random_seed(seed)
     finally:
         seeds.is_muted = False
     for state in filter(None, keras_2_states):
         state.generator = _UntilPythonIsSeeded(state.generator)
     return combined(*(_change_since(earlier, now) for now, earlier in before))
+
+
+@contextlib.contextmanager
+def _keeping_own_seed_of_torch(seed: int) -> Iterator[None]:
+    """Keep Keras from seeding its torch backend, if the program has. Unseeded, torch takes a seed of 64 random bits."""
+    torch: Any = sys.modules.get("torch") if backend() == "torch" else None
+    if not torch or torch.initial_seed() >= 2**32 or torch.initial_seed() in _seeds_given_to_torch:
+        _seeds_given_to_torch.add(seed)
+        yield
+        return
+    seeds.own["torch"] = torch.initial_seed()
+    manual_seed, torch.manual_seed = torch.manual_seed, lambda seed: None
+    try:
+        yield
+    finally:
+        torch.manual_seed = manual_seed
 
 
 def _change_since(earlier: dict[str, Any], now: dict[str, Any]) -> Change:

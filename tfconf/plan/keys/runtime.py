@@ -11,7 +11,7 @@ import threading
 import typing
 from collections.abc import Iterator
 
-from ..._boot.seeds import STATE_FUNCTIONS, seeds
+from ..._boot.seeds import PYTHON, STATE_FUNCTIONS, seeds
 from ..._text import shown
 from ..._timeline import Phase
 from ...profile import variables
@@ -28,6 +28,7 @@ from ..decision import (
     Lifetime,
     NotDescribed,
     Reading,
+    Status,
     Step,
     add_to_variable,
     set_variable,
@@ -39,6 +40,8 @@ from . import JobState, Key, call, config_switch, context_step, echo, memory, se
 _DETERMINISM = "TF_DETERMINISTIC_OPS"
 _XLA_CACHE_FLAG = "tf_xla_persistent_cache_directory"
 _FROZEN_BY_PYTHON = 1000  # Python 3.12 starts with a few hundred objects frozen.
+_DRAWN_BY_IMPORTS = 4  # TensorFlow's import draws one word from `random`, through rich.
+_MAY_BE_REPLACED = "`random` was used before tfconf.apply(), and a seed that it may have had is replaced"
 
 
 def cpu_devices(value: int, context: Context) -> Decision:
@@ -79,6 +82,8 @@ def set_seed(state: JobState, seed: int) -> Change:
     """Seed every generator that the program has not seeded, here and in each worker that this process starts."""
     seeds.start()
     changes = [_generators_as_they_are()]
+    if seeds.unexplained_words > _DRAWN_BY_IMPORTS and PYTHON not in seeds.own:
+        state.job.warn("runtime.seed", f"{_MAY_BE_REPLACED}; call tfconf.apply() first, or use `tfconf apply`")
     # A worker's own call of tfconf.apply() may give each task its seed, which must not depend on the worker.
     is_from_code = not state.job.script_wins and not state.job.context.settings["runtime.seed"].line
     seeds.uses_stream = not is_from_code or seed == seeds.of_profile
@@ -117,8 +122,12 @@ def _read_seed_against(state: TensorFlowState, planned: int) -> Reading:
     if tensorflow_internals.has_own_seed() and (own := tensorflow_internals.own_seed()) != planned:
         return seen(own)
     if others := {name: own for name, own in seeds.own.items() if own != planned}:
-        state.calls.places["runtime.seed"] = seeds.own_place
+        state.calls.places["runtime.seed"] = seeds.own_place or "an earlier call"
     return seen(others or planned)
+
+
+def _seed_caveat(state: TensorFlowState) -> str | None:
+    return _MAY_BE_REPLACED if seeds.unexplained_words and PYTHON not in seeds.own else None
 
 
 def read_seed(state: TensorFlowState) -> Reading:
@@ -207,15 +216,25 @@ def xla(value: bool, context: Context) -> Decision:
     steps = [context_step("config.optimizer.set_jit", value, Phase.RUNNING)]
     if value:  # Without this flag, nothing is compiled for the CPU.
         steps.append(add_to_variable("TF_XLA_FLAGS", "--tf_xla_cpu_global_jit"))
+    flags = f"{context.value('env.TF_XLA_FLAGS', '')} {context.inherited.get('TF_XLA_FLAGS', '')}"
+    level = _forced_xla_level(flags)
+    if level != "0" and (level != "-1") != value:
+        reason = f"TF_XLA_FLAGS has --tf_xla_auto_jit={level}, which wins over {shown(value)}"
+        return Decision(not value, reason, status=Status.OVERRIDDEN, warnings=[f"{reason}; remove one of them"])
     if value and context.command:  # This flag is for other programs. In Python it would beat the script's own set_jit.
         steps.append(add_to_variable("TF_XLA_FLAGS", "--tf_xla_auto_jit=2"))
     return Decision(value, "", steps)
 
 
+def _forced_xla_level(flags: str) -> str:
+    """Return the value of --tf_xla_auto_jit, which beats the config unless it is 0."""
+    return (lists.counterpart("TF_XLA_FLAGS", flags, "--tf_xla_auto_jit") or "=0").partition("=")[2]
+
+
 def read_xla(state: TensorFlowState) -> Reading:
-    """Return whether ops are clustered. The flag --tf_xla_auto_jit beats the config, unless it is 0."""
+    """Return whether ops are clustered."""
     flags = state.environment.as_read("TF_XLA_FLAGS") or ""
-    forced_level = (lists.counterpart("TF_XLA_FLAGS", flags, "--tf_xla_auto_jit") or "=0").partition("=")[2]
+    forced_level = _forced_xla_level(flags)
     if forced_level == "0":
         is_on = state.config_in_effect().graph_options.optimizer_options.global_jit_level > 0
     else:
@@ -307,7 +326,7 @@ def read_interrupt(state: TensorFlowState) -> Reading:
 
 KEYS = [
     Key(cpu_devices, read_cpu_devices, add_to_config=_add_cpu_devices_to_config, tensorflow_only=True),
-    Key(seed, read_seed),
+    Key(seed, read_seed, caveat=_seed_caveat),
     Key(deterministic, read_deterministic, tensorflow_only=True),
     Key(precision, read_precision),
     Key(tf32, read_tf32, tensorflow_only=True),

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,9 @@ from ..decision import Decision, IfLate, Reading, Step, set_variable, skipped
 from . import Key, call, context_step, echo, one_if_all_equal, seen
 
 _THREADS_FOR_A_GPU = 3  # Beside its pools, TensorFlow starts at most this many threads for each GPU.
+
+# OpenMP keeps a limit for each thread, so only the thread that has last resized the pools can read it back.
+_resizing_thread: threading.Thread | None = None
 
 
 def _count_and_reason(value: int | str, context: Context) -> tuple[int, str]:
@@ -91,7 +95,8 @@ def blas(value: int | str, context: Context) -> Decision:
 
 
 def resize_blas(state: TensorFlowState, threads: int) -> Change:
-    threadpoolctl = _threadpoolctl(state)
+    global _resizing_thread
+    threadpoolctl, _resizing_thread = _threadpoolctl(state), threading.current_thread()
 
     def take_control() -> None:
         """threadpoolctl ignores every thread but the first that resized OpenBLAS, until it is told to forget it."""
@@ -104,8 +109,20 @@ def resize_blas(state: TensorFlowState, threads: int) -> Change:
 
 
 def read_blas(state: TensorFlowState) -> Reading | None:
-    sizes = sorted({pool["num_threads"] for pool in _threadpoolctl(state).threadpool_info()})
+    pools = _threadpoolctl(state).threadpool_info()
+    sizes = sorted({pool["num_threads"] for pool in pools if not _is_limited_in_another_thread(pool)})
     return seen(one_if_all_equal(sizes)) if sizes else None
+
+
+def _is_limited_in_another_thread(pool: dict[str, Any]) -> bool:
+    uses_openmp = pool["user_api"] == "openmp" or pool.get("threading_layer") in ("openmp", "intel", "gnu")
+    return uses_openmp and _resizing_thread not in (None, threading.current_thread())
+
+
+def _blas_caveat(state: TensorFlowState) -> str | None:
+    if any(map(_is_limited_in_another_thread, _threadpoolctl(state).threadpool_info())):
+        return "an OpenMP that was loaded earlier is limited only in the thread that resized it"
+    return None
 
 
 def _threadpoolctl(state: TensorFlowState) -> Any:
@@ -168,7 +185,7 @@ def read_affinity(state: TensorFlowState) -> Reading | None:
 KEYS = [
     Key(partial(_decide_pool, "intra_op"), read_intra_op, Phase.DEVICES_MADE, tensorflow_only=True, name="intra_op"),
     Key(partial(_decide_pool, "inter_op"), read_inter_op, tensorflow_only=True, name="inter_op"),
-    Key(blas, read_blas, Phase.IMPORTED, reaches_lite=True),
+    Key(blas, read_blas, Phase.IMPORTED, caveat=_blas_caveat, reaches_lite=True),
     Key(lite, read_lite, Phase.STARTED, reaches_lite=True, advice=_advise_lite),
     Key(affinity, read_affinity, Phase.STARTED, reaches_lite=True),
 ]
