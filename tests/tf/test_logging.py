@@ -193,3 +193,20 @@ def test_a_notebook_starts_quietly_and_keeps_its_stderr(sh):
         tell(stderr="".join(one["text"] for one in shown if one.get("name") == "stderr"))
     """
     assert sh.python(script, env={"IPYTHONDIR": "ipython"}).seen["stderr"] == "during\nafter\n"
+
+
+@pytest.mark.parametrize(
+    ("is_filtered", "setup", "times"),
+    [
+        (False, "logging.basicConfig()", 2),
+        (True, "logging.basicConfig()", 1),
+        (True, "import absl.logging; absl.logging.use_absl_handler()", 1),
+        (True, "logging.basicConfig(filename='log')", 1),
+        (True, "logging.basicConfig(); logging.root.handlers[0].setLevel('ERROR')", 1),
+        (True, "logging.basicConfig(); tf.get_logger().propagate = False", 1),
+        (True, "pass", 1),
+    ],
+)
+def test_a_line_is_printed_once_however_the_script_sets_up_logging(sh, is_filtered, setup, times):
+    script = f"import logging, tensorflow as tf; {setup}; tf.get_logger().warning('one %s', 'line')"
+    assert sh.under(f"extends: {'default' if is_filtered else '[]'}", script, "fork").err.count("one line") == times

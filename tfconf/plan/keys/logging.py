@@ -2,6 +2,7 @@
 
 import os
 import sys
+from typing import Any
 
 from ..._timeline import Phase
 from ...host import mask
@@ -123,8 +124,36 @@ def filter_noise(value: bool, context: Context) -> Decision:
         during("the import", call(filter_import), Phase.IMPORTING, Phase.IMPORTED, if_late),
         during("a listing that can find no GPU", call(filter_listing), Phase.LISTING, Phase.LISTED),
         during("the making of GPUs", call(filter_new_devices), Phase.MAKING_DEVICES, Phase.DEVICES_MADE),
+        Step("print each of TensorFlow's Python lines once", call(drop_repeated_lines)),
     ]
     return Decision(True, "", steps)
+
+
+def drop_repeated_lines(state: TensorFlowState) -> Change:
+    """Keep TensorFlow's handler from printing a line that the root logger prints there too, after basicConfig()."""
+    import logging
+
+    logger = state.tf.get_logger()
+    handler = next(iter(logger.handlers), None)
+    is_tensorflows = getattr(handler and handler.formatter, "_fmt", None) == logging.BASIC_FORMAT
+    if type(handler) is not logging.StreamHandler or not is_tensorflows:
+        return patching.combined()
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        others = [one for one in logging.root.handlers if record.levelno >= one.level and not one.filters]
+        # absl's handler passes each line to one of Python's.
+        streams = [getattr(getattr(one, "python_handler", one), "stream", None) for one in others]
+        return not logger.propagate or not any(_is_same_stream(handler.stream, stream) for stream in streams)
+
+    handler.addFilter(is_shown)
+    return Change(lambda: handler.removeFilter(is_shown))
+
+
+def _is_same_stream(one: Any, other: Any) -> bool:
+    try:
+        return one is other or os.path.sameopenfile(one.fileno(), other.fileno())
+    except (AttributeError, OSError, ValueError):
+        return False
 
 
 def filter_import(state: JobState) -> Change:
