@@ -50,7 +50,7 @@ def on(device, make):
 tell(soft=bool(on("GPU:7", lambda: tf.identity(True))), threads=len(os.listdir("/proc/self/task")) - threads)
 on("GPU:0", lambda: tf.identity([1.0]))
 from tfconf._boot.seeds import seeds  # This process is a fork, whose seed is derived from the profile's.
-tell(seed=int(on("CPU:0", lambda: tf.constant(v1.get_seed(1)[0]))) == seeds.in_effect() % (2**31 - 1))
+tell(seed=int(on("CPU:0", lambda: tf.constant(v1.get_seed(1)[0]))) == seeds.in_effect() %% (2**31 - 1))
 devices = session.list_devices() if "session" in dir() else tf.config.list_logical_devices()
 tell(devices=sorted(device.device_type for device in devices))
 """
