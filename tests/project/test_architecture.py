@@ -86,12 +86,13 @@ def test_what_runs_in_other_interpreters_needs_only_the_standard_library():
             {
                 "tf.tensorflow_internals",
                 "tf.graph_internals",
+                "tf.fast_import",
                 "tf.pinning",
                 "tf.step_internals",
                 "_boot.hook",
             },
         ),
-        (r"keras\.src", {"tf.keras_internals"}),
+        (r"keras\.src", {"tf.keras_internals", "tf.fast_import"}),
         (r"os\.environ(\[[^]]*\] =|\.(pop|update|setdefault|clear))|del os\.environ|putenv\(", {"tf.environment"}),
     ],
 )

@@ -119,9 +119,9 @@ class Finder:
     def _import(self, name: str, execute: Callable[[], None]) -> None:
         """Import TensorFlow or a Keras, under the profile if the finder is armed."""
         self._saw_tensorflow |= name == "tensorflow"
-        if self.armed and name == "keras" and not self._saw_tensorflow and os.environ.get("TFCONF_PROFILE"):
-            _import_job_module().before_keras()
-        if self.armed and name == "tensorflow":
+        if self.armed and name == "keras" and not self._saw_tensorflow and not _IS_TOO_OLD:
+            _import_job_module().import_keras(execute)
+        elif self.armed and name == "tensorflow":
             _import_job_module().import_tensorflow(execute)
         else:
             execute()

@@ -16,8 +16,8 @@ from .._boot.hook import finder
 from .._errors import Problem, TfconfError, print_problem
 from ..host import cpus, pools
 from ..profile import variables
-from ..profile.setting import OWN_VARIABLES
-from ..tf import environment
+from ..profile.setting import OWN_VARIABLES, Settings
+from ..tf import environment, fast_import
 from . import message, session, settle
 from .inheritance import Inheritance
 from .resolve import resolve
@@ -50,10 +50,22 @@ def import_tensorflow(execute: Callable[[], None]) -> None:
         logger.setLevel(scripts_level)
 
 
-def before_keras() -> None:
-    """Apply the named profile now, since Keras reads variables such as KERAS_BACKEND before it imports TensorFlow."""
-    if importlib.util.find_spec("tensorflow"):
-        _configure()
+def import_keras(execute: Callable[[], None]) -> None:
+    """Call `execute` to import Keras, in a script that has not imported TensorFlow yet."""
+    if os.environ.get("TFCONF_PROFILE") and importlib.util.find_spec("tensorflow"):
+        _configure()  # Keras reads variables such as KERAS_BACKEND before it imports TensorFlow.
+    with fast_import.importing_fast() if _wants_fast_import() else contextlib.nullcontext():
+        execute()
+
+
+def _wants_fast_import() -> bool:
+    settings: Settings = {}
+    if applied := session.current().applied:
+        settings = applied.plan.settings
+    elif os.environ.get(message.VARIABLE):
+        with contextlib.suppress(TfconfError):  # The import of TensorFlow reports it.
+            settings, _ = _resolve()
+    return "runtime.fast_import" in settings and bool(settings["runtime.fast_import"].value)
 
 
 def before_interpreter() -> None:
@@ -75,11 +87,14 @@ def _configure() -> None:
     running.awaits_hook = False
     entry_point = session.EntryPoint(guard=_delivering_refusals, script_wins=True)
     with entry_point.guard():
-        # The profile is merged with the variables of the start. What the script has set since then wins later.
-        at_start = {name: finder().start_environ.get(name) for name in variables.LAYER}
-        start = Inheritance(environment.overlaid(os.environ, at_start), cpus.allowed())
-        settings, notices = resolve(start.users_environ, base=start.handed_down())
-        running.configure(settings, notices, entry_point, "error")
+        running.configure(*_resolve(), entry_point, "error")
+
+
+def _resolve() -> tuple[Settings, list[Problem]]:
+    """Merge the profile with the variables of the start. What the script has set since then wins later."""
+    at_start = {name: finder().start_environ.get(name) for name in variables.LAYER}
+    start = Inheritance(environment.overlaid(os.environ, at_start), cpus.allowed())
+    return resolve(start.users_environ, base=start.handed_down())
 
 
 def fit_mask() -> None:

@@ -1,21 +1,17 @@
 """The section `runtime`: how ops run."""
 
-import contextlib
 import ctypes
-import functools
-import gc
 import importlib
 import re
 import signal
 import threading
-import typing
-from collections.abc import Iterator
 
 from ..._boot.seeds import PYTHON, STATE_FUNCTIONS, seeds
 from ..._text import shown
 from ..._timeline import Phase
 from ...profile import variables
 from ...tf import environment, keras_internals, patching, setter_calls, tensorflow_internals
+from ...tf.fast_import import importing_fast
 from ...tf.patching import Change
 from ...tf.state import TensorFlowState
 from ...tf.tensorflow_internals import Config
@@ -39,7 +35,6 @@ from . import JobState, Key, call, config_switch, context_step, echo, memory, se
 
 _DETERMINISM = "TF_DETERMINISTIC_OPS"
 _XLA_CACHE_FLAG = "tf_xla_persistent_cache_directory"
-_FROZEN_BY_PYTHON = 1000  # Python 3.12 starts with a few hundred objects frozen.
 _DRAWN_BY_IMPORTS = 4  # TensorFlow's import draws one word from `random`, through rich.
 _MAY_BE_REPLACED = "`random` was used before tfconf.apply(), and a seed that it may have had is replaced"
 
@@ -265,30 +260,13 @@ def read_xla_cache(state: TensorFlowState) -> Reading:
 
 
 def fast_import(value: bool, context: Context) -> Decision:
-    text = "pause the garbage collector during the import"
+    text = "pause the garbage collector during the import, and load optional libraries at their first use"
     step = Step(text, call(start_fast_import), Phase.IMPORTING, Phase.IMPORTED, IfLate.WARN, Lifetime.UNTIL_DEADLINE)
     return Decision(value, "", [step] if value else [])
 
 
 def start_fast_import(state: TensorFlowState) -> Change:
-    return patching.enter(_importing_fast())
-
-
-@contextlib.contextmanager
-def _importing_fast() -> Iterator[None]:
-    was_collecting = gc.isenabled()
-    gc.disable()
-    # For the annotations of TensorFlow's ops, the module `typing` compiles the same few names some 18,000 times.
-    vars(typing)["compile"] = functools.cache(compile)
-    yield
-    vars(typing).pop("compile", None)
-    # Freezing and unfreezing moves every object to the oldest generation, where the next collections need not walk it.
-    # Nothing stays frozen, so all is finalised as usual. A freeze of the program's own must not be undone.
-    if gc.get_freeze_count() < _FROZEN_BY_PYTHON:
-        gc.freeze()
-        gc.unfreeze()
-    if was_collecting:
-        gc.enable()
+    return patching.enter(importing_fast())
 
 
 def interrupt(value: str, context: Context) -> Decision:
