@@ -11,6 +11,7 @@ import ctypes
 import json
 import os
 import re
+import struct
 import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -51,7 +52,7 @@ class Request(NamedTuple):
     tensorflow: bool = False  # The child imports TensorFlow, which the fields below need.
     ops: Sequence[str] = ()  # It loads these op libraries.
     compile: bool = False  # It compiles a function with XLA.
-    survey: bool = False  # It reports TensorFlow's version, the number of GPUs and the mapped files.
+    survey: bool = False  # It reports TensorFlow's version, the number of GPUs, the mapped files and missing bytecode.
 
 
 class Reply(NamedTuple):
@@ -64,6 +65,7 @@ class Reply(NamedTuple):
     version: str | None = None
     gpus: int | None = None
     mapped: Sequence[str] = ()
+    uncompiled: Sequence[str] = ()  # Even after the import, the packages in these folders have no usable bytecode.
     devices: Sequence[Sequence[Any]] = ()  # Each has the fields of a `Device`.
 
     @property
@@ -166,9 +168,28 @@ def _use_tensorflow(request: Request) -> None:
         tf.function(lambda x: x + 1, jit_compile=True)(tf.ones(1))
     if request.survey:
         _reply(version=tf.__version__, gpus=len(tf.config.list_physical_devices("GPU")))
+        _reply(uncompiled=_uncompiled_packages())
     if request.survey and sys.platform == "linux":
         with open("/proc/self/maps", errors="surrogateescape") as maps:
             _reply(mapped=sorted({line[line.index("/") :].rstrip("\n") for line in maps if "/" in line}))
+
+
+def _uncompiled_packages() -> list[str]:
+    """Return the folders of the large packages that each import compiles anew, going by their `__init__.py`."""
+    packages: list[Any] = [sys.modules[name] for name in ("tensorflow", "keras", "numpy") if name in sys.modules]
+    return [os.path.dirname(package.__file__) for package in packages if _lacks_bytecode(package)]
+
+
+def _lacks_bytecode(module: Any) -> bool:
+    """Return whether the module's bytecode is missing, or was made for a source file with another time."""
+    if not str(module.__file__).endswith(".py"):
+        return False
+    try:
+        with open(module.__spec__.cached, "rb") as file:
+            _, is_by_hash, source_time = struct.unpack("<3I", file.read(12))
+    except (OSError, struct.error):
+        return True
+    return not is_by_hash and source_time != int(os.stat(module.__file__).st_mtime) & 0xFFFFFFFF
 
 
 def _main(request: Request) -> None:

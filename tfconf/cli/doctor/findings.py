@@ -67,6 +67,7 @@ def of_installation(context: Context, rehearsal: Rehearsal) -> Iterator[Problem]
     machine = context.machine
     yield from _of_import(context, rehearsal)
     yield from _of_rival_builds(machine)
+    yield from _of_bytecode(machine, rehearsal)
     if cuda := presets.cuda_major(context):
         yield from _overwritten_wheels(machine.python.path, cuda)
     if context.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True") and not version_of("tf_keras", machine):
@@ -100,6 +101,14 @@ def _of_rival_builds(machine: Machine) -> Iterator[Problem]:
         names = " ".join(dict.fromkeys(one.name.replace("_", "-") for one in rivals))
         message = f"{found} overwrite each other's files; pip uninstall {names}, then install one of them"
         yield Problem(message).as_warning()
+
+
+def _of_bytecode(machine: Machine, rehearsal: Rehearsal) -> Iterator[Problem]:
+    if folders := rehearsal.uncompiled:
+        names = " and ".join(map(os.path.basename, folders))
+        cause = f"Python has no bytecode for {names} and saves none, so every start compiles the source again"
+        command = programs.spelled([machine.python.executable, "-m", "compileall", "-q", *folders])
+        yield Problem(f"{cause}; as a user who may write there, or in the image's build, run `{command}`").as_warning()
 
 
 def _of_hook(context: Context) -> Iterator[Problem]:

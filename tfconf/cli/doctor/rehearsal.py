@@ -39,6 +39,7 @@ class Rehearsal(NamedTuple):
     version: str | None = None
     gpus: int | None = None
     mapped: Sequence[str] = ()  # These files were mapped in the child's memory.
+    uncompiled: Sequence[str] = ()  # The packages in these folders have no usable bytecode.
 
 
 def rehearse(context: Context, plan: Plan | None) -> Rehearsal:
@@ -53,7 +54,7 @@ def rehearse(context: Context, plan: Plan | None) -> Rehearsal:
     if not reply.failure:
         match = re.search(_GPU_COMPLAINT, reply.ending.errors)
         complaint = concealed(match[1])[:300] if match else ""
-        return Rehearsal(complaint=complaint, version=reply.version, gpus=reply.gpus, mapped=reply.mapped)
+        return Rehearsal(None, complaint, None, reply.version, reply.gpus, reply.mapped, reply.uncompiled)
     if re.search(_NO_THREAD, reply.ending.errors):
         fix = "raise `ulimit -u` or the cgroup's pids.max, or lower threads.blas"
         return Rehearsal(reply.failure, f"a process that imported TensorFlow could not start a thread; {fix}")
