@@ -144,15 +144,16 @@ def _fitted_lines(text: str, stream: TextIO) -> str:
     return "".join(f"{fitted(line, stream)}\n" for line in text.splitlines())
 
 
-def _parser() -> tuple[_Parser, dict[str, _Parser]]:
-    """Return the main parser, and each command's parser by name."""
+def _parser(first_word: str) -> tuple[_Parser, dict[str, _Parser]]:
+    """Return the main parser, and the commands' parsers by name. If the first word is a command, only it gets one."""
     # Abbreviations are off, since a new flag could break one in use.
     about = "Configures TensorFlow from a YAML profile. A setting is in effect, or you are told why not."
     parser = _Parser(prog="tfconf", description=about, epilog=_FIRST_STEP, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"tfconf {__version__}")
     parser.set_defaults(json=False)
     subparsers = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
-    for name, (_, summary, example) in _COMMANDS.items():
+    for name in [first_word] if first_word in _COMMANDS else _COMMANDS:
+        _, summary, example = _COMMANDS[name]
         subparsers.add_parser(
             name,
             help=summary,
@@ -163,13 +164,14 @@ def _parser() -> tuple[_Parser, dict[str, _Parser]]:
             allow_abbrev=False,
         )
     _add_flags(subparsers.choices)
-    _add_flags_of_tune(subparsers.choices["tune"])
+    if "tune" in subparsers.choices:
+        _add_flags_of_tune(subparsers.choices["tune"])
     return parser, subparsers.choices
 
 
 def _add_flags(commands: dict[str, _Parser]) -> None:
     def add(names: str, flag: str, **options: Any) -> None:
-        for name in names.split():
+        for name in commands.keys() & names.split():
             commands[name].add_argument(flag, **options)
 
     add("apply show env doctor tune", "profile", nargs="?", metavar="PROFILE", help=_PROFILE_HELP)
@@ -204,7 +206,7 @@ def _add_flags_of_tune(tune: _Parser) -> None:
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """Parse the command line. For a command that runs a job, all after the first `--` becomes `command`, unchanged."""
-    parser, commands = _parser()
+    parser, commands = _parser(argv[0] if argv else "")
     if not argv:
         parser.exit(_WRONG_USAGE, parser.format_help())
     has_separator = "--" in argv and argv[0] in _USAGES_WITH_A_JOB

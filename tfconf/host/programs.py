@@ -196,9 +196,15 @@ def running_interpreter() -> Interpreter:
     return Interpreter(own_python(), sys.prefix, list(filter(None, sys.path)), version=sys.version.split()[0])
 
 
+def _is_this_python(path: str) -> bool:
+    """Return whether this is the running Python under any of its names. Its folder decides on the environment."""
+    theirs, ours = (os.path.normcase(one) for one in (path, sys.executable))
+    return os.path.dirname(theirs) == os.path.dirname(ours) and os.path.realpath(theirs) == os.path.realpath(ours)
+
+
 def query_interpreter(executable: str, environ: Mapping[str, str]) -> Interpreter | None:
     """Ask `executable` to describe itself. Return None if it does not answer as Python would."""
-    if os.path.normcase(absolute(executable)) == os.path.normcase(sys.executable):
+    if _is_this_python(absolute(executable)):
         return running_interpreter()
     import ast
 
