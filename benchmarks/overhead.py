@@ -10,15 +10,44 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pairs import SCRIPTS, TFCONF, compare, compare_in_turns, environ, row, usage
+import environments
+
+from pairs import SCRIPTS, TFCONF, Usage, compare, environ, in_turns, ratio_row, row, usage
 
 _ROOT = Path(__file__).parent.parent
 _PROFILE = str(_ROOT / "examples" / "shared-server.yaml")
-_JOB = [sys.executable, "-c", "import tensorflow as tf; tf.add(1, 2)"]
+_ONE_OP = "import tensorflow as tf; tf.add(1, 2)"
+_DATA_SCIENCE = ("scipy", "matplotlib", "scikit-learn", "pandas")
 
 
 def _cpu(command: Sequence[str]) -> Callable[[], float]:
     return lambda: usage(command).cpu_seconds
+
+
+def _jobs(folder: Path, *packages: str) -> tuple[list[str], list[str], list[str]]:
+    """Return the one-op job in a new environment: bare, under `apply cpu`, and with `fast_import` as well."""
+    python, tfconf = environments.holding(folder, "tensorflow", *packages)
+    job, apply = [python, "-c", _ONE_OP], [tfconf, "apply", "cpu"]
+    usage(job)  # This warms the disk's cache, and Matplotlib's list of fonts.
+    return job, [*apply, "--", *job], [*apply, "--set", "runtime.fast_import=true", "--", *job]
+
+
+def _ratios(ours: list[Usage], theirs: list[Usage], field: str = "cpu_seconds") -> list[float]:
+    return [getattr(one, field) / getattr(other, field) for one, other in zip(ours, theirs, strict=True)]
+
+
+def _one_op_job(folder: Path, pairs: int) -> None:
+    job, applied, fast = _jobs(folder / "alone")
+    launcher = [*applied[: -len(job)], "true"]
+    bare, under_apply, under_fast, launches = in_turns([job, applied, fast, launcher], pairs)
+    ratio_row("TensorFlow alone: under `apply cpu --`, over bare", "at most 1.02", _ratios(under_apply, bare))
+    ratio_row("The same: the command's part, up to its exec", "", _ratios(launches, bare))
+    ratio_row("The same with `fast_import`", "at most 0.85", _ratios(under_fast, bare))
+
+    job, _, fast = _jobs(folder / "data-science", *_DATA_SCIENCE)
+    bare, under_fast = in_turns([job, fast], pairs)
+    ratio_row("With the data-science libraries: `fast_import`, over bare", "at most 0.6", _ratios(under_fast, bare))
+    ratio_row("The same: peak memory", "at most 0.9", _ratios(under_fast, bare, "peak_mb"))
 
 
 def start_up(folder: Path, pairs: int) -> None:
@@ -26,20 +55,14 @@ def start_up(folder: Path, pairs: int) -> None:
     rival = [os.path.join(SCRIPTS, "check-jsonschema"), "--schemafile", schema, _PROFILE]
     compare("`validate` on one file, over `check-jsonschema`", "at most 0.6", _cpu(validate), _cpu(rival), 3 * pairs)
 
-    apply = [TFCONF, "apply", "cpu"]
-    fast = [*apply, "--set", "runtime.fast_import=true"]
-    for label, target, command in (
-        ("One-op job over itself, to show the noise", "1", _JOB),
-        ("One-op job under `apply cpu --`, over alone", "at most 1.05", [*apply, "--", *_JOB]),
-        ("The same with `fast_import`", "at most 0.92", [*fast, "--", *_JOB]),
-    ):
-        compare_in_turns(label, target, command, _JOB, 2 * pairs)
+    _one_op_job(folder, pairs)
 
     count = "import sys; print(sum('tfconf' in name and 'editable' not in name for name in sys.modules))"
     imported = subprocess.check_output([sys.executable, "-c", count], env=environ(), text=True)
     row("Modules of ours in a Python with no profile", imported.strip(), "0")
     row("Peak memory of `validate`", f"{usage(validate).peak_mb:.0f} MB", "under 50 MB")
-    row("Peak memory of the launcher", f"{usage([*apply, '--', 'true']).peak_mb:.0f} MB", "under 50 MB")
+    launcher = [TFCONF, "apply", "cpu", "--", "true"]
+    row("Peak memory of the launcher", f"{usage(launcher).peak_mb:.0f} MB", "under 50 MB")
 
     files = [shutil.copy(_PROFILE, str(folder / f"{number}.yaml")) for number in range(1000)]
     many, few = [TFCONF, "validate", *files], [TFCONF, "validate", *files[:100]]

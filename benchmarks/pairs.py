@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import resource
 import signal
 import statistics
 import subprocess
@@ -42,36 +43,36 @@ def usage(command: Sequence[str], exit_code: int = 0) -> Usage:
     began, process = time.perf_counter(), _start(command)
     _, status, used = os.wait4(process.pid, 0)
     _check(process, status, exit_code)
+    return _usage(used, began)
+
+
+def _usage(used: resource.struct_rusage, began: float) -> Usage:
     return Usage(used.ru_utime + used.ru_stime, time.perf_counter() - began, used.ru_maxrss / 1024)
 
 
-def _cpu_seconds_in_turns(commands: Sequence[Sequence[str]]) -> list[float]:
-    processes, seconds = [_start(command) for command in commands], {}
+def _usage_in_turns(commands: Sequence[Sequence[str]]) -> list[Usage]:
+    began, processes, usages = time.perf_counter(), [_start(command) for command in commands], {}
     try:
-        while running := [process for process in processes if process not in seconds]:
+        while running := [process for process in processes if process not in usages]:
             for process in running:
                 for other in running:
-                    if other not in seconds:
+                    if other not in usages:
                         os.kill(other.pid, signal.SIGCONT if other is process else signal.SIGSTOP)
                 time.sleep(_TURN_SECONDS)
                 ended, status, used = os.wait4(process.pid, os.WNOHANG)
                 if ended:
                     _check(process, status)
-                    seconds[process] = used.ru_utime + used.ru_stime
+                    usages[process] = _usage(used, began)
     finally:
         for process in processes:
             process.kill()  # after a failure, none may stay stopped
-    return [seconds[process] for process in processes]
+    return [usages[process] for process in processes]
 
 
-def compare_in_turns(label: str, target: str, ours: Sequence[str], theirs: Sequence[str], pairs: int) -> None:
-    """In CPU time. The two take short turns on the whole machine, so that each of its slow spells hits both."""
-    ratios = []
-    for pair in range(pairs):
-        order = 1 if pair % 2 else -1
-        one, other = _cpu_seconds_in_turns([ours, theirs][::order])[::order]
-        ratios.append(one / other)
-    ratio_row(label, target, ratios)
+def in_turns(commands: Sequence[Sequence[str]], rounds: int) -> list[list[Usage]]:
+    """Return each command's runs. They take short turns on the whole machine, so that a slow spell hits them all."""
+    orders = [1 if number % 2 else -1 for number in range(rounds)]
+    return [list(runs) for runs in zip(*(_usage_in_turns(commands[::order])[::order] for order in orders), strict=True)]
 
 
 def paired(ours: Callable[[], Figure], theirs: Callable[[], Figure], pairs: int) -> list[tuple[Figure, Figure]]:
