@@ -77,7 +77,7 @@ def test_keras_training_validation_and_prediction_are_counted_apart(count):
     # An epoch has 16 steps. The last has a smaller batch, for which the function is traced again.
     assert sorted(len(calls.times) for calls in log.all_calls()) == [3 * 5, 31, 3 * 16]
     assert all(calls.place.startswith("script") for calls in log.all_calls())
-    assert log.features == {"dataset", "graph"}
+    assert log.features == {"dataset", "graph", "runtime"}
 
 
 def test_a_custom_loop_is_counted_and_its_results_are_unchanged(count):
@@ -97,7 +97,7 @@ def test_a_custom_loop_is_counted_and_its_results_are_unchanged(count):
     """)
     assert counts(log) == {"train_2": [30], "validate": [3]}
     assert result.seen["total"] == 60
-    assert log.features == {"graph"}
+    assert log.features == {"graph", "runtime"}
 
 
 def test_a_session_step_is_counted_whatever_else_it_fetches(count):
@@ -133,7 +133,7 @@ def test_an_eager_job_has_no_step_and_its_data_setting_still_works(count):
         tell(total=sum(map(int, rows)), threads=len(readers))
     """)
     assert scoring.main_step(log.all_calls()) is None
-    assert log.features == {"dataset"}
+    assert log.features == {"dataset", "runtime"}
     assert result.seen == {"total": 210, "threads": 1}
 
 
