@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from . import launchers, programs
+from . import launchers, processes, programs
 from .files import absolute, read
 
 MPIRUN = ("mpirun", "mpiexec", "orterun", "prterun")
@@ -177,8 +177,6 @@ def _mca_parameters(mpirun: str, launcher: Launch | None, environ: Mapping[str, 
 
 def keeps_to_this_host(variable: str, environ: Mapping[str, str]) -> bool:
     """Return whether this rank has the variable from an mpirun on its own host, which gives it to no other host."""
-    from . import processes
-
     if environ.keys() & JOBS_THAT_PASS_VARIABLES:
         return False
     for ancestor in processes.ancestors():

@@ -85,9 +85,8 @@ def detect(environ: Mapping[str, str]) -> Worker | None:
     except ValueError as why:
         names = [*launcher[1:], "SLURM_NODEID"] if launcher.name == SLURM else launcher[1:]
         found = ", ".join(f"{name}={quoted(environ[name])}" for name in dict.fromkeys(names) if name in environ)
-        raise TfconfError(
-            f"{launcher.name}'s variables make no sense: {why} ({found}); correct or unset them"
-        ) from None
+        cause = f"{launcher.name}'s variables make no sense: {why} ({found})"
+        raise TfconfError(f"{cause}; correct or unset them") from None
 
 
 def unknown_rank(environ: Mapping[str, str]) -> str | None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from .._text import whole_number
 from ..profile.secrets import masked_arguments
+from . import programs
 from .files import cgroup_folders, entries, link, process_status, read
 
 _LONGEST_COMMAND = 120
@@ -44,12 +45,6 @@ class Descriptor(NamedTuple):
     number: str
     name: str
 
-    def details(self) -> str:
-        return read("/", f"/proc/{self.pid}/fdinfo/{self.number}")
-
-    def stat(self) -> os.stat_result:
-        return os.stat(f"/proc/{self.pid}/fd/{self.number}")
-
 
 def find(pid: int) -> Process | None:
     if not (fields := read("/", f"/proc/{pid}/stat").rpartition(")")[2].split()):
@@ -72,12 +67,10 @@ def describe(pid: int | None) -> Description | None:
     uid = whole_number(process_status("/", pid).get("Uid", ""))
     if not process or uid is None:
         return None
-    import shlex
-
     program = read("/", f"/proc/{pid}/comm")
     # A process that has retitled itself pads its arguments with NULs.
     arguments = read("/", f"/proc/{pid}/cmdline").rstrip("\0") if uid == os.getuid() else ""
-    command = shlex.join(masked_arguments(arguments.split("\0"))) if arguments else program
+    command = programs.spelled(masked_arguments(arguments.split("\0"))) if arguments else program
     if len(command) > _LONGEST_COMMAND:
         kept = (_LONGEST_COMMAND - 3) // 2  # Jobs differ as often in their last arguments as in their first.
         command = f"{command[:kept]}...{command[-kept:]}"

@@ -155,12 +155,13 @@ def _holders(file: _CardFile, descriptors: Iterable[processes.Descriptor]) -> li
     descriptors decide, and the list counts only for a process whose descriptors this user may not read.
     """
     pids = {pid for pid in file.takers if processes.hides_descriptors(pid)}
-    for descriptor in descriptors:
+    for pid, number, _ in descriptors:
+        path = f"/proc/{pid}/fd/{number}"
         with contextlib.suppress(OSError):  # The process may have ended.
-            for _, name in _flocks_in(descriptor.details()):
+            for _, name in _flocks_in(read("/", f"/proc/{pid}/fdinfo/{number}")):
                 # On Btrfs, the kernel lists a lock under another device than stat gives.
-                if name in file.names or (file.status and os.path.samestat(descriptor.stat(), file.status)):
-                    pids.add(descriptor.pid)
+                if name in file.names or (file.status and os.path.samestat(os.stat(path), file.status)):
+                    pids.add(pid)
     return sorted(pids - {os.getpid()})
 
 
