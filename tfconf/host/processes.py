@@ -70,7 +70,7 @@ def describe(pid: int | None) -> Description | None:
     program = read("/", f"/proc/{pid}/comm")
     # A process that has retitled itself pads its arguments with NULs.
     arguments = read("/", f"/proc/{pid}/cmdline").rstrip("\0") if uid == os.getuid() else ""
-    command = programs.spelled(masked_arguments(arguments.split("\0"))) if arguments else program
+    command = programs.spelled([*masked_arguments(arguments.split("\0"))]) if arguments else program
     if len(command) > _LONGEST_COMMAND:
         kept = (_LONGEST_COMMAND - 3) // 2  # Jobs differ as often in their last arguments as in their first.
         command = f"{command[:kept]}...{command[-kept:]}"
