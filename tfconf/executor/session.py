@@ -19,7 +19,7 @@ from ..plan.context import Context
 from ..plan.decision import Call, Lifetime, Outcome, Plan, Status, Step, as_warnings
 from ..plan.keys import JobState, StepFailed, find_key
 from ..profile.setting import Settings
-from ..tf import callers, environment, keras_internals, openmp, pinning, tensorflow_internals, watcher
+from ..tf import callers, environment, graph_internals, keras_internals, openmp, pinning, tensorflow_internals, watcher
 from ..tf.patching import Change
 from ..tf.state import LITE_THREADS, TensorFlowState
 from ..tf.tensorflow_internals import Config
@@ -252,6 +252,7 @@ class Session(watcher.Listener):
         if before < Phase.IMPORTED <= self._phase:
             self.listen()
             watcher.watch_devices()
+            graph_internals.keep_saved_graphs_clean()
         if self._phase >= Phase.IMPORTED:
             self._state.calls.watch(self._current.plan.settings)
             pinning.accept_in_tensorflow(lambda: self.context)
