@@ -17,8 +17,8 @@ from .programs import Interpreter
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
-# TensorFlow needs these up to the release given, but does not tell pip. The extra `tensorflow` has the same limits.
-_UNDECLARED = {(2, 17): "numpy<2", (2, 22): "numpy<2.6"}
+# TensorFlow needs each of these from the first release given to the second, but does not tell pip.
+_UNDECLARED = {"numpy<2": ((2, 0), (2, 17)), "numpy<2.6": ((2, 18), (2, 22)), "numpy>=2": ((2, 22), (2, 22))}
 
 Packages = dict[str, metadata.Distribution]
 
@@ -82,7 +82,7 @@ def _requirements(packages: Packages, python: Interpreter) -> Iterator[tuple[str
         package, texts = packages[name], packages[name].requires or []
         if name in installed.TENSORFLOW_PACKAGES:
             release = installed.version_in(package.version)[:2]
-            texts = [*(text for last, text in _UNDECLARED.items() if release <= last), *texts]
+            texts = [*(text for text, (first, last) in _UNDECLARED.items() if first <= release <= last), *texts]
         for requirement in map(Requirement, texts):
             if not requirement.marker or requirement.marker.evaluate(facts):
                 yield f"{package.metadata['Name']} {package.version}", requirement
