@@ -124,7 +124,7 @@ def filter_noise(value: bool, context: Context) -> Decision:
         during("the import", call(filter_import), Phase.IMPORTING, Phase.IMPORTED, if_late),
         during("a listing that can find no GPU", call(filter_listing), Phase.LISTING, Phase.LISTED),
         during("the making of GPUs", call(filter_new_devices), Phase.MAKING_DEVICES, Phase.DEVICES_MADE),
-        Step("print each of TensorFlow's Python lines once", call(drop_repeated_lines)),
+        Step("print each of TensorFlow's Python lines once", call(drop_repeated_lines), if_late=if_late),
     ]
     return Decision(True, "", steps)
 
