@@ -53,7 +53,8 @@ def profile_of(table):
 def test_every_reader_has_a_test_here():
     with_reader = {name for section in SECTIONS for name, key in keys_of(section).items() if key.reader}
     below = {"runtime.onednn", "preload.allocator", *OF_A_VARIABLE}
-    assert with_reader - {"memory.split"} == {*BEFORE_THE_START, *AT_ANY_TIME, *below}  # A split is read as a limit is.
+    elsewhere = {"memory.split", "threads.lite"}  # A split is read as a limit is, and tf/test_lite.py has the other.
+    assert with_reader - elsewhere == {*BEFORE_THE_START, *AT_ANY_TIME, *below}
 
 
 def test_what_is_read_from_a_variable(sh):

@@ -36,4 +36,7 @@ if "FINAL_STATE" in os.environ and "tfconf" not in os.path.basename(sys.orig_arg
     gc.set_threshold(5_000_000)
     sys.setdlopenflags(os.RTLD_LAZY)
     sys.modules.update(dict.fromkeys(["IPython", "PIL", "fsspec"]))
+    # Under runtime.fast_import, this library adds its own loggers and warning filters only once it is used.
+    import requests  # noqa: F401
+
     atexit.register(_note, os.environ.pop("FINAL_STATE"), os.getpid())
