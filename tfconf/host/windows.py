@@ -1,4 +1,4 @@
-"""The calls into Windows that Python's own modules lack. The supervisor of `tune` loads this file by its path."""
+"""The calls into Windows that Python's own modules lack."""
 
 import ctypes
 import signal
