@@ -90,8 +90,10 @@ def test_nested_pools_share_as_a_flat_pool_does(sh, outer, inner):
 
 def test_inner_pools_of_different_sizes_each_divide_their_parents_card(sh):
     sh.gpus("16384,16384")
+    # A worker that leaves a pool of its own open can hang at exit, with or without tfconf.
     definitions = """def search(size):
-            list(ProcessPoolExecutor(size).map(work, [3] * size))"""
+            with ProcessPoolExecutor(size) as pool:
+                list(pool.map(work, [3] * size))"""
     result = run(sh, "list(ProcessPoolExecutor(2).map(search, [1, 2]))", definitions)
     assert sorted(booked(result.each_seen).values()) == [2 * HALF, WHOLE]
     assert result.warnings == []
