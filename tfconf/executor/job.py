@@ -18,7 +18,7 @@ from ..host import cpus, pools
 from ..profile import variables
 from ..profile.setting import OWN_VARIABLES, Settings
 from ..tf import environment, fast_import
-from . import message, session, settle
+from . import message, own_cards, session
 from .inheritance import Inheritance
 from .resolve import resolve
 
@@ -100,7 +100,7 @@ def _resolve() -> tuple[Settings, list[Problem]]:
 def fit_mask() -> None:
     """Count the GPU mask that the job has just set within the job's own cards, or stop the job."""
     with _delivering_refusals():
-        settle.set_mask(os.environ.get(variables.MASK))
+        own_cards.set_mask(os.environ.get(variables.MASK))
 
 
 @contextlib.contextmanager
