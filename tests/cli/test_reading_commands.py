@@ -47,7 +47,7 @@ def test_an_ascii_locale_refuses_only_what_it_cannot_carry(sh):
 def test_validate_warns_of_a_parent_that_others_may_lack(sh):
     sh.write("outside.yaml", "")
     sh.write("repo/p.yaml", "extends: ../outside.yaml")
-    assert "lies outside this folder" in sh.tfconf("validate", "p.yaml", cwd=sh.folder / "repo").err
+    assert "lies outside this project" in sh.tfconf("validate", "p.yaml", cwd=sh.folder / "repo").err
 
 
 def test_show(sh):

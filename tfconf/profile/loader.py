@@ -65,10 +65,11 @@ def load_alone(source: str, environ: Mapping[str, str]) -> tuple[Settings | None
     except TfconfError as error:
         return None, _sorted_by_position(problems + error.problems)
     problems += schema_problems(settings)
-    portable_folders = [os.path.realpath(_boot.START_FOLDER), os.path.realpath(paths.BUILT_IN_FOLDER)]
+    own_folder = paths.repository() or _boot.START_FOLDER
+    portable_folders = [os.path.realpath(own_folder), os.path.realpath(paths.BUILT_IN_FOLDER)]
     for parent in files.opened[1:]:
         if not any(is_within(os.path.realpath(parent), folder) for folder in portable_folders):
-            message = f"{parent} lies outside this folder, so others may lack it or have another; move it here"
+            message = f"{parent} lies outside this project, so others may lack it or have another; move it in"
             problems.append(Problem(message, "extends", paths.label_of(path)).as_warning())
     return None if _has_error(problems) else settings, _sorted_by_position(problems)
 
@@ -117,6 +118,20 @@ def locate(source: str | os.PathLike[str], files: ProfileReader) -> str:
     return absolute(os.path.expanduser(source), working_folder())
 
 
+def locate_unnamed(environ: Mapping[str, str], files: ProfileReader) -> str:
+    """Return the absolute path of the profile in TFCONF_PROFILE, or else of `default`."""
+    source = environ.get("TFCONF_PROFILE")
+    if not source:
+        return files.find("default", local=False)
+    if not is_profile_path(source):
+        return files.find(source)
+    path = paths.from_variable(source, environ)
+    if not os.path.lexists(path) and not os.path.isabs(os.path.expanduser(source)):
+        cause = f"TFCONF_PROFILE={quoted(source)} is a relative path, and this process started in {start_folder()}"
+        raise TfconfError(f"{cause}, which has no such file; give the full path, or the name of a file in profiles/")
+    return path
+
+
 def _profile_layer(source: ProfileSource, environ: Mapping[str, str], problems: list[Problem]) -> Settings:
     files = ProfileReader(environ, problems)
     if isinstance(source, Profile):
@@ -125,11 +140,7 @@ def _profile_layer(source: ProfileSource, environ: Mapping[str, str], problems: 
         own = Layer("the profile mapping", Paths(working_folder(), environ), problems).read_mapping(source)
         return files.with_parents(own, None)
     if source is None:
-        source = environ.get("TFCONF_PROFILE")
-        if not source:
-            return files.read(files.find("default", local=False))
-        if is_profile_path(source):
-            source = absolute(os.path.expanduser(source), start_folder())
+        return files.read(locate_unnamed(environ, files))
     if not isinstance(source, str | os.PathLike):
         raise TfconfError(f"a profile is a name, a path, a mapping or a loaded profile, not {type(source).__name__}")
     return files.read(locate(source, files))

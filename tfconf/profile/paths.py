@@ -1,11 +1,12 @@
 """This module finds profiles by name, and expands the paths in a profile and makes them absolute.
 
-The search never looks in parent folders, since a profile can load code. A path that is typed as on Windows gets a
-warning where it will not mean what its author intended.
+A profile can load code, so the search takes none from a parent folder that another user owns. A path that is typed as
+on Windows gets a warning where it will not mean what its author intended.
 """
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping
 
 from .. import _boot
@@ -35,6 +36,7 @@ _STARTS_AS_PATH = rf"[A-Za-z]:(?:[\\/]|{_MADE_BY_AN_ESCAPE})|{_WINDOWS_VARIABLE}
 
 BUILT_IN_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "builtin")
 SUFFIXES = (".yaml", ".yml")
+_MARKS_OF_A_REPOSITORY = (".git", "pyproject.toml")
 
 
 class Paths:
@@ -108,6 +110,18 @@ def absolute(path: str | os.PathLike[str], folder: str | None) -> str:
         raise TfconfError(str(refusal)) from None
 
 
+def from_variable(text: str, environ: Mapping[str, str]) -> str:
+    """Return the absolute path that TFCONF_PROFILE or TFCONF_PATH gives.
+
+    A relative one starts from the folder in which this process started. If nothing is there, it starts from the folder
+    of the shell in which it was typed, since a notebook's kernel and the like are started elsewhere.
+    """
+    path, shells_folder = os.path.expanduser(text), environ.get("PWD", "")
+    from_start, from_shell = absolute(path, start_folder()), os.path.join(shells_folder, path)
+    is_only_at_shell = os.path.isabs(shells_folder) and not os.path.lexists(from_start) and os.path.exists(from_shell)
+    return os.path.realpath(from_shell) if is_only_at_shell else from_start
+
+
 def _joined(folder: str | None, path: str) -> str:
     if folder is None and not os.path.isabs(path):
         cause = f"{quoted(path)} is relative to the working folder, which has been deleted"
@@ -157,8 +171,34 @@ def _text_warnings(text: str) -> Iterator[str]:
             yield f"{quoted(text)} {_HOLDS_AN_ESCAPE}"
 
 
-def local_folder() -> str:
-    return os.path.join(_boot.START_FOLDER, "profiles")
+def repository() -> str | None:
+    """Return the nearest folder, from the one in which tfconf started upwards, that is the top of a repository."""
+    folder = start_folder()
+    while folder and not any(os.path.exists(os.path.join(folder, mark)) for mark in _MARKS_OF_A_REPOSITORY):
+        folder = None if os.path.dirname(folder) == folder else os.path.dirname(folder)
+    return folder
+
+
+def local_folders() -> list[str]:
+    """Return `./profiles`, and then the repository's `profiles` unless it is foreign."""
+    tops = dict.fromkeys([start_folder(), None if foreign_folder() else repository()])
+    return [os.path.join(top, "profiles") for top in tops if top]
+
+
+def foreign_folder() -> str | None:
+    """Return the repository's `profiles` if it lies in a parent folder, and another user may have put it there."""
+    top = repository()
+    if not top or top == start_folder():
+        return None
+    folder = os.path.join(top, "profiles")
+    return folder if os.path.exists(folder) and not (_is_own(top) and _is_own(folder)) else None
+
+
+def _is_own(folder: str) -> bool:
+    """Return whether the user or root owns a folder, and any link to it. On Windows it must lie in the user's home."""
+    if sys.platform == "win32":
+        return is_within(os.path.normcase(os.path.join(folder, "")), os.path.normcase(os.path.expanduser("~")))
+    return {os.lstat(folder).st_uid, os.stat(folder).st_uid} <= {os.geteuid(), 0}
 
 
 def config_folders() -> list[str]:
@@ -170,13 +210,12 @@ def config_folders() -> list[str]:
 
 
 def search_folders(environ: Mapping[str, str], *, local: bool = True) -> Iterator[str]:
-    """Yield the folders of the search path in order. `local` includes the project's `profiles` folder."""
+    """Yield the folders of the search path in order. `local` includes the project's `profiles` folders."""
     for folder in filter(None, environ.get("TFCONF_PATH", "").split(os.pathsep)):
-        folder = os.path.expanduser(folder)
-        if os.path.isabs(folder) or start_folder():
-            yield absolute(folder, start_folder())
-    if local and start_folder():
-        yield local_folder()
+        if os.path.isabs(os.path.expanduser(folder)) or start_folder():
+            yield from_variable(folder, environ)
+    if local:
+        yield from local_folders()
     yield from config_folders()
     yield BUILT_IN_FOLDER
 

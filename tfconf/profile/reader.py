@@ -21,6 +21,8 @@ _MAX_FILE_BYTES = 256 * 1024
 _MAX_EXTENDS_DEPTH = 16
 _MAX_EXTENDED_FILES = 64
 
+_FOREIGN = "passed over, since its folder is not your own; if you trust it, give its path or add it to TFCONF_PATH"
+
 
 class Layer:
     """A layer collects the settings of one source. It adds each mistake to `problems` and reads on."""
@@ -199,23 +201,29 @@ class ProfileReader:
             self.consulted.update(os.path.join(folder, name + suffix) for suffix in SUFFIXES)
             for path in files_named(name, folder):
                 if os.path.realpath(path) not in being_read:
-                    if folder == paths.local_folder() and not being_read and folder != beside:
-                        self._warn_if_shadowing(name, path)
+                    if local and not being_read and folder != beside:
+                        self._warn_of_namesakes(name, path)
                     return path
         if name != name.lower():
             with contextlib.suppress(TfconfError):
                 return self.find(name.lower(), local=local, beside=beside)
         looked = ", ".join(folder for folder in search_folders(self._environ) if folder != paths.BUILT_IN_FOLDER)
         hint = suggestion(name, [known for known in paths.available_profiles(self._environ) if known != name])
+        if foreign := _foreign_files(name):
+            hint = f"{foreign[0]} is {_FOREIGN}"
         if not beside and (nearby := files_named(name, os.curdir)):
             hint = f"for the file here, write {nearby[0]}"
         raise TfconfError(f"no profile named {quoted(name)} in {looked} or the built-ins; {hint}")
 
-    def _warn_if_shadowing(self, name: str, path: str) -> None:
-        for folder in paths.config_folders():
-            for hidden in files_named(name, folder):
+    def _warn_of_namesakes(self, name: str, path: str) -> None:
+        """Warn of each other file that the user may have meant by this name."""
+        folder = os.path.dirname(path)
+        if folder in paths.local_folders():
+            for hidden in (file for other in paths.config_folders() for file in files_named(name, other)):
                 message = f"this file shadows {hidden}; rename it, or give the path of the one that you mean"
                 self._problems.append(Problem(message, file=label_of(path)).as_warning())
+        elif (foreign := _foreign_files(name)) and folder in (*paths.config_folders(), paths.BUILT_IN_FOLDER):
+            self._problems.append(Problem(f"this file is {_FOREIGN}", file=foreign[0]).as_warning())
 
     def own_settings(self, path: str) -> Settings:
         """Return the settings of one file, without those of the profiles that it extends."""
@@ -293,6 +301,11 @@ def read_bytes(path: str, label: str) -> bytes:
 
 class _LimitExceeded(TfconfError):
     """This error stops all reading, unlike other errors in an extended profile."""
+
+
+def _foreign_files(name: str) -> list[str]:
+    folder = paths.foreign_folder()
+    return files_named(name, folder) if folder else []
 
 
 def _stem(path: str) -> str:

@@ -24,7 +24,7 @@ from ...executor.settle import settle
 from ...host.files import write_atomically
 from ...plan.context import Context
 from ...profile import loader, scalars
-from ...profile.paths import absolute, escaped, files_named, is_profile_path, local_folder, working_folder
+from ...profile.paths import absolute, escaped, files_named, is_profile_path, local_folders, working_folder
 from ...profile.reader import ProfileReader
 from ...profile.setting import Setting
 from ...profile.writer import as_document, inline
@@ -261,9 +261,8 @@ class OutputFile:
         absolute(path, working_folder())  # This refuses a relative path if the working folder has been deleted.
         self.path, self._real_path = path, os.path.realpath(path)
         files = ProfileReader(environ, [])
-        profile = profile or environ.get("TFCONF_PROFILE")
-        profile_path = loader.locate(profile, files) if profile else files.find("default", local=False)
-        profile = profile or "default"
+        profile_path = loader.locate(profile, files) if profile else loader.locate_unnamed(environ, files)
+        profile = profile or environ.get("TFCONF_PROFILE") or "default"
         files.read(profile_path)
         if os.path.exists(path):
             if any(os.path.samefile(path, one) for one in files.opened):
@@ -275,7 +274,7 @@ class OutputFile:
 
         # The new file names the user's profile, unless that name would find another file or none from its folder.
         folder = os.path.dirname(os.path.abspath(path))
-        is_found_anywhere = not is_profile_path(profile) and os.path.dirname(profile_path) != local_folder()
+        is_found_anywhere = not is_profile_path(profile) and os.path.dirname(profile_path) not in local_folders()
         if is_found_anywhere and not files_named(profile, folder):
             self._extends = profile
         else:
