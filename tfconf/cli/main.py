@@ -63,7 +63,7 @@ _COMMANDS = {
 }
 # argparse cannot show the COMMAND after --.
 _USAGES_WITH_A_JOB = {
-    "apply": "%(prog)s [PROFILE] [--set KEY=VALUE]... [--dry-run [--host FILE]] [--json] [-- COMMAND...]",
+    "apply": "%(prog)s [PROFILE] [--set KEY=VALUE]... [--strict] [--dry-run [--host FILE]] [--json] [-- COMMAND...]",
     "tune": "%(prog)s [PROFILE] [--output FILE] [--stop-early | --maximize REGEX | --minimize REGEX]"
     " [--budget DURATION] [--allow numerics|network|writes]... -- COMMAND...",
     "capture": "%(prog)s -- COMMAND...",
@@ -176,6 +176,8 @@ def _add_flags(commands: dict[str, _Parser]) -> None:
 
     add("apply show env doctor tune", "profile", nargs="?", metavar="PROFILE", help=_PROFILE_HELP)
     add("apply show env", "--set", action="append", default=[], metavar="KEY=VALUE", help="override one setting")
+    stops = "stop the job if a setting does not hold"
+    add("apply", "--strict", action="append_const", dest="set", const="runtime.strict=true", help=stops)
     add("apply", "--dry-run", action="store_true", help="print the plan, and change nothing")
     add("apply env", "--host", metavar="FILE", help="plan for the machine in this host file, not for this one")
     add("validate", "files", nargs="+", metavar="FILE", help="a profile, or a folder of them")

@@ -9,6 +9,7 @@ from .._errors import Problem, TfconfError
 from ..host import processes
 from ..host.nvml import Card
 from ..locks import seats
+from ..plan import strict
 from ..plan.context import Context
 from . import seating
 
@@ -17,7 +18,15 @@ _SMALL_SHARE_MIB = 1024
 
 def book(key: str, mib_by_card: Mapping[Card, int], context: Context) -> list[Problem]:
     """Book the limits, and warn the job once if they are too large or too small."""
-    warning = _of_excess(mib_by_card, context) if context.has_locks else None
+    try:
+        warning = _of_excess(mib_by_card, context) if context.has_locks else None
+    except TfconfError as error:
+        warning = f"tfconf cannot check that the limits of all processes fit on their cards: {error}"
+    else:
+        if warning and strict.is_on(context.settings):
+            for card in mib_by_card:  # A process that is refused may live on, and must not stop others.
+                seats.book(card.uuid, 0, seating.lease_folder(context))
+            strict.insist(context.settings, [context.settings[key].problem(key, warning)])
     warning = warning or _of_small_share(mib_by_card, context)
     if not warning or not seating.is_jobs_first_warning(context):
         return []
@@ -25,10 +34,7 @@ def book(key: str, mib_by_card: Mapping[Card, int], context: Context) -> list[Pr
 
 
 def _of_excess(mib_by_card: Mapping[Card, int], context: Context) -> str | None:
-    try:
-        excesses = [excess for card, mib in mib_by_card.items() if (excess := _book_card(card, mib, context))]
-    except TfconfError as error:
-        return f"tfconf cannot check that the limits of all processes fit on their cards: {error}"
+    excesses = [excess for card, mib in mib_by_card.items() if (excess := _book_card(card, mib, context))]
     fix = f"set {seating.KEY} to the most processes that use TensorFlow at once, or give each a smaller size"
     return f"{', and '.join(excesses)}, so some may run out of memory; {fix}" if excesses else None
 
@@ -44,10 +50,11 @@ def _of_small_share(mib_by_card: Mapping[Card, int], context: Context) -> str | 
 
 
 def key_to_book(context: Context) -> str | None:
-    """Return the key whose limits tfconf works out, from `auto` or a percentage. Plain sizes are the user's own sum."""
+    """Return the key whose limits are booked. Plain sizes are the user's own sum, which only a strict job checks."""
     for key in ("memory.limit", "memory.split"):
         value = context.value(key)
-        if any(isinstance(size, str) for size in (value if isinstance(value, list) else [value])):
+        is_worked_out = any(isinstance(size, str) for size in (value if isinstance(value, list) else [value]))
+        if is_worked_out or (value and strict.is_on(context.settings)):
             return key
     return None
 

@@ -15,6 +15,7 @@ from typing import NoReturn
 from .._errors import Problem, TfconfError, print_problem
 from .._timeline import Phase
 from ..host import cpus, launch, launchers, processes, programs
+from ..plan import strict
 from ..plan.context import Context
 from ..plan.decision import Decision, IfLate, LeaseRequest, Plan, Status, Step
 from ..profile.setting import Settings
@@ -99,12 +100,12 @@ def unreached_by_command(plan: Plan, context: Context) -> list[Problem]:
     if not context.command or not plan.settings:
         return []
     if context.machine.python.links_tensorflow:
-        return unreached(plan, through_exec=True)
+        return strict.insist(plan.settings, unreached(plan, through_exec=True))
     launcher = launch.parse(context.command)
-    warning = (
-        _warning_of_launcher(launcher, plan, context) if launcher else _warning_of_script(context)
-    ) or _warning_of_python(plan, context)
-    return [Problem(warning).as_warning()] if warning else []
+    if loss := (launcher and _warning_of_launcher(launcher, plan, context)) or _warning_of_python(plan, context):
+        return strict.insist(plan.settings, [Problem(loss).as_warning()])
+    risk = None if launcher else _warning_of_script(context)
+    return [Problem(risk).as_warning()] if risk else []
 
 
 def _warning_of_python(plan: Plan, context: Context) -> str | None:

@@ -4,6 +4,7 @@ The watcher calls the session at each stage of TensorFlow's start. The session t
 anything, and runs the steps whose moment has come. Once the runtime has started, it reads the settings back.
 """
 
+import atexit
 import contextlib
 import functools
 import os
@@ -14,7 +15,7 @@ from .._boot import hook
 from .._errors import Problem, TfconfError, print_problem, say
 from .._timeline import Phase
 from ..host import cpus, mask
-from ..plan import trials
+from ..plan import strict, trials
 from ..plan.context import Context
 from ..plan.decision import Outcome, Plan, Status, as_warnings
 from ..plan.keys import JobState, find_key
@@ -23,7 +24,7 @@ from ..tf import callers, environment, graph_internals, keras_internals, openmp,
 from ..tf.state import LITE_THREADS, TensorFlowState
 from ..tf.tensorflow_internals import Config
 from ..tf.watcher import StartKind
-from . import read_back, report, seating
+from . import failing_exit, read_back, report, seating
 from .inheritance import Inheritance
 from .own_cards import EarlyMask, counts_within
 from .read_back import Difference, changed_by_calls, changed_variables, follow_variables, reconcile
@@ -62,6 +63,8 @@ class Session(watcher.Listener):
         self._phase = Phase.STARTED
         self._state = JobState(hook.finder().start_environ, self)
         self._steps = StepQueue(self._state, self._note_failure)
+        self._state.calls.on_call = self._after_scripts_call
+        atexit.register(self._check_at_exit)
         self._early_mask = EarlyMask()
         self._interpreter_pid = 0  # This process has made or run an interpreter. A forked child must start anew.
         self._not_in_effect: dict[str, Outcome] = {}  # These settings came too late, failed or lost to the script.
@@ -134,6 +137,7 @@ class Session(watcher.Listener):
         context, late = self._keep_what_is_in_time(start, settings, on_late)
         if not self.applied and not tensorflow_internals.is_imported():
             trials.check_cpu(context)
+        strict.insist(context.settings, as_warnings(overridden | late))
         for warning in as_warnings(late):
             entry_point.warn(warning)
         for key in self._switch_to(start, context, notices).to_undo:
@@ -277,6 +281,7 @@ class Session(watcher.Listener):
         scripts_variables = changed_variables(self._state.environment.as_we_left_it, os.environ, coming)
         if scripts_variables:
             settings, overridden = self._follow_scripts_variables(plan.settings, coming)
+            strict.insist(settings, as_warnings(overridden))
             start = self.inheritance()
             context = self._new_context(start, settings)
         if context.listed != self._state.cards:
@@ -353,17 +358,36 @@ class Session(watcher.Listener):
     def _read_back_and_warn(self) -> None:
         """Warn of each setting that the script has overridden, by a variable or by a call."""
         self._look_at_tensorflow(self.context)
-        plan = self._current.plan
         by_variable = {key: one for key, one in self._not_in_effect.items() if one.status is Status.OVERRIDDEN}
-        in_force = plan.decisions.keys() - self._not_in_effect.keys() - dict(self._steps.waiting).keys()
-        in_effect = read_back.values(plan, in_force, self._state)
-        by_call = changed_by_calls(plan, in_effect, self._state.calls.places)
+        by_call = self._changed_by_calls(self._current.plan.decisions)
+        strict.insist(self.context.settings, as_warnings(self._not_in_effect | by_call))
         self._preparation.warn_once(as_warnings(by_variable | by_call))
+
+    def _changed_by_calls(self, keys: Iterable[str]) -> dict[str, Outcome]:
+        plan = self._current.plan
+        in_force = (plan.decisions.keys() & keys) - self._not_in_effect.keys() - dict(self._steps.waiting).keys()
+        return changed_by_calls(plan, read_back.values(plan, in_force, self._state), self._state.calls.places)
 
     def _note_failure(self, key: str, reason: str) -> None:
         failed = {key: Outcome(self._current.plan.settings[key], Status.FAILED, None, reason)}
         self._not_in_effect |= failed
-        self._preparation.warn_once(as_warnings(failed))
+        self._preparation.warn_once(strict.insist(self.context.settings, as_warnings(failed)))
+
+    def _after_scripts_call(self, key: str, _: object) -> None:
+        """Stop a strict job whose script changes a setting after the runtime has started."""
+        if self._phase == Phase.RUNNING and strict.is_on(self.context.settings):
+            with self.entry_point.guard():
+                strict.insist(self.context.settings, as_warnings(self._changed_by_calls([key])))
+
+    def _check_at_exit(self) -> None:
+        """Make a strict job fail if a setting ends as overridden or failed, which nothing has noticed earlier."""
+        if self.applied and strict.is_on(self.context.settings):
+            self._state.is_exiting = True
+            outcomes = self._not_in_effect | self._changed_by_calls(self._current.plan.decisions)
+            try:
+                strict.insist(self.context.settings, as_warnings(outcomes))
+            except TfconfError as error:
+                failing_exit.arrange(error)
 
 
 def _with_settings(callers_config: Config, plan: Plan, state: TensorFlowState) -> Config:

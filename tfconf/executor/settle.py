@@ -108,8 +108,8 @@ class Preparation:
         if key and context.listed and self._booked_pid != os.getpid():
             planned = zip(context.cards or [], plan.gpu_mib or [], strict=False)
             if limits := {card: mib for card, mib in planned if card in in_use}:
-                self._booked_pid = os.getpid()
                 self.warn_once(bookings.book(key, limits, context))
+                self._booked_pid = os.getpid()
 
     def _keep_outer_lease(self, lease: Lease, job: str, context: Context) -> Iterator[Problem]:
         """Hold an ancestor's lease, whose descriptor may not have reached this process. Warn of each lost card."""

@@ -58,7 +58,8 @@ class StepQueue:
             if has_missed_its_moment or not isinstance(step.action, Call):
                 continue
             try:
-                change = step.action.function(self._state, *step.action.arguments)
+                with self._state.calls.unreported():
+                    change = step.action.function(self._state, *step.action.arguments)
             except StepFailed as failure:
                 self._on_failure(key, str(failure))
             except TfconfError:
@@ -76,7 +77,8 @@ class StepQueue:
     def _undo(self, steps: Iterable[_Done]) -> None:
         for done in reversed(list(steps)):
             self._done.remove(done)
-            done.change.undo()
+            with self._state.calls.unreported():
+                done.change.undo()
 
 
 def _reaches_lite(name: str) -> bool:

@@ -10,7 +10,7 @@ from ..host.installed import dotted
 from ..host.machine import Machine
 from ..host.nvml import Card
 from ..profile.secrets import masked
-from . import lists
+from . import lists, strict
 from .context import Context
 from .decision import AddToVariable, CannotApply, Decision, NotDescribed, OnAnotherHost, Plan, SetVariable, Status
 from .keys import SECTIONS, env, find_key, keys_of
@@ -37,6 +37,8 @@ def make_plan(context: Context) -> Plan:
             plan.warnings.extend(settings[name].problem(name, text).as_warning() for text in decision.warnings)
     if errors:
         raise TfconfError(*dict.fromkeys(errors))
+    overridden = [name for name, decision in plan.decisions.items() if decision.status is Status.OVERRIDDEN]
+    strict.insist(settings, (settings[name].problem(name, plan.decisions[name].reason) for name in overridden))
     plan.warnings.extend(Problem(text).as_warning() for text in _general_warnings(context))
     return plan
 

@@ -1,9 +1,10 @@
 """Notes where a program calls the functions that set what a profile's keys set, or gives a Session a config."""
 
+import contextlib
 import functools
 import signal
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from . import callers, keras_internals
@@ -102,6 +103,15 @@ class CallWatch:
         """Forget the place of a call that tfconf itself has made."""
         if key in self.places:
             self.places[key] = None
+
+    @contextlib.contextmanager
+    def unreported(self) -> Iterator[None]:
+        """Surround tfconf's own calls, of which `on_call` is not told."""
+        on_call, self.on_call = self.on_call, None
+        try:
+            yield
+        finally:
+            self.on_call = on_call
 
     def _call(self, setter: Setter, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)

@@ -302,6 +302,10 @@ def read_interrupt(state: TensorFlowState) -> Reading:
     return seen("python" if _c_handler() else "exit")
 
 
+def strict(value: bool, context: Context) -> Decision:
+    return Decision(value)
+
+
 KEYS = [
     Key(cpu_devices, read_cpu_devices, add_to_config=_add_cpu_devices_to_config, tensorflow_only=True),
     Key(seed, read_seed, caveat=_seed_caveat),
@@ -314,4 +318,5 @@ KEYS = [
     config_switch("soft_placement", "config.set_soft_device_placement", "allow_soft_placement", tensorflow_only=True),
     Key(fast_import),
     Key(interrupt, read_interrupt),
+    Key(strict, reaches_lite=True),
 ]
