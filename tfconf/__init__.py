@@ -36,7 +36,7 @@ else:  # A type checker that saw `__getattr__` would accept any name.
 
 
 del TYPE_CHECKING
-__all__ = ["Problem", "Profile", "Report", "TfconfError", "TfconfWarning", "apply", "load"]
+__all__ = ["Problem", "Profile", "Report", "TfconfError", "TfconfWarning", "apply", "load", "report"]
 __version__ = "1.2.0"
 
 
@@ -63,3 +63,13 @@ def apply(
     from .executor import api
 
     return api.apply(profile, overrides, on_late)
+
+
+def report() -> Report | None:
+    """Return the report of the profile that is active in this process, or None if there is none.
+
+    It changes nothing, and neither imports nor starts TensorFlow.
+    """
+    from .executor import api
+
+    return api.report()

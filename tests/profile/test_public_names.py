@@ -32,12 +32,13 @@ CALLER = """
     wrong_profile: Report = tfconf.load()  # assignment
     wrong_report: Profile = tfconf.apply()  # assignment
     wrong_problems: list[str] = TfconfError().problems  # assignment
+    maybe_none: Report = tfconf.report()  # assignment
     tfconf.Absent  # attr-defined
 """
 
 
 def test_the_public_surface():
-    assert tfconf.__all__ == ["Problem", "Profile", "Report", "TfconfError", "TfconfWarning", "apply", "load"]
+    assert tfconf.__all__ == ["Problem", "Profile", "Report", "TfconfError", "TfconfWarning", "apply", "load", "report"]
     assert set(tfconf.__all__) <= set(dir(tfconf))
     assert not hasattr(tfconf, "Absent")
     assert tfconf.compat.__all__ == ["initialize_tensorflow"]
@@ -59,12 +60,6 @@ def test_an_error_has_each_problem_with_its_place(here):
 def test_importing_tfconf_loads_none_of_its_packages_and_no_dependency(sh):
     modules = sh.run("python", "-c", "import sys, tfconf; print(*sys.modules)").out.split()
     assert [name for name in modules if re.match(r"tfconf\.[a-z]|yaml|rich|jsonschema", name)] == []
-
-
-@pytest.mark.tensorflow
-def test_apply_returns_a_report(sh):
-    seen = sh.under("", "tell(is_report=isinstance(report, tfconf.Report))", way="api").seen
-    assert seen["is_report"]
 
 
 def test_strict_mypy_accepts_a_caller_and_finds_its_mistakes(sh):

@@ -1,4 +1,4 @@
-"""The code behind `tfconf.load` and `tfconf.apply`."""
+"""The code behind `tfconf.load`, `tfconf.apply` and `tfconf.report`."""
 
 import contextlib
 import importlib
@@ -13,9 +13,10 @@ from .._errors import Problem, TfconfError, TfconfWarning
 from ..profile.loaded import Profile, ProfileSource
 from ..profile.setting import Settings
 from ..tf import tensorflow_internals
-from . import session
-from .report import Report
+from . import job, session
+from .report import Report, Snapshot, of_dry_run
 from .resolve import Base, resolve
+from .settle import settle
 
 
 def load(profile: ProfileSource, overrides: Mapping[str, object] | None) -> Profile:
@@ -37,6 +38,20 @@ def apply(profile: ProfileSource, overrides: Mapping[str, object] | None, on_lat
         else:
             configure_and_import(settings, notices, entry_point, on_late)
     return Report(session.current().snapshot)
+
+
+def report() -> Report | None:
+    is_active = session.current().applied or (hook.finder().armed and job.is_profile_named())
+    return Report(_snapshot_of_active_profile) if is_active else None
+
+
+def _snapshot_of_active_profile() -> Snapshot:
+    """Return what is in effect. Until the hook has applied the named profile, return what is planned for it."""
+    running = session.current()
+    if running.applied:
+        return running.snapshot()
+    settings, _ = job.resolve_named()
+    return of_dry_run(settle(running.inheritance().context(settings, by_variable=True)).plan)
 
 
 @contextlib.contextmanager

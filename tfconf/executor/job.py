@@ -27,7 +27,7 @@ _printed: set[str] = set()
 
 def import_tensorflow(execute: Callable[[], None]) -> None:
     """Apply the profile, if one is named, and call `execute` to import TensorFlow."""
-    if not _is_profile_named():
+    if not is_profile_named():
         if strays := [name for name in message.inputs_in(os.environ) if name not in (*variables.LAYER, *OWN_VARIABLES)]:
             fix = "set TFCONF_PROFILE, to `default` if to nothing else, or call tfconf.apply()"
             print_problem(Problem(f"{', '.join(strays)}: not in effect, since no profile is named; {fix}").as_warning())
@@ -64,18 +64,18 @@ def _wants_fast_import() -> bool:
         settings = applied.plan.settings
     elif os.environ.get(message.VARIABLE):
         with contextlib.suppress(TfconfError):  # The import of TensorFlow reports it.
-            settings, _ = _resolve()
+            settings, _ = resolve_named()
     return "runtime.fast_import" in settings and bool(settings["runtime.fast_import"].value)
 
 
 def before_interpreter() -> None:
     """Apply the named profile now, since a job that makes a LiteRT interpreter may never import TensorFlow."""
-    if _is_profile_named():
+    if is_profile_named():
         _configure()
         session.current().listen()
 
 
-def _is_profile_named() -> bool:
+def is_profile_named() -> bool:
     return bool(os.environ.get("TFCONF_PROFILE") or os.environ.get(message.VARIABLE))
 
 
@@ -87,10 +87,10 @@ def _configure() -> None:
     running.awaits_hook = False
     entry_point = session.EntryPoint(guard=_delivering_refusals, script_wins=True)
     with entry_point.guard():
-        running.configure(*_resolve(), entry_point, "error")
+        running.configure(*resolve_named(), entry_point, "error")
 
 
-def _resolve() -> tuple[Settings, list[Problem]]:
+def resolve_named() -> tuple[Settings, list[Problem]]:
     """Merge the profile with the variables of the start. What the script has set since then wins later."""
     at_start = {name: finder().start_environ.get(name) for name in variables.LAYER}
     start = Inheritance(environment.overlaid(os.environ, at_start), cpus.allowed())

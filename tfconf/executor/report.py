@@ -112,7 +112,7 @@ def planned_steps(plan: Plan) -> list[PlannedStep]:
 
 
 class Report:
-    """What `tfconf.apply()` returns. It looks again each time that it is printed or `to_dict()` is called."""
+    """Each setting's outcome, and the devices. It looks again each time that it is printed or `to_dict()` is called."""
 
     def __init__(self, look: Callable[[], Snapshot]) -> None:
         self._look = look
