@@ -56,7 +56,7 @@ def one_card(sh):
 
 def run(sh, body, definitions="", prefix=UNDER_POOL, env=None):
     script = sh.script(f"""
-        import multiprocessing, subprocess, sys
+        import glob, multiprocessing, subprocess, sys, time
         from concurrent.futures import ProcessPoolExecutor
         from worker import work
         WORK = [sys.executable, "-c", "import worker; worker.work(2)"]
@@ -122,12 +122,33 @@ def test_an_unknown_pool_gets_one_warning_that_asks_for_the_count(sh, body, pref
     [
         "for _ in range(2): multiprocessing.Process(target=work, args=[2]).start()",
         "[each.wait() for each in [subprocess.Popen(WORK), subprocess.Popen(WORK)]]",
+        "[each.wait() for each in [subprocess.Popen(['timeout', '300', *WORK]) for _ in range(2)]]",
+        "[each.wait() for each in [subprocess.Popen(['sh', '-c', '$0 $1 \"$2\"; :', *WORK]) for _ in range(2)]]",
     ],
-    ids=["forked", "subprocesses"],
+    ids=["forked", "subprocesses", "each under timeout", "each under a shell"],
 )
-def test_an_unknown_pool_is_warned_on_a_host_with_no_card_too(sh, body):
-    [warning] = run(sh, body, env={"CUDA_VISIBLE_DEVICES": "-1"}).warnings
+@pytest.mark.parametrize(
+    ("prefix", "env"), [(UNDER_POOL, {}), ([], {"TFCONF_PROFILE": "pool"})], ids=["command", "variable"]
+)
+def test_an_unknown_pool_is_warned_on_a_host_with_no_card_too(sh, body, prefix, env):
+    [warning] = run(sh, body, prefix=prefix, env=env | {"CUDA_VISIBLE_DEVICES": "-1"}).warnings
     assert "tfconf does not know their pool" in warning
+
+
+def test_a_tuners_chief_takes_no_seat_and_books_nothing(sh):
+    sh.gpus("16384,16384")
+    definitions = """def start(name, together):
+            command = ["env", f"KERASTUNER_TUNER_ID={name}", *WORK[:2], f"import worker; worker.work({together})"]
+            return subprocess.Popen(command)"""
+    body = """chief = start("chief", 3)
+            while not glob.glob("ready-*"):
+                time.sleep(0.02)
+            [each.wait() for each in [start("tuner0", 3), start("tuner1", 3), chief]]"""
+    result = run(
+        sh, body, definitions, prefix=["tfconf", "apply", "pool", "--set", "workers.count=2", "--strict", "--"]
+    )
+    assert sorted(result.each_seen[1:], key=str) == [{uuid(0): WHOLE}, {uuid(1): WHOLE}]
+    assert result.warnings == []
 
 
 def test_the_count_that_the_warning_asks_for_mends_it(sh):
@@ -148,6 +169,18 @@ def test_two_pools_at_once_get_one_warning(sh):
 def test_percentages_are_added_up_and_plain_sizes_are_not(sh, limit, warnings):
     body = "list(ProcessPoolExecutor(2).map(work, [2, 2]))"
     assert len(run(sh, body, prefix=["tfconf", "apply", "--set", f"memory.limit={limit}", "--"]).warnings) == warnings
+
+
+@pytest.mark.parametrize("limit", ["60%", "10GiB"])
+def test_a_strict_process_that_would_overbook_is_refused_and_books_nothing(sh, limit):
+    strict = ["tfconf", "apply", "--strict", "--set", f"memory.limit={limit}", "--", "python"]
+    first = sh.start(*strict, sh.script("import worker; worker.work(1); input()"))
+    first.stdout.readline()
+    script = "import worker; tell(errors=[error_of(worker.job), error_of(worker.job)]); input()"
+    refused = sh.start(*strict, sh.script(script))
+    assert refused.stdout.readline().count(OVERBOOKED) == 2
+    sh.finish(first, stdin="\n")
+    assert sh.run(*strict, sh.script("import worker; worker.work(1)")).err == ""
 
 
 @pytest.mark.parametrize("kind", [Gunicorn, Uvicorn])

@@ -6,7 +6,7 @@ This needs no knowledge of pools, so it also covers pools that grow, run side by
 from collections.abc import Mapping
 
 from .._errors import Problem, TfconfError
-from ..host import processes
+from ..host import pools, processes
 from ..host.nvml import Card
 from ..locks import seats
 from ..plan import strict
@@ -51,6 +51,8 @@ def _of_small_share(mib_by_card: Mapping[Card, int], context: Context) -> str | 
 
 def key_to_book(context: Context) -> str | None:
     """Return the key whose limits are booked. Plain sizes are the user's own sum, which only a strict job checks."""
+    if pools.is_tuners_chief(context.environ) and context.value("memory.growth"):  # It takes next to nothing.
+        return None
     for key in ("memory.limit", "memory.split"):
         value = context.value(key)
         is_worked_out = any(isinstance(size, str) for size in (value if isinstance(value, list) else [value]))

@@ -216,7 +216,7 @@ def _allotment(context: Context) -> Allotment | None:
 def _first_given_profile(settings: Settings, outer: message.Handoff | None, by_variable: bool) -> str | None:
     """Return the process that was first given the profile, if a setting needs it. Its descendants are siblings."""
     count = value_of(settings, "workers.count")
-    if count in (None, 1, "auto") and value_of(settings, "gpus.lease") != "worker":
+    if count in (None, 1) and value_of(settings, "gpus.lease") != "worker":
         return None
     if outer and outer.entered_at and count == value_of(outer.settings, "workers.count"):
         return outer.entered_at

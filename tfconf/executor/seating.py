@@ -19,7 +19,6 @@ from ..profile import variables
 from ..profile.setting import Settings, value_of
 from ..tf import environment
 from ..tf.patching import wrap
-from . import message
 
 KEY = "workers.count"
 _FORK_EARLIER = "use TensorFlow only in the workers (importing it earlier is fine), or start them with spawn"
@@ -65,10 +64,14 @@ def assign(context: Context, phase: Phase) -> Seating:
             return _as_spark_task(placement, task, ancestor, context, phase)
     if pools.is_fork_server():  # Its workers would all inherit one seat, so they take their own.
         return Seating(placement)
+    if pools.is_tuners_chief(context.environ):
+        return Seating(placement._replace(why_no_seat="KerasTuner's chief runs no trials, so it needs no seat"))
     if count is None:
         return Seating(placement, _warning_without_count(pool, context) if pool and pool.size != 1 else None)
     if count == "auto":
-        return _seat_in_pools(placement, context, phase) if pool else _outside_known_pools(placement, context)
+        if pool:
+            return _seat_in_pools(placement, context, phase)
+        return _outside_known_pools(placement, ancestor, context)
     return _seat_by_count(placement, pool, ancestor, context, phase)
 
 
@@ -107,17 +110,15 @@ def _seat_in_pools(placement: Placement, context: Context, phase: Phase) -> Seat
     return Seating(placement, first_warning)
 
 
-def _outside_known_pools(placement: Placement, context: Context) -> Seating:
-    """Use Ray's share. Any other process takes all, and warns if a sibling does so at the same time."""
+def _outside_known_pools(placement: Placement, ancestor: str | None, context: Context) -> Seating:
+    """Use Ray's share. Any other process takes all, and warns if another descendant of `ancestor` does so too."""
     if share := ray_share(context.environ):
         return under_ray(placement, share, context)
     placement = placement._replace(why_no_seat="this process is in no known pool")
-    parent_has_profile = bool(processes.variables_at_exec(os.getppid()).keys() & {"TFCONF_PROFILE", message.VARIABLE})
-    may_have_unnumbered_siblings = pools.is_worker() or (parent_has_profile and not placement.worker)
-    if not may_have_unnumbered_siblings:
+    ancestor = ancestor or (processes.identity(os.getppid()) if pools.is_worker() else None)
+    if not ancestor:
         return Seating(placement)
-    # Separate jobs from one terminal have the same parent too, but not the same process group.
-    group = f"children of {processes.identity(os.getppid())} in {processes.shell_job()} on {context.machine.cpus}"
+    group = f"descendants of {ancestor}, for {placement.worker} on {context.machine.cpus}"
     if not _key_shared_with_sibling(group, context):
         return Seating(placement)
     warning = (

@@ -199,6 +199,11 @@ def is_fork_server() -> bool:
     return any("multiprocessing.forkserver import main" in word for word in sys.orig_argv) and not is_worker()
 
 
+def is_tuners_chief(environ: Mapping[str, str]) -> bool:
+    """Return whether this is KerasTuner's chief, which builds a model to learn the search space, and then waits."""
+    return "chief" in environ.get("KERASTUNER_TUNER_ID", "")
+
+
 def _describe(start: _Start) -> dict[str, Any]:
     is_gunicorn = bool(start.parent_calls) and _where(start.parent_calls[0])[0] == _GUNICORN
     module = _GUNICORN if is_gunicorn else start.process._target.__module__

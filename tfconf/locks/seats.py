@@ -10,6 +10,7 @@ import os
 import sys
 
 from .._errors import TfconfError
+from ..host import processes
 from . import lock_files
 
 
@@ -73,10 +74,11 @@ def _claim_without_folder(name: str) -> bool:
 def meets_sibling(group: str, folder: str | None) -> bool:
     """Show that this process uses TensorFlow, and return whether a live sibling is known to do so too."""
     name = f"started TensorFlow in {group}"
+    own_line = {os.getpid(), *(ancestor.pid for ancestor in processes.ancestors())}  # A parent usually waits.
     try:
         with lock_files.locked_board(group, folder, "seats") as board:
             lock_files.put_mark(board, name, os.getpid())
-            return not all(map(lock_files.is_mine, lock_files.find_marks(board, name)))
+            return any(mark.pid not in own_line for mark in lock_files.find_marks(board, name))
     except TfconfError:
         return False
 
