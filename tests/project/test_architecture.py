@@ -112,6 +112,7 @@ def test_no_other_module_reads_a_private_attribute():
         "tf.tensorflow_internals",
         "tf.graph_internals",
         "host.pools",
+        "_boot.numba_pool",
         "_boot.pools",
         "_boot.seeds",
         "_errors",

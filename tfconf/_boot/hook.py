@@ -21,15 +21,17 @@ if TYPE_CHECKING:
 # Touching Keras while it is half imported breaks it, so its imports are watched too.
 _WATCHED = ("tensorflow", "keras", "tf_keras")
 LITERT = "ai_edge_litert.interpreter"  # This runs TFLite models without TensorFlow.
-# These modules start the workers of pools. Each is extended by a function of pools.py, whose second call does nothing.
+NUMBA_POOL = "numba.np.ufunc.parallel"
+# These modules start the workers of pools. Each is extended by a function of this package, which may be called again.
 _POOLS = {
-    "multiprocessing.spawn": "extend_preparation_data",
-    "billiard.spawn": "extend_preparation_data",
-    "joblib.externals.loky.backend.spawn": "extend_preparation_data",
-    "joblib._parallel_backends": "keep_joblibs_limits",
-    "distributed.nanny": "keep_dasks_limits",
-    "pyspark.worker": "hand_down_spark_tasks",
-    "pyspark.worker_util": "hand_down_spark_tasks",  # Without Spark's daemon, the module above runs as __main__.
+    "multiprocessing.spawn": "pools.extend_preparation_data",
+    "billiard.spawn": "pools.extend_preparation_data",
+    "joblib.externals.loky.backend.spawn": "pools.extend_preparation_data",
+    "joblib._parallel_backends": "pools.keep_joblibs_limits",
+    "distributed.nanny": "pools.keep_dasks_limits",
+    "pyspark.worker": "pools.hand_down_spark_tasks",
+    "pyspark.worker_util": "pools.hand_down_spark_tasks",  # With no daemon, Spark runs the module above as __main__.
+    NUMBA_POOL: "numba_pool.bound_at_launch",
 }
 # `tfconf capture` and `tfconf tune` each name a folder in a variable, and this module then leaves its notes there.
 CAPTURE_FOLDER, STEP_FOLDER = "__TFCONF_CAPTURE", "__TFCONF_STEP_FOLDER"
@@ -179,9 +181,10 @@ def import_ours(name: str) -> Any:
 
 
 def _extend_imported_pools() -> None:
-    for name, function in _POOLS.items():
+    for name, extension in _POOLS.items():
         if name in sys.modules:
-            getattr(import_ours("_boot.pools"), function)(sys.modules[name])
+            module, function = extension.split(".")
+            getattr(import_ours(f"_boot.{module}"), function)(sys.modules[name])
 
 
 def _import_job_module() -> Any:

@@ -6,6 +6,7 @@ import threading
 from functools import partial
 from typing import Any
 
+from ..._boot import numba_pool
 from ..._timeline import Phase
 from ...host import cpus, installed, processes
 from ...profile import variables
@@ -105,7 +106,8 @@ def resize_blas(state: TensorFlowState, threads: int) -> Change:
 
     take_control()
     limits = threadpoolctl.threadpool_limits(threads)
-    return patching.combined(Change(limits.restore_original_limits), Change(take_control))
+    in_numba = Change(numba_pool.lower_if_running(threads))
+    return patching.combined(in_numba, Change(limits.restore_original_limits), Change(take_control))
 
 
 def read_blas(state: TensorFlowState) -> Reading | None:
