@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfconf.cli.tune import runner
-from tfconf.cli.tune.runner import Isolation
+from tfconf.cli.tune.isolation import Isolation
 from tfconf.executor import command
 
 from pairs import compare, paired, row

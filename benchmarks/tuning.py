@@ -14,7 +14,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tfconf.cli.tune.scoring import StepLog
+from tfconf.cli.tune.step_log import StepLog
 
 from pairs import TFCONF, environ, ratio_row, row
 

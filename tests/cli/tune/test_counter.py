@@ -6,9 +6,10 @@ import textwrap
 
 import pytest
 
-from tfconf.cli.tune import scoring
+from tfconf.cli.tune import step_log
 from tfconf.cli.tune.runner import Job
-from tfconf.cli.tune.scoring import CountedSteps, StepLog
+from tfconf.cli.tune.scoring import CountedSteps
+from tfconf.cli.tune.step_log import StepLog
 
 from support.toolkits import other_python
 
@@ -132,7 +133,7 @@ def test_an_eager_job_has_no_step_and_its_data_setting_still_works(count):
         rows = tf.data.Dataset.range(20).map(lambda number: tf.numpy_function(read, [number], tf.int64), 8)
         tell(total=sum(map(int, rows)), threads=len(readers))
     """)
-    assert scoring.main_step(log.all_calls()) is None
+    assert step_log.main_step(log.all_calls()) is None
     assert log.features == {"dataset", "runtime"}
     assert result.seen == {"total": 210, "threads": 1}
 

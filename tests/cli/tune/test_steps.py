@@ -8,8 +8,8 @@ import signal
 
 import pytest
 
-from tfconf.cli.tune import scoring
-from tfconf.cli.tune.scoring import Calls, Function, StepLog
+from tfconf.cli.tune import step_log
+from tfconf.cli.tune.step_log import Calls, Function, StepLog
 
 from support.searches import searching_only
 
@@ -150,14 +150,14 @@ def calls(name, gaps):
 def test_the_step_is_where_the_time_goes_and_not_a_slow_trace_or_many_short_calls():
     training = calls("train", [0.1] * 20)
     others = [calls("validate", [0.001] * 200), calls("traced", [30, 0.01, 0.01, 0.01]), calls("once", [60])]
-    assert scoring.main_step([*others, training]) is training
+    assert step_log.main_step([*others, training]) is training
 
 
 @pytest.mark.parametrize("count", [11, 12, 19, 50, 5000])
 @pytest.mark.parametrize("gap", [0, 0.001, 0.1, 20])
 def test_the_window_follows_a_warm_up_and_lies_within_the_steps_seen(count, gap):
     step = calls("train", [gap] * count)
-    window = scoring.choose_window(step, 2)
+    window = step_log.choose_window(step, 2)
     assert window.warm_up_steps >= 3
     assert window.last_step <= count
     assert len(window.block_rates(step.times)) == 8
@@ -166,8 +166,8 @@ def test_the_window_follows_a_warm_up_and_lies_within_the_steps_seen(count, gap)
 def test_the_rate_leaves_out_the_warm_up_and_a_pause():
     gaps = [1.0] * 10 + [0.1] * 80
     gaps[45] = 30
-    rates = scoring.Window(warm_up_steps=10, block_steps=10).block_rates(calls("train", gaps).times)
-    assert scoring.typical_rate(rates)[0] == pytest.approx(10)
+    rates = step_log.Window(warm_up_steps=10, block_steps=10).block_rates(calls("train", gaps).times)
+    assert step_log.typical_rate(rates)[0] == pytest.approx(10)
 
 
 def test_half_a_line_waits_for_its_end(tmp_path_factory):

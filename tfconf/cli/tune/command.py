@@ -31,7 +31,8 @@ from ...profile.writer import as_document, inline
 from .. import output, profiles
 from . import candidates, runner, scoring
 from .candidates import Change, assignments
-from .runner import Isolation, Job, NoLayer, is_in_memory, remove_leftovers
+from .isolation import Isolation, is_in_memory, remove_leftovers
+from .runner import Job, NoLayer
 from .scoring import Run
 from .search import FIRST_RUN, UNDECIDED, BudgetTooSmall, Candidate, Search
 
