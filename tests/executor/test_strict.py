@@ -15,10 +15,7 @@ LIBRARY = """
 """
 FIRST_OP = """
     import tensorflow as tf
-    try:
-        tf.add(1, 2)
-    except BaseException:
-        pass
+    tf.add(1, 2)
     tell(went_on=True)
 """
 
@@ -33,14 +30,21 @@ def errors_of(result):
 
 
 @pytest.mark.gpu
-def test_a_library_that_sets_its_own_limit_stops_the_job_before_it_takes_the_card(job):
-    job.sh.write("greedy.py", LIBRARY)
-    result = job.run("    import greedy" + FIRST_OP, code=1)
+def test_a_library_that_sets_its_own_limit_stops_the_job_before_it_takes_the_card(sh):
+    sh.gpus("12288")
+    sh.write("greedy.py", LIBRARY)
+    script = """
+        import contextlib, greedy
+        with contextlib.suppress(BaseException):
+            touch_gpus()
+        tell(went_on=True)
+    """
+    result = sh.under(PROFILE, script, code=1)
     cause, verdict = errors_of(result)
     assert "memory.limit: it is 9000, not 1024: greedy.py:3 changed it" in cause
     assert STOPS in verdict
     assert result.seen == {}
-    assert job.driver_log("alloc") == []
+    assert sh.driver_log("alloc") == []
 
 
 @pytest.mark.gpu

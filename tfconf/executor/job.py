@@ -18,11 +18,9 @@ from ..host import cpus, pools
 from ..profile import variables
 from ..profile.setting import OWN_VARIABLES, Settings
 from ..tf import environment, fast_import
-from . import message, own_cards, session
+from . import message, own_cards, session, stopping
 from .inheritance import Inheritance
 from .resolve import resolve
-
-_printed: set[str] = set()
 
 
 def import_tensorflow(execute: Callable[[], None]) -> None:
@@ -113,21 +111,10 @@ def _delivering_refusals() -> Iterator[None]:
 
         is_ray_worker = "ray" in sys.modules and pools.ray_share(os.environ)
         if pools.is_worker() or is_ray_worker:
-            _print_once(error)
+            stopping.print_once(error)
             refusals.prevent_restarts(error)
             raise
         if hasattr(sys, "ps1") or sys.flags.interactive or hasattr(builtins, "__IPYTHON__"):
             raise
-        _print_once(error)
+        stopping.print_once(error)
         os._exit(1)
-
-
-def _print_once(error: TfconfError) -> None:
-    """Print a refusal, unless this process has printed it for an earlier task."""
-    text = "".join(f"{problem.labelled()}\n" for problem in error.problems)
-    if text not in _printed:
-        _printed.add(text)
-        with contextlib.suppress(Exception):
-            sys.stdout.flush()
-        with contextlib.suppress(OSError):
-            os.write(finder().first_stderr(), text.encode(errors="backslashreplace"))

@@ -24,7 +24,7 @@ from ..tf import callers, environment, graph_internals, keras_internals, openmp,
 from ..tf.state import LITE_THREADS, TensorFlowState
 from ..tf.tensorflow_internals import Config
 from ..tf.watcher import StartKind
-from . import failing_exit, read_back, report, seating
+from . import read_back, report, seating, stopping
 from .inheritance import Inheritance
 from .own_cards import EarlyMask, counts_within
 from .read_back import Difference, changed_by_calls, changed_variables, follow_variables, reconcile
@@ -387,7 +387,8 @@ class Session(watcher.Listener):
             try:
                 strict.insist(self.context.settings, as_warnings(outcomes))
             except TfconfError as error:
-                failing_exit.arrange(error)
+                stopping.print_once(error)
+                stopping.fail_after_clean_up()
 
 
 def _with_settings(callers_config: Config, plan: Plan, state: TensorFlowState) -> Config:

@@ -26,7 +26,7 @@ SLURM_TASK = {"SLURM_LOCALID": "0", "SLURM_STEP_TASKS_PER_NODE": "1", "SLURM_STE
 EVERY_SWITCH = {
     **{"cpu_devices": 2, "seed": 1, "deterministic": True, "precision": "mixed_bfloat16", "tf32": False},
     **{"onednn": False, "xla": True, "xla_cache": "xla", "soft_placement": True, "fast_import": True},
-    "interrupt": "exit",
+    **{"interrupt": "exit", "strict": True},
 }
 # Any profile may change these: the variables that reach child processes, and the loggers that have a level.
 ALWAYS = {"variable PYTHONPATH", "variable __TFCONF_HANDOFF", "logger tensorflow", "logger absl"}
