@@ -1,9 +1,7 @@
 import os
 import signal
-import sys
 import time
 from pathlib import Path
-from unittest.mock import ANY
 
 import pytest
 
@@ -67,8 +65,7 @@ WATCH_ALL = """
 FACTS = {
     "paused": (True, False),
     "collecting": (True, True),
-    # Whether a plain import compiles repeatedly depends on the releases of TensorFlow and Python.
-    "compiles_repeatedly": (False, ANY if is_before(2, 22) or sys.version_info >= (3, 13) else True),
+    "compiles_repeatedly": (False, False),
     "cpus": (3, 1),
     "moved": (False, True),
     "needs_seed": (True, False),

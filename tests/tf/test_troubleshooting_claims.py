@@ -1,4 +1,4 @@
-"""What the page on troubleshooting says about TensorFlow, and about using tfconf from other tools, is true."""
+"""What the manual says about TensorFlow, and about using tfconf from other tools, is true."""
 
 import pytest
 

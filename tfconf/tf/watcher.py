@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
 from .._boot import hook
-from . import lite, tensorflow_internals
+from . import import_savings, lite, tensorflow_internals
 from .tensorflow_internals import LISTING, RUNTIME, Config
 
 
@@ -66,7 +66,7 @@ def run_import(name: str, execute: Callable[[], None]) -> None:
             stack.enter_context(listener.around_import(name))
         imports_running.append(name)
         try:
-            call_with_room(execute)
+            import_savings.run(execute)
         finally:
             imports_running.remove(name)
         if not imports_running:
@@ -135,17 +135,3 @@ def _first_op_after_fork() -> Iterator[None]:
     for listener in listeners:
         listener.before_first_op_after_fork()
     yield
-
-
-def call_with_room(function: Callable[[], None]) -> None:
-    """Call the function with room for a deep import on Python's stack of frames.
-
-    Since 3.11 that stack grows in chunks of 16 KiB, and each is unmapped as soon as it is empty. A loop at a chunk's
-    edge pays two system calls and a page fault for every call. `import tensorflow` does so 10,000 times or more, and
-    how often depends on the depth at which it starts, which the finder changes.
-    """
-    function()
-
-
-# A frame of 256 KiB gets a chunk of twice that, and what it calls fits in the rest.
-call_with_room.__code__ = call_with_room.__code__.replace(co_stacksize=1 << 15)
