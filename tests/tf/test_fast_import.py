@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from support.build import is_before
-
 pytestmark = [pytest.mark.tensorflow, pytest.mark.linux]
 FAST = "runtime: {fast_import: true}"
 HAS_KERAS_3 = importlib.util.find_spec("keras") and importlib.metadata.version("keras").startswith("3.")
@@ -121,20 +119,3 @@ def test_an_unknown_keras_is_imported_as_usual(sh):
             link.symlink_to(entry)
     seen = sh.under(FAST, PRELUDE + "        import tensorflow; tell(loaded=loaded())").seen
     assert "IPython" in seen["loaded"]
-
-
-def test_every_function_of_tensorflow_keeps_its_signature(sh):
-    script = """
-        import inspect, re, keras, tensorflow
-        from tensorflow.python.util import tf_decorator
-        def signatures(function):
-            both = vars(function)["__signature__"], getattr(function._tf_decorator, "__signature__", None)
-            return re.sub("0x[0-9a-f]+", "", str(both))
-        functions = [one for one in gc.get_objects() if type(one) is type(tell) and "_tf_decorator" in vars(one)]
-        ours = [one for one in functions if str(one.__module__).startswith("tensorflow.")]
-        signed = {f"{one.__module__}.{one.__name__} {signatures(one)}" for one in ours if "__signature__" in vars(one)}
-        tell(signed=sorted(signed), is_restored=tf_decorator.inspect is inspect)
-    """
-    fast, usual = sh.under(FAST, script).seen, sh.forked(script).seen
-    assert fast == usual
-    assert len(fast["signed"]) > 2000 or is_before(2, 12)

@@ -14,7 +14,6 @@ from typing import Any
 from .patching import find
 
 _FROZEN_BY_PYTHON = 1000  # Python 3.12 starts with a few hundred objects frozen.
-_DECORATORS = "tensorflow.python.util.tf_decorator"
 # Before adding a release, check that its modules in the table below use those imports only inside functions.
 _KNOWN_KERAS = tuple(f"3.{minor}." for minor in range(10, 17))
 # Each of these modules gets a stand-in for what it imports. Every other importer gets the real thing.
@@ -36,7 +35,7 @@ _DEFERRED = {
 @contextlib.contextmanager
 def importing_fast() -> Iterator[None]:
     """Surround the import of TensorFlow or Keras. Either may import the other, so this can be nested."""
-    with _collector_paused(), _imports_intercepted():
+    with _collector_paused(), _libraries_deferred():
         yield
 
 
@@ -57,58 +56,20 @@ def _collector_paused() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _signatures_made_once(decorators: Any) -> Iterator[None]:
-    """TensorFlow's `make_decorator` works out the same signature twice in a row, for each of some 4,000 functions."""
-    usual = {name: getattr(decorators, name, None) for name in ("inspect", "fullargspec_to_signature")}
-    # Older releases work out no signature. In a nested import, the other caller may have come first.
-    if not all(usual.values()) or isinstance(decorators.inspect, SimpleNamespace):
-        yield
-        return
-    decorators.fullargspec_to_signature = _answering_twice(decorators.fullargspec_to_signature)
-    decorators.inspect = SimpleNamespace(**vars(decorators.inspect))
-    decorators.inspect.signature = _answering_twice(decorators.inspect.signature)
-    try:
-        yield
-    finally:
-        vars(decorators).update(usual)
-
-
-def _answering_twice(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Wrap a function, so that each result also answers the very next call if that has the same argument."""
-    kept: dict[int, tuple[object, object]] = {}  # This holds the argument too, so that its id is not used again.
-
-    def answer(argument: object) -> object:
-        if earlier := kept.pop(id(argument), None):
-            return earlier[1]
-        kept.clear()
-        kept[id(argument)] = argument, (result := function(argument))
-        return result
-
-    return answer
-
-
-@contextlib.contextmanager
-def _imports_intercepted() -> Iterator[None]:
-    """Hand out the stand-ins, and speed up TensorFlow's decorators as soon as their module has been imported."""
+def _libraries_deferred() -> Iterator[None]:
     usual_import: Callable[..., Any] = builtins.__import__
-    at_end, awaits_decorators = contextlib.ExitStack(), _DECORATORS not in sys.modules
 
-    def our_import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
-        nonlocal awaits_decorators
-        if awaits_decorators and hasattr(sys.modules.get(_DECORATORS), "TFDecorator"):
-            awaits_decorators = False
-            at_end.enter_context(_signatures_made_once(sys.modules[_DECORATORS]))
+    def deferring_import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         importer = globals.get("__name__") if isinstance(globals, dict) else None
         if importer in _DEFERRED and not level and (deferred := _deferred(importer, name, fromlist or ())):
             return deferred
         return usual_import(name, globals, locals, fromlist, level)
 
-    vars(builtins)["__import__"] = our_import
+    vars(builtins)["__import__"] = deferring_import
     try:
-        with at_end:
-            yield
+        yield
     finally:
-        if vars(builtins)["__import__"] is our_import:  # A library that has wrapped it since keeps its wrapper.
+        if vars(builtins)["__import__"] is deferring_import:  # A library that has wrapped it since keeps its wrapper.
             vars(builtins)["__import__"] = usual_import
 
 
