@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tfconf._text import shown
-from tfconf.profile import loader, schema
+from tfconf.profile import schema
 from tfconf.profile.paths import BUILT_IN_FOLDER, available_profiles, is_within
+from tfconf.profile.reader import ProfileReader
 
 _HEAD = """\
-# Profile reference
+# Look up a key
 
 <!-- Made by: python docs/make_reference.py > docs/reference.md -->
 
 This is format version 1. A key that is not set leaves TensorFlow alone, and `null` removes an inherited setting.
 Each key is also a variable (`threads.intra_op` is `TFCONF_THREADS_INTRA_OP`) and a flag (`--set threads.intra_op=4`).
-[Layers and precedence](layers.md) says how they merge, and how sizes, durations and paths are read."""
+[Write a profile](write-profiles.md) says how they merge, and how values are typed."""
 _TABLE = "\n| Key | Takes | Meaning |\n|---|---|---|"
 
 
@@ -46,7 +47,7 @@ def lines() -> Iterator[str]:
     yield "\n## Built-in profiles\n\n| Name | For | Sets |\n|---|---|---|"
     for name, path in available_profiles({"TFCONF_PATH": BUILT_IN_FOLDER}).items():
         if is_within(path, BUILT_IN_FOLDER):
-            settings, _ = loader.load(path, None, {})
+            settings = ProfileReader({}, []).own_settings(path)
             description = settings.pop("description").value
             keys = ", ".join(f"`{key}: {shown(setting.value)}`" for key, setting in settings.items())
             yield f"| `{name}` | {description} | {keys} |"

@@ -3,8 +3,6 @@
 import json
 import os
 import re
-import shutil
-import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -13,34 +11,18 @@ import pytest
 
 from tfconf.cli import pre_commit_hook
 
-from support.shell import ROOT
-
-GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-
-
-@pytest.fixture(scope="session")
-def repository(tmp_path_factory):
-    """Return a new git repository that holds the working tree, with its uncommitted changes."""
-    folder = tmp_path_factory.mktemp("repository")
-    for entry in ROOT.iterdir():
-        if entry.is_file() and entry.name != ".git":
-            shutil.copy(entry, folder)
-        elif entry.name in ("tfconf", "schemas"):
-            shutil.copytree(entry, folder / entry.name)
-    for command in (["init"], ["add", "."], ["commit", "-m", "Everything"], ["tag", "under-test"]):
-        subprocess.run([*GIT, *command], cwd=folder, check=True, capture_output=True)
-    return folder
+from support.shell import GIT, ROOT
 
 
 @pytest.mark.installs
 @pytest.mark.tensorflow
 def test_all_four_ways_work_once_installed(sh, repository):
-    """pre-commit installs from git, in the tests below."""
     sh.import_quickly()
-    sh.run(sys.executable, "-m", "venv", "venv")
+    sh.run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    install = [sys.executable, "-m", "pip", "--python", "venv", "install", "--no-compile"]
     sh.env["PATH"] = f"{sh.folder}/venv/bin:{sh.env['PATH']}"
     sh.run(sys.executable, "-m", "build", "--outdir", "dist", repository)  # It builds the wheel from the sdist.
-    sh.run("pip", "install", *sh.folder.glob("dist/*.whl"))
+    sh.run(*install, *sh.folder.glob("dist/*.whl"))
 
     assert "pip install 'tfconf[tensorflow]'" in sh.tfconf("apply", code=1).err
     assert "TensorFlow is not installed" in sh.tfconf("doctor", code=1).out
@@ -62,6 +44,10 @@ def test_all_four_ways_work_once_installed(sh, repository):
             "ours": f"{site}/tfconf/__init__.py",
         }
 
+    sh.run(*install, "--force-reinstall", "--no-deps", f"git+{repository.as_uri()}")
+    assert "vcs_info" in next(site.glob("tfconf-*/direct_url.json")).read_text()
+    assert sh.under("extends: deterministic", script, "variable").seen["seeded"]
+
 
 class Project:
     """A user's repository that has the hook."""
@@ -71,7 +57,8 @@ class Project:
 
     def create(self, files, *hooks):
         hooks = [{"id": "tfconf-validate"} | hook for hook in hooks or [{}]]
-        config = {"repos": [{"repo": str(self.repository), "rev": "under-test", "hooks": hooks}]}
+        commit = self.sh.run("git", "rev-parse", "HEAD", cwd=self.repository).out.strip()
+        config = {"repos": [{"repo": str(self.repository), "rev": commit, "hooks": hooks}]}
         self.sh.write("project/.pre-commit-config.yaml", json.dumps(config))
         self.git("init")
         self.stage(files)
@@ -87,12 +74,6 @@ class Project:
 
     def check(self, *flags, code=0):
         return self.sh.run("pre-commit", "run", "--verbose", *flags, code=code, cwd=self.sh.folder / "project").out
-
-
-@pytest.fixture(scope="session")
-def hook_cache(tmp_path_factory):
-    """All tests share one cache, so that the hook is installed once."""
-    return tmp_path_factory.mktemp("pre-commit")
 
 
 @pytest.fixture

@@ -4,9 +4,7 @@ import shutil
 
 import pytest
 
-from support.shell import ROOT, Result, checked
-
-GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+from support.shell import GIT, ROOT, Result, checked
 
 
 @pytest.mark.linter

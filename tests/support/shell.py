@@ -19,6 +19,7 @@ _STEERING = (
     r"|NSLOTS|PE_HOSTFILE|PBS_|LSB_|PMIX?_|\w+_JOB_?ID$"
 )
 TIMEOUT_SECONDS = 600
+GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
 # This matches a traceback's line in any module of tfconf. The checkout itself may be a folder of that name too.
 _OUR_FRAME = r'File ".*/tfconf/(?!(benchmarks|docs|examples|tests)/)(\w+/)*\w+\.py"'.replace("/", re.escape(os.sep))
 

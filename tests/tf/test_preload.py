@@ -72,6 +72,7 @@ __attribute__((constructor)) static void add(void) {
 
 @pytest.mark.compiler
 def test_a_custom_op_runs(sh):
+    sh.import_quickly()
     folder = installed.tensorflow(sys.path).folder
     libraries = link_to_tensorflow(sh.folder)
     library = compile_c(sh.folder / "answer.so", OP, f"-I{folder}/include", *libraries, language="c++")
@@ -94,6 +95,7 @@ USURPER = "#include <signal.h>\nint usurper;\nint __cxa_guard_acquire(void) { re
 
 @pytest.mark.compiler
 def test_a_library_that_kills_tensorflow_is_named_and_works_with_a_local_scope(sh):
+    sh.import_quickly()
     for name, source in {"first": "int first;", "usurper": USURPER, "last": "int last;"}.items():
         compile_c(sh.folder / f"lib{name}.so", source)
     profile = "preload: {libraries: [{path: libfirst.so}, {path: libusurper.so, scope: %s}, ./liblast.so]}"

@@ -1,18 +1,48 @@
-"""Each snippet of the manual that sets constants is captured and removed, and its profile must give the same state."""
+"""Each usual start-up snippet is captured and removed, and its profile must give the same state."""
 
 import re
 
 import pytest
 
-from support.shell import ROOT
-
 pytestmark = pytest.mark.gpu
-SNIPPETS = dict(re.findall(r"^## (.*)\n\n```py\n((?s:.*?))```", (ROOT / "docs/snippets.md").read_text(), re.MULTILINE))
-NOT_CONSTANTS = {
-    "Find an idle GPU",
-    "One GPU for each Horovod or MPI worker",
-    "Stop if there is no GPU",
-    "Find CUDA's libraries",
+SNIPPETS = {
+    "Take GPU memory as it is needed": """
+for gpu in tf.config.list_physical_devices("GPU"):
+    tf.config.experimental.set_memory_growth(gpu, True)
+""",
+    "Limit GPU memory": """
+for gpu in gpus:
+    tf.config.set_logical_device_configuration(gpu, [tf.config.LogicalDeviceConfiguration(memory_limit=4096)])
+""",
+    "Take a fraction of the card": """
+config = tf.compat.v1.ConfigProto()
+config.gpu_options.per_process_gpu_memory_fraction = 0.4
+session = tf.compat.v1.Session(config=config)
+""",
+    "Choose a GPU": """
+os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+""",
+    "Leave the GPUs to JAX or PyTorch": """
+tf.config.set_visible_devices([], "GPU")
+""",
+    "Quiet logs": """
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
+tf.get_logger().setLevel("ERROR")
+""",
+    "Bound the threads": """
+os.environ["OMP_NUM_THREADS"] = "4"
+tf.config.threading.set_intra_op_parallelism_threads(4)
+tf.config.threading.set_inter_op_parallelism_threads(2)
+""",
+    "Repeatable runs": """
+random.seed(42)
+np.random.seed(42)
+tf.random.set_seed(42)
+os.environ["PYTHONHASHSEED"] = "42"
+""",
+    "Mixed precision": """
+keras.mixed_precision.set_global_policy("mixed_bfloat16")
+""",
 }
 BEFORE_THE_IMPORT = {"Quiet logs", "Bound the threads"}
 IMPORTS = "import random, keras, numpy as np, tensorflow as tf\n"
@@ -36,13 +66,9 @@ tell(blas=[pool["num_threads"] for pool in threadpoolctl.threadpool_info()], lev
 STATE = "from tensorflow.python.eager.context import context" + STATE
 
 
-def test_the_snippets_that_get_special_treatment_exist():
-    assert SNIPPETS.keys() > NOT_CONSTANTS | BEFORE_THE_IMPORT
-
-
-@pytest.mark.parametrize("title", sorted(SNIPPETS.keys() - NOT_CONSTANTS - BEFORE_THE_IMPORT))
+@pytest.mark.parametrize("title", sorted(SNIPPETS.keys() - BEFORE_THE_IMPORT))
 def test_a_snippet_after_the_import(capture_in_fork, forks, title):
-    snippet = SNIPPETS[title].replace("4096", "256")  # Small cards are quick to simulate.
+    snippet = SNIPPETS[title].lstrip().replace("4096", "256")  # Small cards are quick to simulate.
     plain = forks(cards="2048,2048")
     listing = "gpus = tf.config.list_physical_devices('GPU')\n" if " gpus" in snippet else ""
     what_stays = "session = tf.compat.v1.Session()\n" if "Session" in snippet else ""

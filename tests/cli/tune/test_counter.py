@@ -181,6 +181,7 @@ def test_the_counter_is_not_imported_without_tune(forks):
 
 def test_a_job_that_resumes_is_timed_on_the_same_steps_in_a_python_without_tfconf(sh, monkeypatch):
     python, _ = other_python(sh.folder / "venv")
+    sh.import_quickly()
     monkeypatch.chdir(sh.folder)
     monkeypatch.setattr(os, "environ", sh.env)
     scorer = CountedSteps(Job(None, [str(python), sh.write("train.py", RESUMING_JOB)]), budget=60)

@@ -73,12 +73,13 @@ KERAS_JOB = """
 @pytest.mark.tensorflow
 @pytest.mark.parametrize("user", USERS)
 def test_an_endless_keras_job_is_tuned_with_no_flag_and_every_file_stays_as_it_was(sh, user):
+    sh.import_quickly()
     sh.write("work/train.py", KERAS_JOB)
     sh.write("work/checkpoint.keras", "a week of training")
     sh.write("results/history.csv", "epoch,loss\n")
     sh.write("home/boards/train/events", "earlier events")
     prefix, before = become(user, sh), contents(sh.folder)
-    command = ["tfconf", "tune", "--budget", "6m", "--output", "fast.yaml", "--", "python", "train.py", "../results"]
+    command = ["tfconf", "tune", "--budget", "5m", "--output", "fast.yaml", "--", "python", "train.py", "../results"]
     result = sh.run(*prefix, *command, cwd=sh.folder / "work")
     assert "The score is the rate of steps" in result.err
     assert "baseline" in result.err

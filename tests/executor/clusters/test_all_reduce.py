@@ -35,7 +35,8 @@ def test_an_all_reduce_across_two_hosts(sh, hosts, command, workers):
 
 
 @pytest.mark.mpi
-def test_the_example_trains_one_model_on_two_hosts(hosts):
+def test_the_example_trains_one_model_on_two_hosts(sh, hosts):
+    sh.import_quickly()
     hosts.cards = dict.fromkeys(hosts.cards, "")  # The simulated cards do not compute.
     examples = ROOT / "examples"
     apply = f"tfconf apply {examples}/mpi.yaml --set cluster.workers=mpi --"

@@ -31,7 +31,7 @@ _POLL_SECONDS = 0.1
 _TRIAL_SECONDS = 60
 
 _PIECE_BYTES = 1 << 20
-# A match may be this long, including its lookahead and lookbehind. docs/tuning.md states this limit.
+# A match may be this long, including its lookahead and lookbehind. docs/tune-a-job.md states this limit.
 _LONGEST_MATCH = 1 << 16
 _TAIL_BYTES = 1 << 16
 
