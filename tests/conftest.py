@@ -59,6 +59,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     for marker, (what, _) in NEEDS.items():
         config.addinivalue_line("markers", f"{marker}: needs {what}")
+    config.addinivalue_line("markers", "without_keras: the scripts of `sh` import TensorFlow as if Keras were absent")
     installed = Path(sysconfig.get_path("purelib"), "tfconf.pth")
     if installed.exists() and installed.read_text() != (ROOT / "tfconf.pth").read_text():
         # An editable install has a copy of this file, which does not follow the checkout.
@@ -126,6 +127,8 @@ def shared_parent(tmp_path_factory, request):
 @pytest.fixture
 def sh(tmp_path, request, shared_parent):
     shell = Shell(tmp_path, lambda: request.getfixturevalue("simgpu"), shared_parent)
+    if request.node.get_closest_marker("without_keras"):
+        shell.env["WATCH_HIDES"] = "keras"
     yield shell
     shell.close()
 

@@ -4,6 +4,7 @@ import pytest
 
 from support.shell import worker
 
+pytestmark = pytest.mark.without_keras
 NUMPY_THREADS = """
     import numpy, threadpoolctl
     tell(threads=max(pool["num_threads"] for pool in threadpoolctl.threadpool_info()))

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-pytestmark = pytest.mark.tensorflow
+pytestmark = [pytest.mark.tensorflow, pytest.mark.without_keras]
 POOLS, BOTH_POOLS = "threads: {intra_op: 40, inter_op: 20}\nruntime: {seed: 5}", range(60, 72)
 # Each neighbour's hook, and what it prints when it runs.
 NEIGHBOURS = {

@@ -8,7 +8,7 @@ import pytest
 from support.shell import ROOT
 from support.toolkits import other_python
 
-pytestmark = [pytest.mark.history, pytest.mark.tensorflow]
+pytestmark = [pytest.mark.history, pytest.mark.tensorflow, pytest.mark.without_keras]
 RELEASE_1_2 = "970b953"
 JOB = """
     import sys, tensorflow, tfconf

@@ -10,7 +10,7 @@ from tfconf.cli.tune.scoring import CountedSteps
 
 from support.searches import searching_only
 
-pytestmark = [pytest.mark.tensorflow, pytest.mark.usefixtures("lite_model")]
+pytestmark = [pytest.mark.tensorflow, pytest.mark.usefixtures("lite_model"), pytest.mark.without_keras]
 
 LITERT = "from ai_edge_litert.interpreter import Interpreter\n"
 

@@ -1,6 +1,6 @@
 import pytest
 
-pytestmark = pytest.mark.tensorflow
+pytestmark = [pytest.mark.tensorflow, pytest.mark.without_keras]
 START = """
 from types import SimpleNamespace
 from tfconf.compat import initialize_tensorflow

@@ -4,7 +4,7 @@ import pytest
 
 from support.shell import worker
 
-pytestmark = [pytest.mark.tensorflow, pytest.mark.gpu]
+pytestmark = [pytest.mark.tensorflow, pytest.mark.gpu, pytest.mark.without_keras]
 MASK = "CUDA_VISIBLE_DEVICES"
 FREE, RANK = "gpus: {visible: free, count: 2}\nmemory: {growth: true}", "gpus: {visible: rank}"
 APPLY_FREE = ["tfconf", "apply", "--set", "gpus.visible=free", "--set", "gpus.count=2", "--"]

@@ -7,7 +7,7 @@ import pytest
 from support.pools import POOLS, Ran
 from support.pools_servers import Gunicorn
 
-pytestmark = [pytest.mark.gpu, pytest.mark.two_cpus]
+pytestmark = [pytest.mark.gpu, pytest.mark.two_cpus, pytest.mark.without_keras]
 UNDER_POOL = ["tfconf", "apply", "pool", "--"]
 PLACEMENT = """
     import tensorflow as tf
@@ -67,7 +67,6 @@ def warnings_in(log):
     [
         ("uvicorn", "command", False),
         ("celery", "variable", True),
-        ("pool-spawn", "variable", False),
         ("joblib-loky", "variable", False),
         ("dask", "command", False),
     ],

@@ -10,7 +10,7 @@ from support.pools_servers import Gunicorn, Uvicorn
 from support.shell import compile_c
 from support.toolkits import other_python
 
-pytestmark = pytest.mark.tensorflow
+pytestmark = [pytest.mark.tensorflow, pytest.mark.without_keras]
 REFUSING = {"TFCONF_PROFILE": "default", "TFCONF_THREADS_AFFINITY": "[1000]"}
 REFUSAL = "CPU 1000 is outside the allowed mask"
 METHODS = ["fork", "spawn", "forkserver"]

@@ -2,6 +2,7 @@
 
 import pytest
 
+pytestmark = pytest.mark.without_keras
 PROFILE = "threads: {intra_op: 3}\nenv: {API_TOKEN: hunter2hunter2}"
 
 

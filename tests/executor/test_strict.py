@@ -161,3 +161,9 @@ def test_what_is_known_beforehand_keeps_the_command_from_starting(sh, flags, env
 def test_a_skipped_setting_stops_nothing(sh):
     command = ["apply", "cpu", "--strict", "--set", "memory.limit=1GiB", "--", "echo", "ran"]
     assert sh.tfconf(*command).out == "ran\n"
+
+
+def test_env_refuses_what_variables_cannot_carry(sh):
+    result = sh.tfconf("env", "--set", "runtime.strict=true", "--set", "runtime.tf32=false", code=1)
+    assert "runtime.tf32: it cannot reach a program through variables" in result.err
+    assert result.out.startswith("false")

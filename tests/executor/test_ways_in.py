@@ -72,6 +72,7 @@ def test_a_module_that_makes_a_tensor_at_import_is_configured(sh):
     assert sh.under(POOLS, script).seen["threads"] in BOTH_POOLS
 
 
+@pytest.mark.without_keras
 def test_a_variable_that_the_script_sets_wins_with_one_warning(sh):
     script = """
         os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_NUM_INTRAOP_THREADS="40")
@@ -89,6 +90,7 @@ def test_a_variable_that_the_script_sets_wins_with_one_warning(sh):
 
 
 @pytest.mark.gpu
+@pytest.mark.without_keras
 def test_an_interpreter_without_tfconf_and_its_subprocess(sh, without_tfconf):
     sh.gpus("12288,12288")
     child = sh.script("tell(threads=threads_started(), gpus=touch_gpus())")
@@ -122,6 +124,7 @@ def test_a_fork_after_the_import_is_safe(sh, way):
     assert sh.driver_log("alloc") == [(1, 1024)]
 
 
+@pytest.mark.without_keras
 def test_apply_hands_down_to_children_and_takes_the_place_of_the_hook(sh):
     child = sh.script("tell(threads=threads_started(), seed=__import__('random').random())")
     script = f"""
@@ -137,6 +140,7 @@ def test_apply_hands_down_to_children_and_takes_the_place_of_the_hook(sh):
 
 
 @pytest.mark.parametrize("way", HOOKED)
+@pytest.mark.without_keras
 def test_a_second_profile_lies_on_the_first_even_before_the_import(sh, way):
     script = "import tfconf; tfconf.apply({'threads': {'inter_op': 20}}); tell(threads=threads_started())"
     assert sh.under("threads: {intra_op: 40, inter_op: 1}", script, way).seen["threads"] in BOTH_POOLS
@@ -159,6 +163,7 @@ def test_a_loader_variable_that_the_process_did_not_start_with_is_too_late(sh, w
     assert "env.LD_LIBRARY_PATH: too late: LD_LIBRARY_PATH was unset" in sh.python(script, env=env, code=1).err
 
 
+@pytest.mark.without_keras
 def test_a_refused_apply_leaves_it_to_the_script_to_win(sh):
     script = """
         import tensorflow as tf, tfconf
@@ -191,6 +196,7 @@ def test_a_python_that_the_hook_cannot_enter_is_named(sh, without_tfconf):
     assert warnings(without_tfconf, "-c", "", "-I") == []
 
 
+@pytest.mark.without_keras
 def test_an_isolated_python_that_has_tfconf_is_configured(sh):
     script = sh.script("import tensorflow as tf; tell(tf32=tf.config.experimental.tensor_float_32_execution_enabled())")
     job = ["python", "-I", "-c", f"import sys; sys.path.append('.'); exec(open({script!r}).read())"]
@@ -199,6 +205,7 @@ def test_an_isolated_python_that_has_tfconf_is_configured(sh):
 
 
 @pytest.mark.compiler
+@pytest.mark.without_keras
 def test_a_library_is_tried_and_loaded_in_an_embedded_interpreter(sh):
     compile_c(sh.folder / "libx.so", "int x;")
     script = "import sys; sys.executable = '/bin/false'; import tensorflow; tell(loaded=mapped('libx.so'))"
@@ -317,6 +324,7 @@ def test_a_c_program_gets_the_environment_routes(sh):
     assert "cannot reach a program that is not Python" in lost[0]
 
 
+@pytest.mark.without_keras
 def test_a_variable_with_no_profile_warns_at_the_import(sh):
     stray = {"TFCONF_MEMORY_LIMIT": "4GiB"}
     [warning] = sh.python("import tensorflow as tf; tf.add(1, 2)", env=stray).warnings

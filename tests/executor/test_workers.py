@@ -7,6 +7,7 @@ import pytest
 from support.distributed import DEFINE_ALL_REDUCE
 from support.shell import ROOT, SUPPORT
 
+pytestmark = pytest.mark.without_keras
 PROFILE = "gpus: {visible: rank}\nmemory: {limit: 1024}\nthreads: {intra_op: auto, affinity: auto}"
 PLACEMENT = """
 import tensorflow as tf

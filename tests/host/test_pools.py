@@ -83,7 +83,9 @@ def test_with_no_help_from_the_parent_only_the_size_can_be_hidden(sh, kind, size
 
 
 @pytest.mark.parametrize("kind", [Gunicorn, Uvicorn])
-def test_a_servers_group_outlasts_a_kill_and_a_reload_and_is_its_own(sh, hooked, kind):
+def test_a_servers_group_outlasts_a_kill_and_a_reload_and_is_its_own(sh, hooked, kind, monkeypatch):
+    # uvicorn waits this long for a worker that is killed in the middle of a health check.
+    monkeypatch.setattr(Uvicorn, "health_check_seconds", 30)
     with kind(sh, [], hooked, DETECT, 2) as server, kind(sh, [], hooked, DETECT, 2) as other:
         first = server.ask()
         server.kill(min(first))

@@ -8,6 +8,7 @@ import pytest
 
 from support.shell import uuid
 
+pytestmark = pytest.mark.without_keras
 FREE = ["tfconf", "apply", "--set", "gpus.visible=free"]
 HOLD = ["--", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES; exec sleep 600"]
 SHOW = ["--", "printenv", "CUDA_VISIBLE_DEVICES"]

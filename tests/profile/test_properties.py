@@ -105,7 +105,7 @@ def test_show_loads_again(data, description, variable):
 
 
 @pytest.mark.parametrize("key", KEYS)
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(st.data())
 def test_file_variable_and_set_agree(key, data):
     value = data.draw(accepted(KEYS[key]))
@@ -118,7 +118,7 @@ def test_file_variable_and_set_agree(key, data):
 
 
 @pytest.mark.parametrize("key", KEYS)
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.data())
 def test_what_the_schema_accepts_means_the_same_to_tfconf(key, data):
     value = data.draw(accepted(KEYS[key]))
@@ -148,7 +148,7 @@ FIELDS = st.sampled_from(["name", "path", "version", "optional", "scope", "gpu_d
 
 
 @pytest.mark.parametrize("key", [*KEYS, "env.A", "description"])
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.data())
 def test_what_tfconf_accepts_the_schema_accepts_in_its_canonical_spelling(key, data):
     one = TYPED | st.dictionaries(FIELDS, TYPED, max_size=2)

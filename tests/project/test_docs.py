@@ -38,7 +38,7 @@ def test_every_block_works(sh, loopback, page):
         if language == "yaml":
             sh.tfconf("validate", sh.write("block.yaml", text))
         elif language == "python":
-            sh.run("python", "-c", text)
+            sh.forked(text, {"TF_CPP_MIN_LOG_LEVEL": "1"})  # A built-in's level would come too late in a fork.
         else:
             cluster = [SUPPORT / "one-node-slurm", "2"] if text.startswith("srun") else []
             sh.run(*cluster, "bash", "-ec", text, env=loopback)

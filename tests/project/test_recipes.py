@@ -46,10 +46,14 @@ def test_optuna(sh, recipe):
 
 
 def test_keras_tuner(sh, recipe, loopback):
-    sh.run("bash", "-ec", recipe("KerasTuner")[0], env=loopback)
-    trials = [json.loads(path.read_text()) for path in sh.folder.glob("trials/*/trial.json")]
-    assert [trial["status"] for trial in trials] == ["COMPLETED"] * 4
-    assert len(records_in(sh)) == 3
+    def completed():
+        return sum('"COMPLETED"' in path.read_text() for path in sh.folder.glob("trials/*/trial.json"))
+
+    # The test does not wait for the end, since the chief looks only every 20 seconds whether its tuners are done.
+    with open(sh.folder / "log", "w") as log:
+        search = sh.start("bash", "-ec", recipe("KerasTuner")[0], env=loopback, stdout=log, stderr=log)
+    wait_until(lambda: search.poll() is not None or (completed(), len(records_in(sh))) == (4, 3))
+    assert (completed(), len(records_in(sh))) == (4, 3), (sh.folder / "log").read_text()
     assert_two_seats(records_in(sh))
 
 

@@ -20,7 +20,8 @@ if sys.platform != "win32":
 # For the annotations of TensorFlow's ops, `typing` compiles the same few names thousands of times.
 typing.compile = functools.cache(compile)
 # Only the tests' own tools install these, and TensorFlow and Keras import them if they can.
-for _name in ("IPython", "PIL", "fsspec"):
+# The marker `without_keras` adds Keras, which is an eighth of what is left.
+for _name in ("IPython", "PIL", "fsspec", *os.environ.get("WATCH_HIDES", "").split()):
     sys.modules.setdefault(_name, None)
 
 

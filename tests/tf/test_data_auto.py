@@ -6,6 +6,7 @@ from support.build import since
 from support.plans import plan
 from support.shell import worker
 
+pytestmark = pytest.mark.without_keras
 CALLS_AT_ONCE = """
     import threading, time, tensorflow as tf, tfconf
     inside, counts = set(), []

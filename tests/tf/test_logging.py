@@ -28,6 +28,7 @@ def python_levels(log, logger):
 
 
 @pytest.mark.parametrize("shown", [["error"], ["warning", "error"]], ids=lambda shown: shown[0])
+@pytest.mark.without_keras
 def test_the_level_holds_in_cpp_and_in_both_python_loggers(sh, shown):
     log = sh.under(f"logging: {{level: {shown[0]}}}", LOG_AT_EVERY_LEVEL + CPP_WARNING).err
     assert set(python_levels(log, "python")) == set(shown)
@@ -36,6 +37,7 @@ def test_the_level_holds_in_cpp_and_in_both_python_loggers(sh, shown):
     assert "cpu_feature_guard.cc" not in log  # This file logs at the info level.
 
 
+@pytest.mark.without_keras
 def test_cpp_lines_that_ignore_the_level_are_owned_up_to(sh):
     script = """
         import tensorflow as tf
@@ -48,6 +50,7 @@ def test_cpp_lines_that_ignore_the_level_are_owned_up_to(sh):
     assert owned_up_to is is_before(2, 22)
 
 
+@pytest.mark.without_keras
 def test_verbose_logs_and_placement_really_appear(sh):
     script = LOG_AT_EVERY_LEVEL + "tf.add(1, 2)"
     one_file = sh.under("extends: debug\nlogging: {vmodule: {process_util: 1}}", script)
@@ -62,6 +65,7 @@ def test_verbose_logs_and_placement_really_appear(sh):
     assert "op_kernel.cc" in every_file
 
 
+@pytest.mark.without_keras
 def test_the_debug_level_shows_debug_lines(sh):
     log = sh.under("logging: {level: debug}", LOG_AT_EVERY_LEVEL).err
     assert "python-debug" in log
@@ -109,6 +113,7 @@ def test_a_healthy_host_starts_quietly(sh, profile, cards):
 
 
 @pytest.mark.gpu
+@pytest.mark.without_keras
 def test_cudas_failure_to_start_is_shown_where_a_gpu_was_expected(sh):
     sh.gpus("1024")
     sh.import_quickly()
@@ -142,6 +147,7 @@ def test_a_built_in_that_comes_after_the_import_warns_only_of_its_level(forks):
     assert "cuInit" not in result.err
 
 
+@pytest.mark.without_keras
 def test_the_jobs_own_stderr_outlasts_signals_to_its_group(sh):
     script = """
         import signal, sys, wrapt

@@ -6,7 +6,7 @@ import pytest
 
 from support.shell import compile_c, worker
 
-pytestmark = [pytest.mark.tensorflow, pytest.mark.compiler]
+pytestmark = [pytest.mark.tensorflow, pytest.mark.compiler, pytest.mark.without_keras]
 
 
 @pytest.fixture

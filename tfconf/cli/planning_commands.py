@@ -14,7 +14,7 @@ from ..executor import report
 from ..executor.command import inheritance, unreached, unreached_by_command
 from ..executor.settle import settle
 from ..host.machine import describe_host, host_as_written, machine_from
-from ..plan import planner, trials
+from ..plan import planner, strict, trials
 from ..plan.context import Context
 from ..plan.decision import AddToVariable, Plan
 from ..plan.gpu_choice import HIDE_ALL, KEY
@@ -62,7 +62,7 @@ def run_env(arguments: argparse.Namespace) -> int:
         raise TfconfError(settings[KEY].problem(KEY, message))
     plan = settle(context).plan
     trials.check_files(plan)
-    problems = [*warnings, *plan.warnings, *unreached(plan, through_exec=False)]
+    problems = [*warnings, *plan.warnings, *strict.insist(settings, unreached(plan, through_exec=False))]
     output.print_problems(problems)
     if arguments.json:
         data = {"variables": plan.variables, "problems": [problem.as_data() for problem in problems]}

@@ -1,4 +1,8 @@
-"""Shortens the import of TensorFlow and Keras, mostly by loading the libraries that they seldom need at first use."""
+"""Shortens the import of TensorFlow and Keras, mostly by loading the libraries that they seldom need at first use.
+
+Two more savings would change the job. Objects that stayed frozen would shorten the exit, but a file that they refer to
+might never be flushed. Binding symbols lazily would let a library that is loaded later replace TensorFlow's.
+"""
 
 import builtins
 import contextlib

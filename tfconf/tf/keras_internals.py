@@ -23,7 +23,7 @@ _seeds_given_to_torch: set[int] = set()
 
 def imported() -> dict[str, Any]:
     """Return the Keras packages that have been imported, by name. The last one is what tf.keras leads to."""
-    return {name: sys.modules[name] for name in ("keras", "tf_keras") if name in sys.modules}
+    return {name: sys.modules[name] for name in ("keras", "tf_keras") if sys.modules.get(name)}
 
 
 def _private(package: str, name: str) -> Any:

@@ -7,6 +7,7 @@ import pytest
 
 from support.shell import worker
 
+pytestmark = pytest.mark.without_keras
 SET_THREADS = "import tensorflow as tf; tf.config.threading.set_intra_op_parallelism_threads(37)\n"
 
 

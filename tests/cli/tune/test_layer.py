@@ -78,6 +78,7 @@ def test_an_endless_keras_job_is_tuned_with_no_flag_and_every_file_stays_as_it_w
     sh.write("work/checkpoint.keras", "a week of training")
     sh.write("results/history.csv", "epoch,loss\n")
     sh.write("home/boards/train/events", "earlier events")
+    sh.run("python", "-m", "compileall", "quick")
     prefix, before = become(user, sh), contents(sh.folder)
     command = ["tfconf", "tune", "--budget", "5m", "--output", "fast.yaml", "--", "python", "train.py", "../results"]
     result = sh.run(*prefix, *command, cwd=sh.folder / "work")

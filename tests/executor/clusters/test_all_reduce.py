@@ -23,6 +23,7 @@ MPIRUN, SRUN = "mpirun -H alpha,beta", "srun -N2 -c2"
         pytest.param(f"APPLY {SRUN}", "slurm", marks=pytest.mark.slurm, id="outside-srun"),
     ],
 )
+@pytest.mark.without_keras
 def test_an_all_reduce_across_two_hosts(sh, hosts, command, workers):
     sh.write("p.yaml", f"extends: cpu\ncluster: {{workers: {workers}}}")
     command = command.replace("APPLY", "tfconf apply p.yaml --")

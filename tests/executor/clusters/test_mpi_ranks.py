@@ -6,7 +6,7 @@ import pytest
 
 from support.toolkits import other_python
 
-pytestmark = pytest.mark.mpi
+pytestmark = [pytest.mark.mpi, pytest.mark.without_keras]
 APPLY = ["tfconf", "apply", "--set", "cluster.workers=mpi"]
 # This runs tfconf's work before `import tensorflow`, of which the exchange is a part, and spares that import's seconds.
 JOIN = """

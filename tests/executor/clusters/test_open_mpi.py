@@ -7,7 +7,7 @@ import pytest
 
 from support.shell import ROOT
 
-pytestmark = [pytest.mark.mpi, pytest.mark.root, pytest.mark.two_cpus]
+pytestmark = [pytest.mark.mpi, pytest.mark.root, pytest.mark.two_cpus, pytest.mark.without_keras]
 BOTH = "mpirun -H alpha,beta"
 SHOW = """sh -c 'echo $(uname -n) threads=$TF_NUM_INTRAOP_THREADS mask=$CUDA_VISIBLE_DEVICES $TOKEN'"""
 AUTO = "tfconf apply --set threads.intra_op=auto"

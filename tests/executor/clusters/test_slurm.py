@@ -4,7 +4,7 @@ import pytest
 
 from support.shell import SUPPORT
 
-pytestmark = [pytest.mark.slurm, pytest.mark.two_cpus]
+pytestmark = [pytest.mark.slurm, pytest.mark.two_cpus, pytest.mark.without_keras]
 WORKER = """
 import tensorflow as tf
 tell(host=os.uname().nodename, gpus=touch_gpus(), mask=os.environ.get("CUDA_VISIBLE_DEVICES"),

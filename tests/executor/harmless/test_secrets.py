@@ -7,6 +7,7 @@ import pytest
 
 from tfconf.profile.secrets import masked, masked_arguments
 
+pytestmark = pytest.mark.without_keras
 PLANTED = {
     "MLFLOW_TRACKING_URI": "https://bob:hunter2@tracker.example",
     "MYSQL_PWD": "hunter2",

@@ -6,6 +6,7 @@ import pytest
 
 from support.shell import worker
 
+pytestmark = pytest.mark.without_keras
 WARNS = {"TF_NUM_INTRAOP_THREADS": "3"}  # it replaces the profile's value
 LOUD = "extends: gpu-dev\nthreads: {intra_op: 2}\nlogging: {report: true}"
 JOB = "import watch, tensorflow as tf; print(int(tf.add(1, 2)))"

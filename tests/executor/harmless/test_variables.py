@@ -2,6 +2,8 @@ import pytest
 
 from support.toolkits import driver_and_wheels
 
+pytestmark = pytest.mark.without_keras
+
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("way", ["command", "python"])

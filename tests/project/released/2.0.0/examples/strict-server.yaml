@@ -1,0 +1,3 @@
+extends: pool
+threads: {lite: auto}
+runtime: {strict: true, fast_import: true}
