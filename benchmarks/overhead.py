@@ -55,8 +55,6 @@ def start_up(folder: Path, pairs: int) -> None:
     rival = [os.path.join(SCRIPTS, "check-jsonschema"), "--schemafile", schema, _PROFILE]
     compare("`validate` on one file, over `check-jsonschema`", "at most 0.6", _cpu(validate), _cpu(rival), 3 * pairs)
 
-    _one_op_job(folder, pairs)
-
     count = "import sys; print(sum('tfconf' in name and 'editable' not in name for name in sys.modules))"
     imported = subprocess.check_output([sys.executable, "-c", count], env=environ(), text=True)
     row("Modules of ours in a Python with no profile", imported.strip(), "0")
@@ -67,6 +65,8 @@ def start_up(folder: Path, pairs: int) -> None:
     files = [shutil.copy(_PROFILE, str(folder / f"{number}.yaml")) for number in range(1000)]
     many, few = [TFCONF, "validate", *files], [TFCONF, "validate", *files[:100]]
     compare("`validate` on 1,000 files, over 100", "at most 10", _cpu(many), _cpu(few), pairs)
+
+    _one_op_job(folder, pairs)  # This comes last, since it grows this process, and a child's peak starts from ours.
 
 
 def limits(folder: Path, pairs: int) -> None:
