@@ -23,7 +23,8 @@ def print_once(error: TfconfError) -> None:
 
 class _ExitWhenFreed:
     def __init__(self) -> None:
-        self._exit = os._exit  # The module `os` will be gone by then.
+        # Every module will be gone by then, so a wrapper of os._exit, such as that of coverage.py, could not run.
+        self._exit = sys.modules[os.name]._exit
 
     def __del__(self) -> None:
         self._exit(1)
