@@ -1,6 +1,7 @@
 """Says why a job stops, and fails a job that is exiting already."""
 
 import contextlib
+import functools
 import os
 import sys
 
@@ -22,12 +23,8 @@ def print_once(error: TfconfError) -> None:
 
 
 class _ExitWhenFreed:
-    def __init__(self) -> None:
-        # Every module will be gone by then, so a wrapper of os._exit, such as that of coverage.py, could not run.
-        self._exit = sys.modules[os.name]._exit
-
-    def __del__(self) -> None:
-        self._exit(1)
+    # Every module's names will be gone by then, so this is the built-in function, with no Python code around it.
+    __del__ = staticmethod(functools.partial(sys.modules[os.name]._exit, 1))
 
 
 def fail_after_clean_up() -> None:
