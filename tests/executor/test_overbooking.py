@@ -14,6 +14,9 @@ from support.pools_servers import Gunicorn, Uvicorn
 from support.shell import uuid
 
 UNDER_POOL = ["tfconf", "apply", "pool", "--"]
+both_ways_in = pytest.mark.parametrize(
+    ("prefix", "env"), [(UNDER_POOL, {}), ([], {"TFCONF_PROFILE": "pool"})], ids=["command", "variable"]
+)
 WHOLE, HALF = 14336, 6912
 OVERBOOKED = "of the 16384 MiB on card 0"
 WORKER = """
@@ -109,9 +112,7 @@ def test_inner_pools_of_different_sizes_each_divide_their_parents_card(sh):
     ],
     ids=["forked", "spawned", "subprocesses", "subprocesses of a pool's workers"],
 )
-@pytest.mark.parametrize(
-    ("prefix", "env"), [(UNDER_POOL, {}), ([], {"TFCONF_PROFILE": "pool"})], ids=["command", "variable"]
-)
+@both_ways_in
 def test_an_unknown_pool_gets_one_warning_that_asks_for_the_count(sh, body, prefix, env):
     [warning] = run(sh, body, prefix=prefix, env=env).warnings
     assert "set workers.count to" in warning
@@ -127,9 +128,7 @@ def test_an_unknown_pool_gets_one_warning_that_asks_for_the_count(sh, body, pref
     ],
     ids=["forked", "subprocesses", "each under timeout", "each under a shell"],
 )
-@pytest.mark.parametrize(
-    ("prefix", "env"), [(UNDER_POOL, {}), ([], {"TFCONF_PROFILE": "pool"})], ids=["command", "variable"]
-)
+@both_ways_in
 def test_an_unknown_pool_is_warned_on_a_host_with_no_card_too(sh, body, prefix, env):
     [warning] = run(sh, body, prefix=prefix, env=env | {"CUDA_VISIBLE_DEVICES": "-1"}).warnings
     assert "tfconf does not know their pool" in warning

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def _limit() -> int | None:
-    """Return the threads that the profile gives to BLAS by now, unless the script has chosen Numba's itself."""
+def _blas_limit() -> int | None:
+    """Return the present value of `threads.blas`, or None if it is unset or the script has set NUMBA_NUM_THREADS."""
     import json
 
     if "NUMBA_NUM_THREADS" in import_ours("tf.callers").variable_places:
@@ -35,15 +35,16 @@ def bound_at_launch(parallel: Any) -> None:
         return
 
     def launch_bounded() -> None:
-        limit = None if parallel._is_initialized else _limit()
+        limit = None if parallel._is_initialized else _blas_limit()
         if not limit or limit >= parallel.NUM_THREADS:
             launch()
             return
         parallel.NUM_THREADS = limit
         launch()
         if parallel.threading_layer() == "workqueue":  # Unlike OpenMP and TBB, it cannot start more threads later.
-            use = parallel._set_num_threads
-            parallel._set_num_threads = type(use)(lambda threads: use(min(threads, limit)))
+            set_threads = parallel._set_num_threads
+            c_function = type(set_threads)  # Compiled code calls the replacement too, so it must be a C function.
+            parallel._set_num_threads = c_function(lambda threads: set_threads(min(threads, limit)))
 
     parallel._launch_threads = launch_bounded
 

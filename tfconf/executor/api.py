@@ -41,6 +41,7 @@ def apply(profile: ProfileSource, overrides: Mapping[str, object] | None, on_lat
 
 
 def report() -> Report | None:
+    """Return the report of the profile that has been applied, or of the named one that the hook will apply."""
     is_active = session.current().applied or (hook.finder().armed and job.is_profile_named())
     return Report(_snapshot_of_active_profile) if is_active else None
 

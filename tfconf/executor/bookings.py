@@ -51,8 +51,8 @@ def _of_small_share(mib_by_card: Mapping[Card, int], context: Context) -> str | 
 
 def key_to_book(context: Context) -> str | None:
     """Return the key whose limits are booked. Plain sizes are the user's own sum, which only a strict job checks."""
-    if pools.is_tuners_chief(context.environ) and context.value("memory.growth"):  # It takes next to nothing.
-        return None
+    if pools.is_tuners_chief(context.environ) and context.value("memory.growth"):
+        return None  # KerasTuner's chief runs no trials, so with growth it takes almost none of its limit.
     for key in ("memory.limit", "memory.split"):
         value = context.value(key)
         is_worked_out = any(isinstance(size, str) for size in (value if isinstance(value, list) else [value]))

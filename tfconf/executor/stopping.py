@@ -23,7 +23,9 @@ def print_once(error: TfconfError) -> None:
 
 
 class _ExitWhenFreed:
-    # Every module's names will be gone by then, so this is the built-in function, with no Python code around it.
+    """Freeing this object ends the process with exit code 1."""
+
+    # Python has cleared every module's names by then, so this is the built-in function, with no Python code around it.
     __del__ = staticmethod(functools.partial(sys.modules[os.name]._exit, 1))
 
 

@@ -74,11 +74,12 @@ def _claim_without_folder(name: str) -> bool:
 def meets_sibling(group: str, folder: str | None) -> bool:
     """Show that this process uses TensorFlow, and return whether a live sibling is known to do so too."""
     name = f"started TensorFlow in {group}"
-    own_line = {os.getpid(), *(ancestor.pid for ancestor in processes.ancestors())}  # A parent usually waits.
+    # An ancestor is no sibling, since it usually waits for this process and does not compete with it.
+    not_siblings = {os.getpid(), *(ancestor.pid for ancestor in processes.ancestors())}
     try:
         with lock_files.locked_board(group, folder, "seats") as board:
             lock_files.put_mark(board, name, os.getpid())
-            return any(mark.pid not in own_line for mark in lock_files.find_marks(board, name))
+            return any(mark.pid not in not_siblings for mark in lock_files.find_marks(board, name))
     except TfconfError:
         return False
 

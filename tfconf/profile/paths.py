@@ -180,7 +180,7 @@ def repository() -> str | None:
 
 
 def local_folders() -> list[str]:
-    """Return `./profiles`, and then the repository's `profiles` unless it is foreign."""
+    """Return `./profiles`, and then the repository's `profiles` unless another user may have put it there."""
     tops = dict.fromkeys([start_folder(), None if foreign_folder() else repository()])
     return [os.path.join(top, "profiles") for top in tops if top]
 

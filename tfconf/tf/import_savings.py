@@ -1,4 +1,4 @@
-"""Saves work in TensorFlow's import that changes no result. That pays for tfconf's own start, under any profile."""
+"""Speeds up TensorFlow's import under any profile, in ways that change no result."""
 
 import contextlib
 import functools
@@ -22,7 +22,10 @@ def run(execute: Callable[[], None]) -> None:
 
 
 def make_signatures_once(decorators: Any) -> None:
-    """TensorFlow's `make_decorator` works out the same signature twice in a row, for each of some 4,000 functions."""
+    """Make TensorFlow's module `tf_decorator` reuse each signature, until the import ends.
+
+    Its `make_decorator` works out the same signature twice in a row, for each of some 4,000 functions.
+    """
     usual = {name: getattr(decorators, name, None) for name in ("inspect", "fullargspec_to_signature")}
     if all(usual.values()):  # Older releases work out no signature.
         _after_import.callback(vars(decorators).update, usual)
