@@ -87,6 +87,7 @@ def test_what_runs_in_other_interpreters_needs_only_the_standard_library():
                 "tf.tensorflow_internals",
                 "tf.graph_internals",
                 "tf.fast_import",
+                "tf.import_savings",
                 "tf.pinning",
                 "tf.step_internals",
                 "_boot.hook",

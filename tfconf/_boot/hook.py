@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 # Touching Keras while it is half imported breaks it, so its imports are watched too.
 _WATCHED = ("tensorflow", "keras", "tf_keras")
 LITERT = "ai_edge_litert.interpreter"  # This runs TFLite models without TensorFlow.
-_DECORATORS = "tensorflow.python.util.tf_decorator"
 NUMBA_POOL = "numba.np.ufunc.parallel"
 # These modules start the workers of pools. Each is extended by a function of this package, which may be called again.
 _POOLS = {
@@ -53,6 +52,7 @@ class Finder:
     def __init__(self) -> None:
         self.armed = False
         self.start_environ = dict(os.environ)
+        self.on_import: dict[str, Callable[[ModuleType], None]] = {}  # Each is called once that module is imported.
         self._start_stderr = _file_behind(2) if sys.__stderr__ else None
         self._saw_tensorflow = False
         self._loaders_made = 0
@@ -73,7 +73,7 @@ class Finder:
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         self._warn_if_bypassed()
-        if name not in (*_WATCHED, LITERT, _DECORATORS, *_POOLS, *STATE_FUNCTIONS) or self not in sys.meta_path:
+        if name not in (*_WATCHED, LITERT, *self.on_import, *_POOLS, *STATE_FUNCTIONS) or self not in sys.meta_path:
             return None
         for other in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             made = self._loaders_made
@@ -94,10 +94,10 @@ class Finder:
         elif name in _POOLS:
             execute()
             _extend_imported_pools()
-        elif name == _DECORATORS:
+        elif name not in (*_WATCHED, LITERT):
             execute()
-            if self._saw_tensorflow and not _IS_TOO_OLD:
-                import_ours("tf.import_savings").make_signatures_once(sys.modules[name])
+            if callback := self.on_import.get(name):
+                callback(sys.modules[name])
         elif name == LITERT:
             execute()
             if not _IS_TOO_OLD:

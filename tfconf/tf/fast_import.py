@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from .import_savings import inspecting_less
 from .patching import find
 
 _FROZEN_BY_PYTHON = 1000  # Python 3.12 starts with a few hundred objects frozen.
@@ -39,7 +40,7 @@ _DEFERRED = {
 @contextlib.contextmanager
 def importing_fast() -> Iterator[None]:
     """Surround the import of TensorFlow or Keras. Either may import the other, so this can be nested."""
-    with _collector_paused(), _libraries_deferred():
+    with _collector_paused(), _libraries_deferred(), inspecting_less():
         yield
 
 

@@ -1,37 +1,91 @@
-"""Speeds up TensorFlow's import under any profile, in ways that change no result."""
+"""Skips repeated or unused work in TensorFlow's import, in ways that change no result."""
 
 import contextlib
 import functools
+import itertools
+import sys
 import typing
-from collections.abc import Callable
-from types import SimpleNamespace
+from collections.abc import Callable, Iterator
+from types import FrameType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-_after_import = contextlib.ExitStack()
+from .._boot import hook
+
+_DECORATORS = "tensorflow.python.util.tf_decorator"
+_INSPECTION = "tensorflow.python.util.tf_inspect"
+_REGISTRY = "tensorflow.python.framework.registry"
 
 
 def run(execute: Callable[[], None]) -> None:
-    """Call `execute` to import TensorFlow or a Keras, and then put back all that was replaced for that."""
+    """Call `execute` to import TensorFlow or a Keras, with the savings that every profile gets."""
     # For the annotations of TensorFlow's ops, the module `typing` compiles the same few names some 18,000 times.
     vars(typing)["compile"] = functools.cache(compile)
     try:
-        call_with_room(execute)
+        # `make_decorator` works out the same signature twice in a row, for each of some 4,000 functions.
+        with _replacing(_DECORATORS, fullargspec_to_signature=_answering_twice, inspect=_with_signatures_reused):
+            call_with_room(execute)
     finally:
         vars(typing).pop("compile", None)
-        _after_import.close()
 
 
-def make_signatures_once(decorators: Any) -> None:
-    """Make TensorFlow's module `tf_decorator` reuse each signature, until the import ends.
+@contextlib.contextmanager
+def inspecting_less() -> Iterator[None]:
+    """Surround TensorFlow's import with the savings that only `runtime.fast_import` gets."""
+    with _replacing(_INSPECTION, _getfullargspec=reading_code), _replacing(_REGISTRY, traceback=_with_lazy_lines):
+        yield
 
-    Its `make_decorator` works out the same signature twice in a row, for each of some 4,000 functions.
+
+@contextlib.contextmanager
+def _replacing(module: str, **replacers: Callable[[Any], Any]) -> Iterator[None]:
+    """Replace some of a module's globals, from the end of its import to the end of this block.
+
+    Each replacer is given the usual value, and returns the new one. A name that this release lacks is left out.
     """
-    usual = {name: getattr(decorators, name, None) for name in ("inspect", "fullargspec_to_signature")}
-    if all(usual.values()):  # Older releases work out no signature.
-        _after_import.callback(vars(decorators).update, usual)
-        decorators.fullargspec_to_signature = _answering_twice(decorators.fullargspec_to_signature)
-        decorators.inspect = SimpleNamespace(**vars(decorators.inspect))
-        decorators.inspect.signature = _answering_twice(decorators.inspect.signature)
+
+    def replace(imported: ModuleType) -> None:
+        usual = {name: value for name, value in vars(imported).items() if name in replacers}
+        undo.callback(vars(imported).update, usual)
+        vars(imported).update({name: replacers[name](value) for name, value in usual.items()})
+
+    with contextlib.ExitStack() as undo:
+        hook.finder().on_import[module] = replace
+        undo.callback(hook.finder().on_import.pop, module, None)
+        yield
+
+
+def reading_code(usual: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Wrap `getfullargspec`, so that it reads a plain function's code and builds no signature on the way."""
+    import inspect  # This slow import waits until TensorFlow has paid for it.
+
+    def getfullargspec(function: Any) -> Any:
+        # TensorFlow's own attributes leave the arguments as they are. Any other, such as `__signature__`, may not.
+        is_plain = type(function) is FunctionType and all(name.startswith("_tf_") for name in vars(function))
+        if not is_plain or function.__code__.co_kwonlyargcount:
+            return usual(function)
+        args, varargs, varkw = inspect.getargs(function.__code__)
+        given = function.__annotations__
+        annotations = {name: given[name] for name in ("return", *args, varargs, varkw) if name and name in given}
+        return inspect.FullArgSpec(args, varargs, varkw, function.__defaults__ or None, [], None, annotations)
+
+    return getfullargspec
+
+
+def _with_lazy_lines(traceback: ModuleType) -> SimpleNamespace:
+    """Return a copy of `traceback` whose stacks read a line of source only when it is asked for.
+
+    The registry notes where each gradient is registered, and would otherwise read each of those files.
+    """
+
+    def extract_stack(f: FrameType | None = None, limit: int | None = None) -> Any:
+        frames = itertools.islice(traceback.walk_stack(f or sys._getframe(1)), limit)
+        places = [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in frames]
+        return traceback.StackSummary(traceback.FrameSummary(*place, lookup_line=False) for place in reversed(places))
+
+    return SimpleNamespace(**{**vars(traceback), "extract_stack": extract_stack})
+
+
+def _with_signatures_reused(inspect: ModuleType) -> SimpleNamespace:
+    return SimpleNamespace(**{**vars(inspect), "signature": _answering_twice(inspect.signature)})
 
 
 def _answering_twice(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -260,7 +260,7 @@ def read_xla_cache(state: TensorFlowState) -> Reading:
 
 
 def fast_import(value: bool, context: Context) -> Decision:
-    text = "pause the garbage collector during the import, and load optional libraries at their first use"
+    text = "pause the garbage collector and skip unused work in the import, and load optional libraries at first use"
     step = Step(text, call(start_fast_import), Phase.IMPORTING, Phase.IMPORTED, IfLate.WARN, Lifetime.UNTIL_DEADLINE)
     return Decision(value, "", [step] if value else [])
 
