@@ -8,6 +8,7 @@ import yaml
 from tfconf.cli.tune.runner import Job
 from tfconf.cli.tune.scoring import CountedSteps
 
+from support.lite import COMPILED
 from support.searches import searching_only
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.usefixtures("lite_model"), pytest.mark.without_keras]
@@ -23,6 +24,11 @@ def captured(sh, source):
 
 def test_capture_sees_num_threads(sh):
     assert "lite: 3  # job.py:2" in captured(sh, "Interpreter('model.tflite', num_threads=3)")
+
+
+def test_capture_sees_the_threads_of_a_compiled_model(sh):
+    source = "CompiledModel.from_file('model.tflite', options=Options(cpu_options=CpuOptions(num_threads=3)))"
+    assert "lite: 3  # job.py:6" in captured(sh, COMPILED + source)
 
 
 def test_capture_leaves_out_threads_that_would_change_another_interpreter(sh):
@@ -51,18 +57,22 @@ tf.add(1, 2)
     assert "job.py:3, job.py:7" in text
 
 
-@pytest.mark.parametrize("step", ["model.invoke()", "model.get_signature_runner()(x=x)"])
+@pytest.mark.parametrize(
+    "step", ["model.invoke()", "model.get_signature_runner()(x=x)", "compiled.run_by_index(0, *buffers)"]
+)
 def test_tune_counts_each_run_of_the_model_as_a_step(sh, monkeypatch, step):
     monkeypatch.chdir(sh.folder)
     monkeypatch.setattr("os.environ", sh.env)
-    source = f"""import numpy
+    source = f"""import numpy, ai_edge_litert.compiled_model as litert
+compiled = litert.CompiledModel.from_file('model.tflite')
+buffers = compiled.create_input_buffers(0), compiled.create_output_buffers(0)
 model, x = Interpreter('model.tflite'), numpy.ones([256, 256], 'float32')
 model.allocate_tensors()
 while True: {step}
 """
     scorer = CountedSteps(Job(None, ["python", sh.write("job.py", LITERT + source)]), budget=10)
     assert scorer.first_run(limit=600)[0].failure is None
-    assert scorer.description.endswith("of invoke, called from job.py:5")
+    assert scorer.description.endswith("of invoke, called from job.py:7")
     assert "threads.intra_op" in scorer.useless_keys
     assert "threads.lite" not in scorer.useless_keys
 

@@ -17,3 +17,8 @@ def threads_of(make, *arguments, **options):
     kept[-1].invoke()
     return len(set(os.listdir("/proc/self/task")) - before)
 """
+COMPILED = """
+from ai_edge_litert.compiled_model import CompiledModel, CpuOptions, HardwareAccelerator, Options
+def run_once(model):
+    model.run_by_index(0, model.create_input_buffers(0), model.create_output_buffers(0))
+"""

@@ -118,7 +118,7 @@ def test_a_fork_can_run_and_drop_its_parents_interpreter_and_is_told_of_the_lost
             tell(has_share=pool.submit(work).result() < len(os.sched_getaffinity(0)))
         """,
     )
-    result = sh.under("{extends: pool, threads: {lite: 3}}", script)
+    result = sh.under("{extends: pool, threads: {lite: 16}}", script)
     assert result.seen["has_share"]
     [warning] = result.warnings
     assert "threads.lite: the interpreter was made before a fork" in warning

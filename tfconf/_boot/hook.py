@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # Touching Keras while it is half imported breaks it, so its imports are watched too.
 _WATCHED = ("tensorflow", "keras", "tf_keras")
-LITERT = "ai_edge_litert.interpreter"  # This runs TFLite models without TensorFlow.
+LITERT = ("ai_edge_litert.interpreter", "ai_edge_litert.compiled_model")  # These run TFLite models without TensorFlow.
 NUMBA_POOL = "numba.np.ufunc.parallel"
 # These modules start the workers of pools. Each is extended by a function of this package, which may be called again.
 _POOLS = {
@@ -73,7 +73,7 @@ class Finder:
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         self._warn_if_bypassed()
-        if name not in (*_WATCHED, LITERT, *self.on_import, *_POOLS, *STATE_FUNCTIONS) or self not in sys.meta_path:
+        if name not in (*_WATCHED, *LITERT, *self.on_import, *_POOLS, *STATE_FUNCTIONS) or self not in sys.meta_path:
             return None
         for other in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             made = self._loaders_made
@@ -94,11 +94,11 @@ class Finder:
         elif name in _POOLS:
             execute()
             _extend_imported_pools()
-        elif name not in (*_WATCHED, LITERT):
+        elif name not in (*_WATCHED, *LITERT):
             execute()
             if callback := self.on_import.get(name):
                 callback(sys.modules[name])
-        elif name == LITERT:
+        elif name in LITERT:
             execute()
             if not _IS_TOO_OLD:
                 import_ours("tf.watcher").watch_interpreters()

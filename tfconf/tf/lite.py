@@ -1,5 +1,9 @@
-"""The interpreters of TFLite and LiteRT. They share neither threads nor settings with TensorFlow's runtime."""
+"""The interpreters of TFLite and LiteRT. They share neither threads nor settings with TensorFlow's runtime.
 
+LiteRT's `CompiledModel` counts as an interpreter too.
+"""
+
+import copy
 import functools
 import os
 import sys
@@ -12,7 +16,7 @@ from typing import Any
 from .._boot.hook import LITERT
 from .patching import wrap
 
-_MODULES = ("tensorflow.lite.python.interpreter", LITERT)
+_MODULES = ("tensorflow.lite.python.interpreter", *LITERT)
 _PLACE_OF_THREADS = 3  # `num_threads` follows the model's path, its content and the delegates.
 
 # Such a function takes the caller's `num_threads`, or None. Its manager yields the one to use.
@@ -22,13 +26,24 @@ _lock = threading.RLock()
 _given_threads: weakref.WeakSet[Any] = weakref.WeakSet()  # These interpreters have several threads because of us.
 
 
-def _imported_modules() -> list[Any]:
-    return [sys.modules[name] for name in _MODULES if hasattr(sys.modules.get(name), "Interpreter")]
+def _modules_with(*classes: str) -> list[Any]:
+    imported = map(sys.modules.get, _MODULES)
+    return [module for module in imported if all(hasattr(module, name) for name in classes)]
+
+
+def _compiling_modules() -> list[Any]:
+    return _modules_with("CompiledModel", "Options")  # Before LiteRT 2.1.5, such a model takes no number of threads.
 
 
 def around_making(making: Making) -> None:
     """Surround the making of each interpreter, in the packages that have been imported. It may be repeated."""
+    for module in _modules_with("Interpreter"):
+        _around_init(module, making)
+    for module in _compiling_modules():
+        _around_compiling(module, making)
 
+
+def _around_init(module: Any, making: Making) -> None:
     def make(original: Callable[..., None], self: object, *args: Any, **kwargs: Any) -> None:
         is_positional = len(args) > _PLACE_OF_THREADS
         asked = args[_PLACE_OF_THREADS] if is_positional else kwargs.get("num_threads")
@@ -37,18 +52,51 @@ def around_making(making: Making) -> None:
                 original(self, *args[:_PLACE_OF_THREADS], threads, *args[_PLACE_OF_THREADS + 1 :], **kwargs)
             else:
                 original(self, *args, **kwargs | {"num_threads": threads})
-            if asked is None and threads not in (None, 1):
-                _given_threads.add(self)
+            _note_made(self, asked, threads)
 
-    for module in _imported_modules():
-        wrap(module.Interpreter, "__init__", make)
+    wrap(module.Interpreter, "__init__", make)
+
+
+def _around_compiling(module: Any, making: Making) -> None:
+    import inspect  # This import is slow, and most jobs never come here.
+
+    def make(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(original).bind(*args, **kwargs)
+        options = copy.deepcopy(call.arguments.get("options"))  # The caller's own object stays as it is.
+        asked = (options and options.cpu_options.num_threads) or None
+        with _lock, making(asked) as threads:
+            if threads != asked:
+                if not options:  # LiteRT refuses options beside `hardware_accel`, so that moves into them.
+                    hardware = call.arguments.pop("hardware_accel", None)
+                    options = module.Options() if hardware is None else module.Options(hardware)
+                options.cpu_options.num_threads = threads
+                call.arguments["options"] = options
+            model = original(*call.args, **call.kwargs)
+            _note_made(model, asked, threads)
+        return model
+
+    def close(original: Callable[[object], None], self: object) -> None:
+        _given_threads.discard(self)
+        original(self)
+
+    wrap(module.CompiledModel, "close", close)
+    wrap(module.CompiledModel, "from_file", make)
+    wrap(module.CompiledModel, "from_buffer", make)
+
+
+def _note_made(interpreter: object, asked: int | None, threads: int | None) -> None:
+    if asked is None and threads not in (None, 1):
+        _given_threads.add(interpreter)
 
 
 def wrap_calls(replacement: Callable[..., Any]) -> None:
-    """Wrap both ways of running a model, in the packages that have been imported. It may be repeated."""
-    for module in _imported_modules():
+    """Wrap every way of running a model, in the packages that have been imported. It may be repeated."""
+    for module in _modules_with("Interpreter"):
         wrap(module.Interpreter, "invoke", replacement)
         wrap(module.SignatureRunner, "__call__", replacement)
+    for module in _compiling_modules():
+        wrap(module.CompiledModel, "run_by_index", replacement)
+        wrap(module.CompiledModel, "run_by_name", replacement)
 
 
 @functools.cache
@@ -68,7 +116,8 @@ def watch_forks(before_first_call: Callable[[bool], None]) -> None:
         global _lock
         _lock = threading.RLock()
         waiting[:] = [bool(_given_threads)]
-        _keep_for_ever(list(_given_threads))
+        closable = tuple(module.CompiledModel for module in _compiling_modules())  # A copy outlives their `close`.
+        _keep_for_ever([copy.copy(one) if isinstance(one, closable) else one for one in _given_threads])
         wrap_calls(run_model)
 
     if hasattr(os, "register_at_fork"):

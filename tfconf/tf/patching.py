@@ -5,6 +5,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable
+from types import MethodType
 from typing import Any, NamedTuple, TypeVar
 
 Value = TypeVar("Value")
@@ -50,13 +51,17 @@ def find(module: str, *names: str) -> Any:
 
 
 def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> bool:
-    """Replace a function of `owner`, or a property's setter, and return whether there is one.
+    """Replace a function of `owner`, a class method or a property's setter, and return whether there is one.
 
     `replacement` is called with the original function, followed by the caller's arguments. It goes on top of any other
     wrapper, but only once: closures of one function count as the same.
     """
-    member = None if owner is None else getattr(owner, name, None)
-    original: Any = member.fset if isinstance(member, property) else member
+    original: Any = None if owner is None else getattr(owner, name, None)
+    as_member: Callable[[Any], object] | None = None
+    if isinstance(original, property):
+        original, as_member = original.fset, original.setter
+    elif isinstance(owner, type) and isinstance(original, MethodType):
+        original, as_member = original.__func__, classmethod
     mark = id(owner), name, getattr(replacement, "__code__", replacement)
     if not original or mark in _wrapped:
         return bool(original)
@@ -66,7 +71,7 @@ def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> bool:
         return replacement(original, *args, **kwargs)
 
     disguised = disguised_as(original, wrapper)
-    setattr(owner, name, member.setter(disguised) if isinstance(member, property) else disguised)
+    setattr(owner, name, as_member(disguised) if as_member else disguised)
     return True
 
 
