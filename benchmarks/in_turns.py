@@ -16,6 +16,7 @@ import models
 
 # Each pipeline is run whole, this many times. One that only paused would read ahead during the other side's turn.
 _PIPELINES = {"decoding": (pipelines.decoding, 1), "slow-reads": (pipelines.slow_reads, 5)}
+_TURN_SECONDS = 3  # A step of the MLP can take 0.4 s, and must fit in the pause that ends a turn.
 
 
 def _folder(*names: str) -> str:
@@ -31,7 +32,7 @@ def steps_per_second(job: str, meeting: str, side: int) -> float:
                 rates.append(run())
             meet(_folder(meeting, str(turn)), 2)
         return statistics.median(rates)
-    step, turns = models.warmed_up(job), Turns(_folder(meeting, "start"), 2, side, count=3, length=1)
+    step, turns = models.warmed_up(job), Turns(_folder(meeting, "start"), 2, side, count=2, length=_TURN_SECONDS)
     for _ in turns:
         step()
     meet(_folder(meeting, "end"), 2)  # The next job's warm-up must not fall in the other side's last turn.
