@@ -1,7 +1,8 @@
 """Shortens the import of TensorFlow and Keras, mostly by loading the libraries that they seldom need at first use.
 
-Two more savings would change the job. Objects that stayed frozen would shorten the exit, but a file that they refer to
-might never be flushed. Binding symbols lazily would let a library that is loaded later replace TensorFlow's.
+Three more savings would change the job. Objects that stayed frozen would shorten the exit, but a file that they refer
+to might never be flushed. Binding symbols lazily would let a library that is loaded later replace TensorFlow's.
+Putting off the import of Keras would make it read KERAS_BACKEND later.
 """
 
 import builtins
