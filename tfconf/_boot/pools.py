@@ -70,11 +70,11 @@ def extend_preparation_data(spawn: Any) -> None:
             pass
         return data
 
-    def prepare(data: dict[str, Any]) -> Any:
+    def prepare(data: dict[str, Any], *arguments: Any, **options: Any) -> Any:
         if "tfconf_seed" in data:
             seeds.become_spawned_worker(*data["tfconf_seed"])
         try:
-            return original_prepare(data)
+            return original_prepare(data, *arguments, **options)
         except BaseException as error:  # The main script has failed. Keep this call out of its traceback.
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise

@@ -21,3 +21,15 @@ WRAPPED = """
 def test_wrapped_functions_keep_their_arguments(sh):
     profile = "extends: container\nruntime: {seed: 1, precision: mixed_bfloat16}"
     assert sh.under(profile, WRAPPED, "fork").seen == sh.forked(WRAPPED).seen
+
+
+def test_joblibs_worker_can_be_prepared_as_on_windows(sh):
+    """Only there does joblib pass the second argument."""
+    script = """
+        from joblib.externals.loky.backend import spawn
+        spawn.prepare({"sys_argv": ["by place"]}, None)
+        tell(by_place=sys.argv)
+        spawn.prepare({"sys_argv": ["by name"]}, parent_sentinel=None)
+        tell(by_name=sys.argv)
+    """
+    assert sh.under("extends: default", script).seen == {"by_place": ["by place"], "by_name": ["by name"]}
