@@ -41,6 +41,7 @@ def tests(session: nox.Session, tensorflow: str) -> None:
 @nox.session(python="3.11")
 def logs(session: nox.Session) -> None:
     """This pair warns about every one of TensorFlow's protobuf files."""
+    session.env["WATCH_BINDS_AT_ONCE"] = "1"  # TensorFlow 2.20 crashes under the tests' lazy binding of symbols.
     _run_tests(session, ["tensorflow==2.20.*", "protobuf==6.31.1"], ["tests/tf/test_logging.py"])
 
 

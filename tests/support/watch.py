@@ -15,7 +15,7 @@ gc.set_threshold(5_000_000)
 atexit.register(gc.freeze)
 
 # These save another fifth. Most of the functions in TensorFlow's libraries are never called, so need not be looked up.
-if sys.platform != "win32":
+if sys.platform != "win32" and "WATCH_BINDS_AT_ONCE" not in os.environ:
     sys.setdlopenflags(os.RTLD_LAZY)
 # For the annotations of TensorFlow's ops, `typing` compiles the same few names thousands of times.
 typing.compile = functools.cache(compile)
