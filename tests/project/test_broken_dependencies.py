@@ -26,7 +26,9 @@ def test_each_fault_is_named_in_turn_and_the_advice_repairs_it(sh):
     sh.run(python, "-m", "pip", "install", "--no-deps", "protobuf==3.6.1", "opt_einsum")
     (site / "opt_einsum/__init__.py").write_text("import os\nos.stat(")
 
-    result = sh.run("tfconf", "apply", "--", python, "-c", "try: import tensorflow\nexcept Exception: exit(7)", code=7)
+    # Under TensorFlow 2.10, that protobuf raises AttributeError.
+    script = "try: import tensorflow\nexcept (ImportError, AttributeError): exit(7)"
+    result = sh.run("tfconf", "apply", "--", python, "-c", script, code=7)
     [warning] = result.warnings
     assert re.match(r"TensorFlow cannot be imported: .* needs protobuf\S+, but protobuf 3.6.1 is installed", warning)
     sh.run("sh", "-c", advice_in(warning))

@@ -72,9 +72,9 @@ def test_a_report_that_lacks_the_key_names_it(sh, lite_model, options, is_named)
 
 
 def test_importing_litert_alone_starts_nothing(sh):
-    result = sh.under(REPORTING, LITERT + "tell(has_session='tfconf.executor.session' in sys.modules)")
-    assert (result.seen, result.warnings, records(sh)) == ({"has_session": False}, [], [])
-    assert "SETTING" not in result.err
+    env = {"PYTHONWARNINGS": "ignore:ai-edge-litert support for Python"}  # LiteRT says this on an old Python.
+    result = sh.under(REPORTING, LITERT + "tell(has_session='tfconf.executor.session' in sys.modules)", env=env)
+    assert (result.seen, result.err, records(sh)) == ({"has_session": False}, "", [])
 
 
 @pytest.mark.two_cpus
