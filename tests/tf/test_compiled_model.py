@@ -63,7 +63,7 @@ def test_without_the_key_a_model_has_one_thread_and_the_report_names_it(sh):
     assert "threads.lite is not set" in result.err
 
 
-def test_the_choice_of_hardware_and_litert_s_own_errors_stay(sh):
+def test_the_choice_of_hardware_and_literts_own_errors_stay(sh):
     script = job("""
         def outcome(**options):
             try:

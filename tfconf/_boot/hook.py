@@ -52,7 +52,8 @@ class Finder:
     def __init__(self) -> None:
         self.armed = False
         self.start_environ = dict(os.environ)
-        self.on_import: dict[str, Callable[[ModuleType], None]] = {}  # Each is called once that module is imported.
+        # When a module that is named here has been imported, its function is called with it.
+        self.on_import: dict[str, Callable[[ModuleType], None]] = {}
         self._start_stderr = _file_behind(2) if sys.__stderr__ else None
         self._saw_tensorflow = False
         self._loaders_made = 0
@@ -94,16 +95,16 @@ class Finder:
         elif name in _POOLS:
             execute()
             _extend_imported_pools()
-        elif name not in (*_WATCHED, *LITERT):
-            execute()
-            if callback := self.on_import.get(name):
-                callback(sys.modules[name])
         elif name in LITERT:
             execute()
             if not _IS_TOO_OLD:
                 import_ours("tf.watcher").watch_interpreters()
             elif self.armed:
                 _import_job_module()  # This stops the job, and says why.
+        elif name not in _WATCHED:  # This module was in `on_import` when it was found, and may have left it since.
+            execute()
+            if callback := self.on_import.get(name):
+                callback(sys.modules[name])
         elif _IS_TOO_OLD:
             self._import(name, execute)
         else:

@@ -1,8 +1,8 @@
 """Shortens the import of TensorFlow and Keras, mostly by loading the libraries that they seldom need at first use.
 
-Three more savings would change the job. Objects that stayed frozen would shorten the exit, but a file that they refer
-to might never be flushed. Binding symbols lazily would let a library that is loaded later replace TensorFlow's.
-Putting off the import of Keras would make it read KERAS_BACKEND later.
+Three savings are left out, since they would change the job. Objects that stayed frozen would shorten the exit, but a
+file that they refer to might never be flushed. Binding symbols lazily would let a library that is loaded later replace
+TensorFlow's. Putting off the import of Keras would make it read KERAS_BACKEND later.
 """
 
 import builtins
@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from .import_savings import inspecting_less
+from .import_savings import skipping_unused_work
 from .patching import find
 
 _FROZEN_BY_PYTHON = 1000  # Python 3.12 starts with a few hundred objects frozen.
@@ -41,7 +41,7 @@ _DEFERRED = {
 @contextlib.contextmanager
 def importing_fast() -> Iterator[None]:
     """Surround the import of TensorFlow or Keras. Either may import the other, so this can be nested."""
-    with _collector_paused(), _libraries_deferred(), inspecting_less():
+    with _collector_paused(), _libraries_deferred(), skipping_unused_work():
         yield
 
 

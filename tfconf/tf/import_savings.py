@@ -22,21 +22,26 @@ def run(execute: Callable[[], None]) -> None:
     vars(typing)["compile"] = functools.cache(compile)
     try:
         # `make_decorator` works out the same signature twice in a row, for each of some 4,000 functions.
-        with _replacing(_DECORATORS, fullargspec_to_signature=_answering_twice, inspect=_with_signatures_reused):
+        with _replacing_globals(
+            _DECORATORS, fullargspec_to_signature=_answering_twice, inspect=_with_signatures_reused
+        ):
             call_with_room(execute)
     finally:
         vars(typing).pop("compile", None)
 
 
 @contextlib.contextmanager
-def inspecting_less() -> Iterator[None]:
+def skipping_unused_work() -> Iterator[None]:
     """Surround TensorFlow's import with the savings that only `runtime.fast_import` gets."""
-    with _replacing(_INSPECTION, _getfullargspec=reading_code), _replacing(_REGISTRY, traceback=_with_lazy_lines):
+    with (
+        _replacing_globals(_INSPECTION, _getfullargspec=faster_getfullargspec),
+        _replacing_globals(_REGISTRY, traceback=_with_lazy_source_lines),
+    ):
         yield
 
 
 @contextlib.contextmanager
-def _replacing(module: str, **replacers: Callable[[Any], Any]) -> Iterator[None]:
+def _replacing_globals(module: str, **replacers: Callable[[Any], Any]) -> Iterator[None]:
     """Replace some of a module's globals, from the end of its import to the end of this block.
 
     Each replacer is given the usual value, and returns the new one. A name that this release lacks is left out.
@@ -53,7 +58,7 @@ def _replacing(module: str, **replacers: Callable[[Any], Any]) -> Iterator[None]
         yield
 
 
-def reading_code(usual: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def faster_getfullargspec(usual: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """Wrap `getfullargspec`, so that it reads a plain function's code and builds no signature on the way."""
     import inspect  # This slow import waits until TensorFlow has paid for it.
 
@@ -70,10 +75,10 @@ def reading_code(usual: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return getfullargspec
 
 
-def _with_lazy_lines(traceback: ModuleType) -> SimpleNamespace:
+def _with_lazy_source_lines(traceback: ModuleType) -> SimpleNamespace:
     """Return a copy of `traceback` whose stacks read a line of source only when it is asked for.
 
-    The registry notes where each gradient is registered, and would otherwise read each of those files.
+    TensorFlow keeps a stack for each gradient that it registers, and would otherwise read every source file in it.
     """
 
     def extract_stack(f: FrameType | None = None, limit: int | None = None) -> Any:
@@ -81,11 +86,16 @@ def _with_lazy_lines(traceback: ModuleType) -> SimpleNamespace:
         places = [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in frames]
         return traceback.StackSummary(traceback.FrameSummary(*place, lookup_line=False) for place in reversed(places))
 
-    return SimpleNamespace(**{**vars(traceback), "extract_stack": extract_stack})
+    return _copy_of(traceback, extract_stack=extract_stack)
 
 
 def _with_signatures_reused(inspect: ModuleType) -> SimpleNamespace:
-    return SimpleNamespace(**{**vars(inspect), "signature": _answering_twice(inspect.signature)})
+    return _copy_of(inspect, signature=_answering_twice(inspect.signature))
+
+
+def _copy_of(module: ModuleType, **replacements: object) -> SimpleNamespace:
+    """Return a stand-in for a module with some of its names replaced. The module itself stays as it is."""
+    return SimpleNamespace(**vars(module) | replacements)
 
 
 def _answering_twice(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -31,19 +31,20 @@ def _modules_with(*classes: str) -> list[Any]:
     return [module for module in imported if all(hasattr(module, name) for name in classes)]
 
 
-def _compiling_modules() -> list[Any]:
-    return _modules_with("CompiledModel", "Options")  # Before LiteRT 2.1.5, such a model takes no number of threads.
+def _compiled_model_modules() -> list[Any]:
+    """Return the imported modules whose `CompiledModel` takes a number of threads, as it does from LiteRT 2.1.5."""
+    return _modules_with("CompiledModel", "Options")
 
 
 def around_making(making: Making) -> None:
     """Surround the making of each interpreter, in the packages that have been imported. It may be repeated."""
     for module in _modules_with("Interpreter"):
-        _around_init(module, making)
-    for module in _compiling_modules():
-        _around_compiling(module, making)
+        _wrap_interpreter(module, making)
+    for module in _compiled_model_modules():
+        _wrap_compiled_model(module, making)
 
 
-def _around_init(module: Any, making: Making) -> None:
+def _wrap_interpreter(module: Any, making: Making) -> None:
     def make(original: Callable[..., None], self: object, *args: Any, **kwargs: Any) -> None:
         is_positional = len(args) > _PLACE_OF_THREADS
         asked = args[_PLACE_OF_THREADS] if is_positional else kwargs.get("num_threads")
@@ -52,13 +53,18 @@ def _around_init(module: Any, making: Making) -> None:
                 original(self, *args[:_PLACE_OF_THREADS], threads, *args[_PLACE_OF_THREADS + 1 :], **kwargs)
             else:
                 original(self, *args, **kwargs | {"num_threads": threads})
-            _note_made(self, asked, threads)
+            _note_if_given_threads(self, asked, threads)
 
     wrap(module.Interpreter, "__init__", make)
 
 
-def _around_compiling(module: Any, making: Making) -> None:
+def _wrap_compiled_model(module: Any, making: Making) -> None:
     import inspect  # This import is slow, and most jobs never come here.
+
+    def new_options(arguments: dict[str, Any]) -> Any:
+        """Move `hardware_accel` from a call's arguments into new options, since LiteRT refuses to take both."""
+        hardware = arguments.pop("hardware_accel", None)
+        return module.Options() if hardware is None else module.Options(hardware)
 
     def make(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(original).bind(*args, **kwargs)
@@ -66,13 +72,11 @@ def _around_compiling(module: Any, making: Making) -> None:
         asked = (options and options.cpu_options.num_threads) or None
         with _lock, making(asked) as threads:
             if threads != asked:
-                if not options:  # LiteRT refuses options beside `hardware_accel`, so that moves into them.
-                    hardware = call.arguments.pop("hardware_accel", None)
-                    options = module.Options() if hardware is None else module.Options(hardware)
+                options = options or new_options(call.arguments)
                 options.cpu_options.num_threads = threads
                 call.arguments["options"] = options
             model = original(*call.args, **call.kwargs)
-            _note_made(model, asked, threads)
+            _note_if_given_threads(model, asked, threads)
         return model
 
     def close(original: Callable[[object], None], self: object) -> None:
@@ -84,7 +88,7 @@ def _around_compiling(module: Any, making: Making) -> None:
     wrap(module.CompiledModel, "from_buffer", make)
 
 
-def _note_made(interpreter: object, asked: int | None, threads: int | None) -> None:
+def _note_if_given_threads(interpreter: object, asked: int | None, threads: int | None) -> None:
     if asked is None and threads not in (None, 1):
         _given_threads.add(interpreter)
 
@@ -94,7 +98,7 @@ def wrap_calls(replacement: Callable[..., Any]) -> None:
     for module in _modules_with("Interpreter"):
         wrap(module.Interpreter, "invoke", replacement)
         wrap(module.SignatureRunner, "__call__", replacement)
-    for module in _compiling_modules():
+    for module in _compiled_model_modules():
         wrap(module.CompiledModel, "run_by_index", replacement)
         wrap(module.CompiledModel, "run_by_name", replacement)
 
@@ -116,7 +120,8 @@ def watch_forks(before_first_call: Callable[[bool], None]) -> None:
         global _lock
         _lock = threading.RLock()
         waiting[:] = [bool(_given_threads)]
-        closable = tuple(module.CompiledModel for module in _compiling_modules())  # A copy outlives their `close`.
+        # Closing a CompiledModel frees it, unless a copy holds it too. An Interpreter refuses to run beside a copy.
+        closable = tuple(module.CompiledModel for module in _compiled_model_modules())
         _keep_for_ever([copy.copy(one) if isinstance(one, closable) else one for one in _given_threads])
         wrap_calls(run_model)
 

@@ -57,11 +57,11 @@ def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> bool:
     wrapper, but only once: closures of one function count as the same.
     """
     original: Any = None if owner is None else getattr(owner, name, None)
-    as_member: Callable[[Any], object] | None = None
+    decorator: Callable[[Any], object] | None = None  # This makes the wrapper a property or a class method again.
     if isinstance(original, property):
-        original, as_member = original.fset, original.setter
+        original, decorator = original.fset, original.setter
     elif isinstance(owner, type) and isinstance(original, MethodType):
-        original, as_member = original.__func__, classmethod
+        original, decorator = original.__func__, classmethod
     mark = id(owner), name, getattr(replacement, "__code__", replacement)
     if not original or mark in _wrapped:
         return bool(original)
@@ -71,7 +71,7 @@ def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> bool:
         return replacement(original, *args, **kwargs)
 
     disguised = disguised_as(original, wrapper)
-    setattr(owner, name, as_member(disguised) if as_member else disguised)
+    setattr(owner, name, decorator(disguised) if decorator else disguised)
     return True
 
 

@@ -5,7 +5,7 @@ import inspect
 
 import pytest
 
-from tfconf.tf.import_savings import reading_code
+from tfconf.tf.import_savings import faster_getfullargspec
 
 from support.build import is_before
 
@@ -95,4 +95,4 @@ def _with_attributes(**attributes):
     ],
 )
 def test_arguments_read_from_code_are_those_that_inspect_finds(function):
-    assert repr(reading_code(inspect.getfullargspec)(function)) == repr(inspect.getfullargspec(function))
+    assert repr(faster_getfullargspec(inspect.getfullargspec)(function)) == repr(inspect.getfullargspec(function))
