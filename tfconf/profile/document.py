@@ -14,10 +14,9 @@ from typing import Any
 from .._text import shown
 from . import scalars, schema
 from .nodes import Fault, Node
-from .paths import BACKSLASH_FIX, Paths, is_profile_path, looks_like_path
+from .paths import BACKSLASH_FIX, Paths, looks_like_path
 from .scalars import Mismatch, Refused
 from .schema import Schema
-from .urls import is_url
 from .validation import Mistake, Route, mistakes_in
 
 
@@ -194,20 +193,13 @@ def _path(text: str, paths: Paths) -> str:
     return paths.absolute(_system_text(text))
 
 
-def _profile(text: str, paths: Paths) -> str:
-    parent = _path(text, paths) if is_profile_path(text) else _system_text(text)
-    if is_url(parent):
-        raise Refused("a profile cannot be read from a URL; download it, and give its path")
-    return parent
-
-
 # These give the meaning of JSON that the schema has accepted, where that is not the JSON itself.
 _MEANINGS: dict[str, Callable[[Any, Paths], Any]] = {
     "off": lambda false, paths: None,
     "text": lambda text, paths: paths.as_typed(_system_text(text)),
     **dict.fromkeys(("path", "library_path"), _path),
     "library_name": lambda text, paths: _path(text, paths) if looks_like_path(text) else _system_text(text),
-    "profile": _profile,
+    "profile": lambda text, paths: _system_text(text),
     **dict.fromkeys(("size", "amount", "amount_or_zero"), _mib),
     "cpus": lambda ends, paths: scalars.cpus_between(ends),
     "gpus": lambda chosen, paths: "none" if chosen in (-1, []) else chosen,

@@ -63,16 +63,18 @@ def load_alone(source: str, environ: Mapping[str, str]) -> tuple[Settings | None
     problems: list[Problem] = []
     files = ProfileReader(environ, problems, allow_unset=True)
     try:
-        path = locate(source, files)
-        settings = _finish(dict(files.read(path)), problems)
+        named = locate(source, environ, files)
+        settings = _finish(dict(files.read_all(named)), problems)
     except TfconfError as error:
         return None, _sorted_by_position(problems + error.problems)
     own_folder = paths.repository() or _boot.START_FOLDER
     portable_folders = [os.path.realpath(own_folder), os.path.realpath(paths.BUILT_IN_FOLDER)]
-    for parent in files.opened[1:]:
-        if not any(is_within(os.path.realpath(parent), folder) for folder in portable_folders):
+    for parent in files.opened:
+        if parent in named:
+            label = paths.label_of(parent)  # Each file is opened before those that it extends.
+        elif not any(is_within(os.path.realpath(parent), folder) for folder in portable_folders):
             message = f"{parent} lies outside this project, so others may lack it or have another; move it in"
-            problems.append(Problem(message, "extends", paths.label_of(path)).as_warning())
+            problems.append(Problem(message, "extends", label).as_warning())
     return None if _has_error(problems) else settings, _sorted_by_position(problems)
 
 
@@ -101,25 +103,25 @@ def profiles_named(source: str, environ: Mapping[str, str]) -> list[str]:
     return paths.profiles_in(source)
 
 
-def locate(source: str | os.PathLike[str], files: ProfileReader) -> str:
-    """Return the absolute path of a profile that is given by name or by path."""
-    if isinstance(source, str) and not is_profile_path(source):
-        return files.find(source)
-    return absolute(os.path.expanduser(source), working_folder())
+def locate(source: str | os.PathLike[str] | None, environ: Mapping[str, str], files: ProfileReader) -> list[str]:
+    """Return the absolute path of each profile that `source` gives. None stands for TFCONF_PROFILE, else `default`."""
 
+    def from_here(path: str | os.PathLike[str]) -> str:
+        return absolute(os.path.expanduser(path), working_folder())
 
-def locate_unnamed(environ: Mapping[str, str], files: ProfileReader) -> str:
-    """Return the absolute path of the profile in TFCONF_PROFILE, or else of `default`."""
-    source = environ.get("TFCONF_PROFILE")
-    if not source:
-        return files.find("default", local=False)
-    if not is_profile_path(source):
-        return files.find(source)
-    path = paths.from_variable(source, environ)
-    if not os.path.lexists(path) and not os.path.isabs(os.path.expanduser(source)):
-        cause = f"TFCONF_PROFILE={quoted(source)} is a relative path, and this process started in {start_folder()}"
-        raise TfconfError(f"{cause}, which has no such file; give the full path, or the name of a file in profiles/")
-    return path
+    def from_variable(text: str) -> str:
+        path = paths.from_variable(text, environ)
+        if not os.path.lexists(path) and not os.path.isabs(os.path.expanduser(text)):
+            cause = f"{quoted(text)} in TFCONF_PROFILE is a relative path, and this process started in {start_folder()}"
+            fix = "give the full path, or the name of a file in profiles/"
+            raise TfconfError(f"{cause}, which has no such file; {fix}")
+        return path
+
+    if source is not None:
+        return files.locate(source, from_here) if isinstance(source, str) else [from_here(source)]
+    if text := environ.get("TFCONF_PROFILE"):
+        return files.locate(text, from_variable)
+    return [files.find("default", local=False)]
 
 
 def _profile_layer(source: ProfileSource, environ: Mapping[str, str], problems: list[Problem]) -> Settings:
@@ -129,11 +131,9 @@ def _profile_layer(source: ProfileSource, environ: Mapping[str, str], problems: 
     if isinstance(source, Mapping):
         own = LayerReader("the profile mapping", Paths(working_folder(), environ), problems).read_mapping(source)
         return files.with_parents(own, None)
-    if source is None:
-        return files.read(locate_unnamed(environ, files))
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, str | os.PathLike | None):
         raise TfconfError(f"a profile is a name, a path, a mapping or a loaded profile, not {type(source).__name__}")
-    return files.read(locate(source, files))
+    return files.read_all(locate(source, environ, files))
 
 
 def _merge_variables(

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._errors import Problem, TfconfError
@@ -11,8 +11,10 @@ from .._text import quoted, shown, suggestion
 from . import nodes, paths, schema
 from .document import Document
 from .nodes import Fault, Invalid, Node
-from .paths import SUFFIXES, Paths, files_named, label_of, search_folders
+from .paths import SUFFIXES, Paths, files_named, is_profile_path, label_of, search_folders
+from .scalars import Refused
 from .setting import Setting, Settings, merge, value_of
+from .urls import is_url
 
 # These limits are far above what real profiles need. docs/limits.md states them.
 _MAX_FILE_BYTES = 256 * 1024
@@ -148,6 +150,29 @@ class ProfileReader:
         self._ancestors: dict[str, set[str]] = {}
         self._chain: list[str] = []  # These files are being read, and each extends the next.
 
+    def locate(self, text: str, absolute: Callable[[str], str], beside: str | None = None) -> list[str]:
+        """Return the paths of the profiles that a text such as "A,B" gives. A file of that very name wins.
+
+        `absolute` makes a path absolute, and `beside` is the first folder in which to look for a name.
+        """
+
+        def path_of(part: str) -> str:
+            path = absolute(part) if is_profile_path(part) else self.find(part, beside=beside)
+            self.consulted.add(path)
+            return path
+
+        if "," not in text:
+            return [path_of(text)]
+        with contextlib.suppress(TfconfError):
+            if os.path.lexists(whole := path_of(text)):
+                return [whole]
+        if "" in parts_of(text):
+            raise TfconfError(f"{quoted(text)} has an empty part; put a profile on each side of a comma, as in A,B")
+        found = list(map(path_of, parts_of(text)))
+        if missing := [label_of(path) for path in found if not os.path.lexists(path)]:
+            raise TfconfError(f"there is no file {quoted(text)}, nor its part {missing[0]}; check the path")
+        return found
+
     def find(self, name: str, *, local: bool = True, beside: str | None = None) -> str:
         """Return the path of the profile `name`, looking in the folder `beside` and then along the search path."""
         # A file that extends its own name means the next profile of that name, so skip those already being read.
@@ -190,7 +215,6 @@ class ProfileReader:
 
     def read(self, path: str) -> Settings:
         """Return the settings of a file, merged with those of the profiles that it extends."""
-        self.consulted.add(path)
         real = os.path.realpath(path) if "\0" not in path else path
         if real in map(os.path.realpath, self._chain):
             circle = " -> ".join(map(label_of, [*self._chain, path]))
@@ -209,6 +233,13 @@ class ProfileReader:
                 self._chain.pop()
         return self._merged[path]
 
+    def read_all(self, files: list[str]) -> Settings:
+        """Return the settings of one file, or of several as if another profile extended them all."""
+        profiles = list(map(self.read, files))
+        for _, message in _reverted_keys(profiles, self._ancestors):
+            self._problems.append(Problem(message).as_warning())
+        return _merge_parents(profiles) if len(profiles) > 1 else profiles[0]
+
     def _limit_exceeded(self, message: str) -> TfconfError:
         return _LimitExceeded(Problem(message, "extends", label_of(self.opened[0])))
 
@@ -216,10 +247,10 @@ class ProfileReader:
         """Return `own` merged over the profiles that its `extends` names. They are looked for in `folder` first."""
         own.pop("version", None)
         extends = own.pop("extends", Setting(None, ""))
-        parents = [self._read_parent(name, extends, folder) for name in extends.value or []]
+        parents = [parent for text in extends.value or [] for parent in self._read_parents(text, extends, folder)]
         for key, message in _reverted_keys(parents, self._ancestors):
             if key not in own:
-                self._problems.append(extends.problem("extends", message).as_warning())
+                self._problems.append(extends.problem("extends", f"{message}, or set the key here").as_warning())
         settings = _merge_parents(parents)
         for key, setting in own.items():
             if key in self._blank_keys.get(setting.source, ()) and value_of(settings, key) is not None:
@@ -228,22 +259,33 @@ class ProfileReader:
         merge(settings, own)
         return settings
 
-    def _read_parent(self, parent: str, extends: Setting, folder: str | None) -> Settings:
-        if self._allow_unset and "${" in parent:
-            message = f"{parent} was not checked, since its variable is not set here"
-            self._problems.append(extends.problem("extends", message).as_warning())
-            return {}
+    def _read_parents(self, text: str, extends: Setting, folder: str | None) -> list[Settings]:
+        """Return the settings of each profile that one item of `extends` gives."""
+        from_folder = Paths(folder or paths.working_folder(), self._environ, self._allow_unset)
         try:
-            path = parent if os.path.isabs(parent) else self.find(parent, beside=folder)
-            settings = self.read(path)
+            expanded = from_folder.absolute(text) if is_profile_path(text) else text
+            self._problems += [extends.problem("extends", one).as_warning() for one in from_folder.take_warnings()]
+            if is_url(expanded):
+                raise Refused("a profile cannot be read from a URL; download it, and give its path")
+            if self._allow_unset and "${" in expanded:
+                message = f"{text} was not checked, since its variable is not set here; set it to check that profile"
+                self._problems.append(extends.problem("extends", message).as_warning())
+                return []
+            files = self.locate(text, from_folder.absolute, beside=folder)
+            parents = list(map(self.read, files))
         except (_LimitExceeded, ImportError):
             raise
-        except TfconfError as error:
+        except (TfconfError, Refused) as error:
             self._problems.append(extends.problem("extends", str(error)))
-            return {}
-        label = label_of(path)
-        self._ancestors.setdefault(extends.source, set()).update([label], self._ancestors.get(label, ()))
-        return settings
+            return []
+        for label in map(label_of, files):
+            self._ancestors.setdefault(extends.source, set()).update([label], self._ancestors.get(label, ()))
+        return parents
+
+
+def parts_of(text: str) -> list[str]:
+    """Return the names and paths in a text such as "A, B"."""
+    return [part.strip() for part in text.split(",")]
 
 
 def read_bytes(path: str, label: str) -> bytes:
@@ -293,7 +335,7 @@ def _reverted_keys(parents: Sequence[Settings], ancestors: Mapping[str, set[str]
             if winner.source in ancestors.get(lost.source, ()) and _replaces(winner, lost):
                 cause = f"{key}: {shown(lost.value)} from {lost.origin} is undone by {shown(winner.value)}"
                 cause += f" from {winner.origin}, which a later profile in this list brings in again"
-                yield key, f"{cause}; set the key here, or list the profile that changes it last"
+                yield key, f"{cause}; list the profile that changes it last"
                 break
 
 

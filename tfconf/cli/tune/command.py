@@ -24,7 +24,7 @@ from ...host.files import head
 from ...plan.context import Context
 from ...profile import loader, scalars
 from ...profile.paths import escaped, files_named, is_profile_path, local_folders
-from ...profile.reader import ProfileReader
+from ...profile.reader import ProfileReader, parts_of
 from ...profile.setting import Setting
 from ...profile.writer import as_document, inline
 from .. import output, profiles
@@ -274,26 +274,30 @@ def _as_yaml(change: Change) -> list[str]:
     return yaml.safe_dump(document).splitlines() if change else []
 
 
+def _as_parent(profile: str, path: str, folder: str) -> str:
+    """Return how a file in `folder` extends a profile: by its name, unless that would find another file or none."""
+    is_found_anywhere = not is_profile_path(profile) and os.path.dirname(path) not in local_folders()
+    if is_found_anywhere and not files_named(profile, folder):
+        return profile
+    relative = escaped(os.path.relpath(path, folder))
+    return relative if relative.startswith(os.pardir + os.sep) else os.path.join(os.curdir, relative)
+
+
 class TunedProfile:
     """The profile that --output names. The constructor checks that it may be written, and changes nothing."""
 
     def __init__(self, path: str, profile: str | None, environ: Mapping[str, str]) -> None:
         files = ProfileReader(environ, [])
-        profile_path = loader.locate(profile, files) if profile else loader.locate_unnamed(environ, files)
+        profile_paths = loader.locate(profile, environ, files)
         profile = profile or environ.get("TFCONF_PROFILE") or "default"
-        files.read(profile_path)
+        files.read_all(profile_paths)
         if os.path.exists(path) and any(os.path.samefile(path, one) for one in files.opened):
             raise TfconfError(f"{path} is the profile to tune, or one that it extends; choose another --output")
         self.path, self._file = path, OutputFile(path, "tune")
-
-        # The new file names the user's profile, unless that name would find another file or none from its folder.
         folder = os.path.dirname(os.path.abspath(path))
-        is_found_anywhere = not is_profile_path(profile) and os.path.dirname(profile_path) not in local_folders()
-        if is_found_anywhere and not files_named(profile, folder):
-            self._extends = profile
-        else:
-            relative = escaped(os.path.relpath(profile_path, folder))
-            self._extends = relative if relative.startswith(os.pardir + os.sep) else os.path.join(os.curdir, relative)
+        names = parts_of(profile) if len(profile_paths) > 1 else [profile]
+        parents = [_as_parent(name, file, folder) for name, file in zip(names, profile_paths, strict=True)]
+        self._extends = parents if len(parents) > 1 else parents[0]
 
     def write(self, change: Change, comments: list[str]) -> None:
         lines = [f"# {printable(comment)}" for comment in comments] + [f"extends: {inline(self._extends)}"]
