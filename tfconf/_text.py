@@ -5,7 +5,7 @@ A message is fitted to a terminal and coloured there. In a pipe or a file, it st
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TextIO
 
 MASKED = "***"
@@ -57,26 +57,6 @@ def counted(number: int, noun: str) -> str:
 def whole_number(text: str) -> int | None:
     """Return the number that a variable's text spells, or None if it spells none."""
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 19 else None
-
-
-def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """Return the most similar name, if any is as similar as `cutoff` on a scale from 0 to 1."""
-    import difflib
-
-    by_lower = {name.lower(): name for name in known}
-    matches = difflib.get_close_matches(word[:100].lower(), by_lower, n=1, cutoff=cutoff)
-    return by_lower[matches[0]] if matches else None
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """Return "did you mean ...?" with the likeliest names, or else list the names to choose from.
-
-    A name that starts with the word is likelier than a similar one: "gpu" means "gpu-dev", and not "cpu".
-    """
-    names = list(known)
-    completions = [name for name in names if word and name.lower().startswith(word.lower())]
-    matches = completions or list(filter(None, [closest(word, names)]))
-    return f"did you mean {' or '.join(map(quoted, matches))}?" if matches else f"choose from {', '.join(names)}"
 
 
 class Table(NamedTuple):

@@ -79,7 +79,7 @@ def test_an_empty_host_is_not_taken_for_this_machine(sh):
 
 
 def test_variables_are_read_as_keys_and_a_misspelt_one_is_refused():
-    assert "did you mean TFCONF_THREADS_INTRA_OP?" in refusal(values, {}, TFCONF_THREAD_INTRA_OP="2")
+    assert 'did you mean "TFCONF_THREADS_INTRA_OP"?' in refusal(values, {}, TFCONF_THREAD_INTRA_OP="2")
     assert values({}, TFCONF_GPUS_VISIBLE="0,1") == {"gpus.visible": [0, 1]}
     assert values({}, TFCONF_MEMORY_GROWTH="False") == {"memory.growth": False}
     assert values({}, TFCONF_MEMORY_GROWTH="", OMP_NUM_THREADS="1") == {}

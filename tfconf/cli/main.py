@@ -1,4 +1,4 @@
-"""This module is the entry point of the `tfconf` command, and defines every command's flags."""
+"""This module is the entry point of the `tfconf` command. usage.py has each command's flags and help."""
 
 import argparse
 import contextlib
@@ -7,57 +7,20 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TextIO
+from typing import NoReturn, TextIO
 
 from .. import __version__
 from .._errors import Problem, TfconfError, print_problem, say
+from .._slips import did_you_mean, likely_meant, suggestion
 from .._text import fitted, printable
 from ..profile.secrets import masked_arguments
 from . import output
+from .usage import ABOUT, COMMANDS, FIRST_STEP, FLAGS, SCORES, USAGES_WITH_A_JOB
 
 # A shell gives these exit codes for SIGINT, SIGPIPE and a mistake in the usage.
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 _WRONG_USAGE = 2
-
-_FIRST_STEP = "Start with `tfconf list` or `tfconf doctor`. Each command has its own --help."
-_PROFILE_HELP = "a name or a path; by default TFCONF_PROFILE, else `default`"
-# Each command has a summary and an example.
-_COMMANDS = {
-    "apply": (
-        "Run COMMAND under a profile; with none, apply it here and print the report.",
-        "tfconf apply gpu-dev --set memory.limit=4GiB -- python train.py",
-    ),
-    "validate": (
-        "Report every problem of every profile. Reads no hardware and no overrides.",
-        "tfconf validate profiles --host hosts/a100.yaml",
-    ),
-    "show": ("Print the merged profile, with each value's origin.", "tfconf show cpu --set runtime.seed=1"),
-    "env": ("Print a profile's variables as lines for a shell.", 'eval "$(tfconf env cpu)"'),
-    "host": ("Describe this machine, for --host.", "tfconf host > hosts/a100.yaml"),
-    "list": ("List the profiles on the search path.", "tfconf list"),
-    "schema": ("Print the JSON Schema of a profile.", "tfconf schema > profile.schema.json"),
-    "doctor": (
-        "Say why this machine will or will not run a profile.",
-        "tfconf doctor gpu-prod --python .venv/bin/python",
-    ),
-    "tune": (
-        "Run COMMAND dozens of times, to find its fastest settings.",
-        "tfconf tune --output fast.yaml -- python train.py",
-    ),
-    "capture": (
-        "Run COMMAND as it is, and make a profile of what it sets.",
-        "tfconf capture --stop-early --output profile.yaml -- python train.py",
-    ),
-    "status": ("Show who holds each GPU, and who waits for one.", "tfconf status"),
-}
-# argparse cannot show the COMMAND after --.
-_USAGES_WITH_A_JOB = {
-    "apply": "%(prog)s [PROFILE] [--set KEY=VALUE]... [--strict] [--dry-run [--host FILE]] [--json] [-- COMMAND...]",
-    "tune": "%(prog)s [PROFILE] [--output FILE] [--stop-early | --maximize REGEX | --minimize REGEX]"
-    " [--budget DURATION] [--allow numerics|network|writes]... -- COMMAND...",
-    "capture": "%(prog)s [--output FILE] [--stop-early [--allow network|writes]...] -- COMMAND...",
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -159,80 +122,30 @@ def _fitted_lines(text: str, stream: TextIO) -> str:
 def _parser(first_word: str) -> tuple[_Parser, dict[str, _Parser]]:
     """Return the main parser, and the commands' parsers by name. If the first word is a command, only it gets one."""
     # Abbreviations are off, since a new flag could break one in use.
-    about = "Configures TensorFlow from a YAML profile. A setting is in effect, or you are told why not."
-    parser = _Parser(prog="tfconf", description=about, epilog=_FIRST_STEP, allow_abbrev=False)
+    parser = _Parser(prog="tfconf", description=ABOUT, epilog=FIRST_STEP, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"tfconf {__version__}")
     parser.set_defaults(json=False)
     subparsers = parser.add_subparsers(dest="name", required=True, metavar="COMMAND")
-    for name in [first_word] if first_word in _COMMANDS else _COMMANDS:
-        summary, example = _COMMANDS[name]
+    for name in [first_word] if first_word in COMMANDS else COMMANDS:
+        summary, example = COMMANDS[name]
         subparsers.add_parser(
             name,
             help=summary,
             description=summary,
-            usage=_USAGES_WITH_A_JOB.get(name),
+            usage=USAGES_WITH_A_JOB.get(name),
             epilog=f"example:\n  {example}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-    _add_flags(subparsers.choices)
-    if "tune" in subparsers.choices:
-        _add_flags_of_tune(subparsers.choices["tune"])
-    if "capture" in subparsers.choices:
-        _add_flags_of_capture(subparsers.choices["capture"])
+        _add_flags(name, subparsers.choices[name])
     return parser, subparsers.choices
 
 
-def _add_flags(commands: dict[str, _Parser]) -> None:
-    def add(names: str, flag: str, **options: Any) -> None:
-        for name in commands.keys() & names.split():
-            commands[name].add_argument(flag, **options)
-
-    add("apply show env doctor tune", "profile", nargs="?", metavar="PROFILE", help=_PROFILE_HELP)
-    add("apply show env", "--set", action="append", default=[], metavar="KEY=VALUE", help="override one setting")
-    stops = "stop the job if a setting does not hold"
-    add("apply", "--strict", action="append_const", dest="set", const="runtime.strict=true", help=stops)
-    add("apply", "--dry-run", action="store_true", help="print the plan, and change nothing")
-    add("apply env", "--host", metavar="FILE", help="plan for the machine in this host file, not for this one")
-    add("validate", "files", nargs="+", metavar="FILE", help="a profile, or a folder of them")
-    repeatable_host = "also check against this host file; repeatable"
-    add("validate", "--host", action="append", default=[], metavar="FILE", help=repeatable_host)
-    add("doctor", "--python", metavar="PATH", help="examine this interpreter's TensorFlow")
-    only_json = "print JSON, and nothing else, on stdout"
-    add("apply validate show env host doctor status", "--json", action="store_true", help=only_json)
-
-
-def _add_flags_of_tune(tune: _Parser) -> None:
-    tune.add_argument("--output", metavar="FILE", help="write the tuned profile here; by default it is only printed")
-    score = tune.add_mutually_exclusive_group()
-    score.add_argument(
-        "--stop-early", action="store_true", help="time some steps and end each run, even for a short job"
-    )
-    score.add_argument("--maximize", metavar="REGEX", help="score by the first group of the last match, not by time")
-    score.add_argument("--minimize", metavar="REGEX", help="like --maximize, but a lower score is better")
-    tune.add_argument("--budget", default="10m", metavar="DURATION", help="how long to search (default: 10m)")
-    tune.add_argument(
-        "--allow",
-        action="append",
-        default=[],
-        choices=["numerics", "network", "writes"],
-        help="also try XLA and lower precision, which can change results; let a run use the network; or let it change "
-        "the real files, too. Repeatable",
-    )
-
-
-def _add_flags_of_capture(capture: _Parser) -> None:
-    capture.add_argument("--output", metavar="FILE", help="write the profile here, and only if the capture works")
-    capture.add_argument(
-        "--stop-early", action="store_true", help="throw away what the job writes, and end it once it has taken steps"
-    )
-    capture.add_argument(
-        "--allow",
-        action="append",
-        default=[],
-        choices=["network", "writes"],
-        help="under --stop-early, let the job use the network; or let it change the real files, too. Repeatable",
-    )
+def _add_flags(command: str, parser: _Parser) -> None:
+    scores = parser.add_mutually_exclusive_group() if command == "tune" else parser
+    for commands, flag, options in FLAGS:
+        if command in commands.split():
+            (scores if flag in SCORES else parser).add_argument(flag, **options)
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -240,14 +153,16 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser, commands = _parser(argv[0] if argv else "")
     if not argv:
         parser.exit(_WRONG_USAGE, parser.format_help())
-    has_separator = "--" in argv and argv[0] in _USAGES_WITH_A_JOB
+    if argv[0] not in (*COMMANDS, "-h", "--help", "--version"):
+        [word] = masked_arguments(argv[:1])
+        parser.error(f"unknown command {word!a}; {suggestion(word, [*COMMANDS, '--help', '--version'])}")
+    has_separator = "--" in argv and argv[0] in USAGES_WITH_A_JOB
     cut = argv.index("--") if has_separator else len(argv)
     arguments, unknown = parser.parse_known_args(argv[:cut])
     arguments.command = list(argv[cut + 1 :])
     usage_error = commands[arguments.name].error
     if unknown:
-        hint = "; put -- before a command to run" if arguments.name in _USAGES_WITH_A_JOB else ""
-        usage_error(f"unrecognized arguments: {' '.join(map(ascii, masked_arguments(unknown)))}{hint}")
+        usage_error(_complaint_about(list(masked_arguments(unknown)), arguments))
     if not arguments.command and (has_separator or arguments.name in ("tune", "capture")):
         usage_error("give a command after --")
     if arguments.name == "apply" and arguments.host is not None and not arguments.dry_run:
@@ -255,3 +170,17 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if arguments.name == "capture" and arguments.allow and not arguments.stop_early:
         usage_error("--allow needs --stop-early, since the job is otherwise kept from nothing")
     return arguments
+
+
+def _complaint_about(unknown: list[str], arguments: argparse.Namespace) -> str:
+    """Say what to do about the words that the command does not take."""
+    flag = unknown[0].partition("=")[0]
+    flags = [name for commands, name, _ in FLAGS if arguments.name in commands.split() and name.startswith("-")]
+    if flag.startswith("-") and (meant := likely_meant(flag, [*flags, "--help"])):
+        return f"unknown flag {flag}; {did_you_mean(meant)}"
+    fix = f"see `tfconf {arguments.name} --help`"
+    if (getattr(arguments, "profile", None) or "").endswith(","):
+        fix = "put no space after the comma between two profiles"
+    elif arguments.name in USAGES_WITH_A_JOB and not arguments.command:
+        fix = f"put -- before a command to run, or {fix}"
+    return f"unrecognized arguments: {' '.join(map(ascii, unknown))}; {fix}"

@@ -156,7 +156,8 @@ def _refuse_failed_file(reply: Reply) -> None:
     if not reply.failure:
         return
     if not reply.trying:
-        raise CannotApply(f"the process that was to try the files {reply.failure}: {reply.ending.last_error_line}")
+        cause = f"the process that was to try the files {reply.failure}: {reply.ending.last_error_line}"
+        raise CannotApply(f"{cause}; run `tfconf doctor` with this profile to find out why")
     if not reply.error:
         raise CannotApply(f"cannot load {reply.trying}: a process that tried it {reply.failure}; repair or replace it")
     unmet = re.search("cannot open shared object|undefined symbol", reply.error)  # The system loader says this.

@@ -93,6 +93,9 @@ class Document:
         elif isinstance(spelled, dict):
             fields = {name: self._meaning((*route, name), item) for name, item in spelled.items()}
             value = fields.get("path") if kind == "variable_path" else fields
+        if route in self._lists_of_one and kind in ("path", "library_name") and "," in spelled:
+            message = "the comma is read as part of one name; write a list as [a, b], or such a name as ['a,b']"
+            self.warnings.append(Fault(self._nodes[route], message, _key_at(route)))
         return [value] if route in self._lists_of_one else value
 
     def _meaning_of_kind(self, route: Route, spelled: Any) -> Any:

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from .. import _boot
 from .._errors import Problem, TfconfError
-from .._text import closest, quoted, shown
+from .._slips import did_you_mean, likely_meant
+from .._text import quoted, shown
 from . import paths, schema, variables
 from .loaded import Profile, ProfileSource
 from .paths import Paths, absolute, is_profile_path, is_within, start_folder, working_folder
@@ -73,7 +74,9 @@ def load_alone(source: str, environ: Mapping[str, str]) -> tuple[Settings | None
         if parent in named:
             label = paths.label_of(parent)  # Each file is opened before those that it extends.
         elif not any(is_within(os.path.realpath(parent), folder) for folder in portable_folders):
-            message = f"{parent} lies outside this project, so others may lack it or have another; move it in"
+            message = (
+                f"{parent} lies outside this project, so others may lack it or have another; move it into the project"
+            )
             problems.append(Problem(message, "extends", label).as_warning())
     return None if _has_error(problems) else settings, _sorted_by_position(problems)
 
@@ -162,9 +165,10 @@ def _variable_keys(environ: Mapping[str, str], problems: list[Problem]) -> dict[
         elif name.startswith("TFCONF_ENV_"):
             found[name] = "env." + name.removeprefix("TFCONF_ENV_")
         else:
-            match = closest(name, [*known, *OWN_VARIABLES])
-            fix = f"did you mean {match}?" if match else "unset it, or name it TFCONF_<SECTION>_<KEY>"
-            problems.append(Problem(f"unknown variable {name}; {fix}"))
+            guess = did_you_mean(likely_meant(name, [*known, *OWN_VARIABLES]))
+            problems.append(
+                Problem(f"unknown variable {name}; {guess or 'unset it, or name it TFCONF_<SECTION>_<KEY>'}")
+            )
     return found
 
 
@@ -194,8 +198,15 @@ def _finish(settings: Settings, problems: list[Problem]) -> Settings:
     for key, setting in settings.items():
         for reason in without_urls(key, setting.value)[1]:
             problems.append(setting.problem(key, f"skipped: {reason}; mount it, or give a local path").as_warning())
+        if key.startswith("env.") and (meant := variables.meant_by(key.removeprefix("env."))):
+            problems.append(setting.problem(key, _advice_on_misspelt_variable(meant)).as_warning())
     rank = {key: place for place, key in enumerate(["description", *schema.by_key()])}
     return dict(sorted(settings.items(), key=lambda item: (rank.get(item[0], len(rank)), item[0])))
+
+
+def _advice_on_misspelt_variable(meant: list[str]) -> str:
+    keys = " or ".join(filter(None, (variables.about(name).key for name in meant)))
+    return f"this looks like a misspelt variable; {did_you_mean(meant)}" + (keys and f" The key {keys} sets that one")
 
 
 def _has_error(problems: list[Problem]) -> bool:

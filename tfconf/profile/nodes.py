@@ -19,11 +19,13 @@ _MAX_NODES = 10_000
 
 _STANDARD_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
 NULLS = ("", "~", "null", "Null", "NULL")
+_MISSING_SPACE = "a space is missing after the colon; write KEY: VALUE"
 # Pasting from a web page or a file manager leaves these behind, and PyYAML's own error names the wrong place or cause.
 _PASTE_MISTAKES = {
     r"^(```)": "a Markdown code fence; remove the lines with ```",
     r"^[ \t]*(//|/\*)": "a comment in JavaScript's style; remove it, or begin it with #",
     r"^[ -]*(?:\w+:)?(\xa0)": "a no-break space; YAML takes only plain spaces here, so replace it",
+    r"^[ -]*[A-Za-z_]\w*(:)[^\s/\\][^],\n]*$": _MISSING_SPACE,
     r'^[^#\n]*"[A-Za-z]:[^"\n]*(?<!\\)(\\)"[],} \r]*$': f"a backslash before the closing quote; {BACKSLASH_FIX}",
 }
 
@@ -69,6 +71,11 @@ class Invalid(Exception):
 def invalid(node: Node, message: str) -> Invalid:
     """Return the exception for a single fault."""
     return Invalid(Fault(node, message))
+
+
+def missing_space(text: str) -> str | None:
+    """Return the complaint about a text such as "intra_op:4", which YAML reads as one word, or None for any other."""
+    return _MISSING_SPACE if re.match(r"[\w.-]+:[^\s/\\]", text) else None
 
 
 class _YamlLoader(yaml.SafeLoader):
@@ -195,7 +202,9 @@ class _Composer:
                 raise invalid(key, "a key must be a name; put a value that starts with { or [ in quotes")
             dotted = f"{path}.{key.value}" if path else key.value
             value = self.node(next(self.events), depth, dotted)
-            if key.value in own:
+            if value.is_blank and re.match(r"[\w.-]+:", key.value):  # YAML reads {a:1} as the key "a:1" with no value.
+                self.faults.append(Fault(key, _MISSING_SPACE, dotted.partition(":")[0]))
+            elif key.value in own:
                 first = own[key.value][0].line
                 self.faults.append(Fault(key, f"repeated key, first on line {first}; keep one of them", dotted))
             else:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .._errors import Problem, TfconfError
-from .._text import quoted, shown, suggestion
+from .._slips import suggestion
+from .._text import quoted, shown
 from . import nodes, paths, schema
 from .document import Document
 from .nodes import Fault, Invalid, Node

@@ -2,15 +2,17 @@
 
 import functools
 import importlib.util
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .._errors import TfconfError
-from .._text import closest, quoted, shown, suggestion
+from .._slips import did_you_mean, likely_meant, suggestion
+from .._text import quoted, shown
 from . import glance, schema
-from .nodes import Fault, Invalid, Node
+from .nodes import Fault, Invalid, Node, missing_space
 from .scalars import Refused
 from .schema import Schema
 
@@ -24,6 +26,16 @@ _NOUNS: dict[type, str] = {list: "a list", dict: "a mapping", type(None): "nothi
 _USUAL_ADVICE = {
     "minItems": "needs {limit} or more items; add one, or write null to unset the key",
     "uniqueItems": "has an item twice; name each one once",
+}
+# TensorFlow's variable counts the levels of a log from 0 to 3, and Python's logging in tens.
+_LEVELS = ("debug", "info", "warning", "error", "fatal")
+_OTHER_NAMES = {
+    **{str(number): [level] for number, level in enumerate(_LEVELS[1:])},
+    **{str(10 * number): [level] for number, level in enumerate(_LEVELS, 1)},
+    "critical": ["fatal"],
+    "16": ["mixed_float16", "mixed_bfloat16"],
+    "32": ["float32"],
+    "64": ["float64"],
 }
 
 
@@ -103,6 +115,9 @@ def _advice(error: ValidationError) -> str:
 def _message(error: ValidationError, typed: object) -> str:
     if isinstance(error.instance, Refused):
         return str(error.instance)
+    is_mapping_meant = "object" in schema.kinds_in(error.schema) and not _is_about_a_name(error)
+    if is_mapping_meant and isinstance(typed, str) and (complaint := missing_space(typed)):
+        return complaint
     found = quoted(typed) if isinstance(typed, str) else _NOUNS[type(typed)]
     if advice := _advice(error) or _USUAL_ADVICE.get(error.validator):
         return advice.format(found=found, limit=error.validator_value)
@@ -122,10 +137,13 @@ def _hint(typed: object, body: Schema) -> str:
         return ""
     if not typed.strip():
         return "; the value is empty, so give one, or write null to unset the key"
+    if re.fullmatch(r"[0-9]{1,2},[0-9]+[^0-9,]*", typed) and not schema.kinds_in(body) & {"gpus", "cpus"}:
+        return "; write a number with no comma, as in 4096 or 1.5"
+    if "," in typed and "array" in schema.kinds_in(body):
+        return f"; write a list as [{', '.join(filter(None, map(str.strip, typed.split(','))))[:200]}]"
     words = [word for option in schema.options(body) for word in option.get("enum", []) if isinstance(word, str)]
-    if word := closest(typed, words):
-        return f'; did you mean "{word}"?'
-    return "; write a list as [a, b]" if "," in typed and "array" in schema.kinds_in(body) else ""
+    meant = [word for word in _OTHER_NAMES.get(typed.lower(), []) if word in words] or likely_meant(typed, words)
+    return f"; {did_you_mean(meant)}" if meant else ""
 
 
 def _unknown_key(name: str, siblings: Schema, route: Route, schema_name: str) -> str:
@@ -134,7 +152,8 @@ def _unknown_key(name: str, siblings: Schema, route: Route, schema_name: str) ->
     if "." in name and not route:
         return "unknown key; in a file, indent each key under its section"
     every_key = schema.by_key(schema_name)
-    elsewhere = next((key for key in every_key if key.endswith(f".{name}")), None)
-    if not elsewhere and not closest(name, siblings):
-        elsewhere = closest(name, every_key)
-    return f"unknown key; {suggestion(elsewhere, [elsewhere]) if elsewhere else suggestion(name, siblings)}"
+    elsewhere = [key for key in every_key if key.endswith(f".{name}")]
+    short_names = likely_meant(name, {key.partition(".")[2] for key in every_key})
+    nearly_elsewhere = [key for key in every_key if key.partition(".")[2] in short_names]
+    meant = elsewhere or likely_meant(name, siblings) or nearly_elsewhere or likely_meant(name, every_key)
+    return f"unknown key; {did_you_mean(meant) or suggestion(name, siblings)}"

@@ -3,11 +3,13 @@
 This module needs only the standard library.
 """
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from .._errors import Problem
+from .._slips import likely_meant
 from .._text import quoted, shown, whole_number
 from .._timeline import Phase
 from .secrets import masked
@@ -98,6 +100,13 @@ TABLE = {
 }
 # These variables override the profile. Each maps to its setting's key.
 LAYER = {name: variable.key for name, variable in TABLE.items() if variable.takes and variable.key}
+# People often set these too, so a slip in one of them is worth a warning.
+_OFTEN_SET = (
+    "TF_AUTOTUNE_THRESHOLD TF_CUDNN_DETERMINISTIC TF_CUDNN_USE_AUTOTUNE TF_CUDNN_WORKSPACE_LIMIT_IN_MB "
+    "TF_DUMP_GRAPH_PREFIX TF_ENABLE_ZENDNN_OPTS TF_FORCE_UNIFIED_MEMORY TF_GPU_HOST_MEM_LIMIT_IN_MB "
+    "TF_GPU_THREAD_COUNT TF_GPU_THREAD_MODE TF_MIN_GPU_MULTIPROCESSOR_COUNT KERAS_BACKEND KERAS_HOME "
+    "AUTOGRAPH_VERBOSITY CUDA_LAUNCH_BLOCKING"
+)
 
 LOADERS_OWN = r"LD_|DYLD_|GLIBC_TUNABLES$"
 # A variable that is not in the table gets the usual deadline for its prefix. Only the system loader's are certain.
@@ -126,6 +135,14 @@ def is_read(name: str) -> bool:
     return name in TABLE or (steers(name) and bool(re.match(_READ_UNDER_A_SHARED_PREFIX.get(prefix, ""), rest)))
 
 
+def meant_by(name: str) -> list[str]:
+    """Return the well-known variables that this name is likely a slip for."""
+    known = [*filter(steers, TABLE), *_OFTEN_SET.split()]
+    is_known = (name.upper() if os.name == "nt" else name) in known  # Windows ignores a name's case.
+    # Any name is valid here, so one that is only the short start of another, as TF_GPU is, may be the user's own.
+    return [] if is_known else likely_meant(name, [other for other in known if len(name) > 0.75 * len(other)])
+
+
 def adopt(settings: Settings, environ: Mapping[str, str], problems: list[Problem]) -> None:
     """Override `settings` with TensorFlow's variables, and add a warning for each value that is lost or ignored."""
     for name, key in LAYER.items():
@@ -134,13 +151,15 @@ def adopt(settings: Settings, environ: Mapping[str, str], problems: list[Problem
         value, earlier = TABLE[name].parse(text), settings.get(key)
         if value is None:
             message = f"TensorFlow would ignore {name}={quoted(masked(name, text))}; it takes {TABLE[name].takes}"
-            problems.append(Problem(message, key).as_warning())
+            problems.append(Problem(f"{message}, so correct or unset it", key).as_warning())
             continue
         if earlier and (earlier.value, value) == ("debug", "info"):  # TensorFlow's C++ logs treat these alike.
             continue
         if earlier and earlier.value not in (None, value) and earlier.source != f"{BUILT_IN}default.yaml":
-            message = f"{name}={text} replaces {shown(earlier.value)} from {earlier.origin} with {shown(value)}"
-            problems.append(Problem(f"{message}; unset the variable to keep the former", key).as_warning())
+            message = f"the variable {name}={text} replaces {shown(earlier.value)} from {earlier.origin}"
+            problems.append(
+                Problem(f"{message} with {shown(value)}; unset it to get the profile's value", key).as_warning()
+            )
         settings[key] = Setting(value, name)
 
 

@@ -44,7 +44,7 @@ def test_variables_that_the_build_lacks_are_named_and_no_others(sh):
     found = problems(sh, profile, env=READ | inherited | of_terraform)
     typo, in_profile, cut_short = found
     assert {problem["severity"] for problem in found} == {"warning"}
-    assert typo["message"].endswith("did you mean TF_CPP_MIN_LOG_LEVEL?")
+    assert typo["message"].endswith('did you mean "TF_CPP_MIN_LOG_LEVEL"?')
     assert in_profile["message"].startswith("TF_ENABLE_AUTO_MIXED_PRECISION is not found in this build")
     assert in_profile["line"] == 2
     assert cut_short["message"].startswith("TF_GPU_THREAD is not found")

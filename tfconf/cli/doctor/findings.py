@@ -12,7 +12,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from ..._errors import Problem, TfconfError
-from ..._text import closest, counted, quoted, whole_number
+from ..._slips import did_you_mean, likely_meant
+from ..._text import counted, quoted, whole_number
 from ...executor.settle import settle
 from ...host import installed, mask, programs
 from ...host.files import read
@@ -310,13 +311,15 @@ def of_unknown_variables(context: Context, mapped: Iterable[str]) -> Iterator[Pr
     known = _names_in(_code_files(build.folder, mapped))
     if _IN_EVERY_BUILD not in known:
         cause = f"the search of {build.folder} finds not even {_IN_EVERY_BUILD}"
-        yield Problem(f"cannot tell whether TensorFlow reads {', '.join(names)}: {cause}").as_warning()
+        doubt = f"cannot tell whether TensorFlow reads {', '.join(names)}"
+        yield Problem(f"{doubt}: {cause}; check the spelling yourself").as_warning()
         return
     starts = (*_COMPOSED, *(name for name in known if name.endswith("_") and name.count("_") > 2))
     for name in names:
-        if name not in known and not name.startswith(starts):
-            setting, match = context.settings.get(f"env.{name}"), closest(name, known, cutoff=0.9)
-            fix = f"did you mean {match}?" if match else "remove it, unless another program reads it"
+        setting = context.settings.get(f"env.{name}")
+        is_warned_of = setting and variables.meant_by(name)  # The profile's load has done that.
+        if name not in known and not name.startswith(starts) and not is_warned_of:
+            fix = did_you_mean(likely_meant(name, sorted(known))) or "remove it, unless another program reads it"
             message = f"{name} is not found in this build of TensorFlow, which therefore ignores it; {fix}"
             yield (setting.problem(f"env.{name}", message) if setting else Problem(message)).as_warning()
 

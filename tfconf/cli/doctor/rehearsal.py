@@ -76,7 +76,8 @@ def failed_compilation(context: Context, plan: Plan | None) -> str | None:
     if not reply.failure:
         return None
     unexplained = f"a process that compiled a function with XLA {reply.failure}: {reply.cause}"
-    return _blame_variable(request, reply, context, environ) or unexplained
+    fix = "no variable is to blame, so reinstall TensorFlow"
+    return _blame_variable(request, reply, context, environ) or f"{unexplained}; {fix}"
 
 
 def _environ_of(context: Context, plan: Plan | None) -> dict[str, str]:
