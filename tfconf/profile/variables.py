@@ -70,6 +70,11 @@ def _switch(text: str) -> bool | None:
     return {"1": True, "true": True, "0": False, "false": False}.get(text.lower())
 
 
+def _keras(text: str) -> int:
+    """Return which Keras this value of TF_USE_LEGACY_KERAS chooses."""
+    return 2 if text in ("1", "true", "True") else 3
+
+
 def _hides_all(text: str) -> str | None:
     """Return "none" if this value of CUDA_VISIBLE_DEVICES hides every GPU."""
     return None if re.match(r"\s*\+?[0-9]|GPU-|MIG-", text) else "none"
@@ -91,6 +96,7 @@ TABLE = {
     **dict.fromkeys(BLAS, Variable("threads.blas", Phase.IMPORTED, whole_number)),
     MASK: Variable("gpus.visible", Phase.LISTED, _hides_all),
     "TF_DETERMINISTIC_OPS": Variable("runtime.deterministic", Phase.IMPORTED, _switch),
+    "TF_USE_LEGACY_KERAS": Variable("runtime.keras", Phase.IMPORTED, _keras),
     "PYTHONHASHSEED": Variable("runtime.seed", Phase.STARTED),
     "TF_CONFIG": Variable("cluster.workers", Phase.RUNNING),
     QUEUES_REMOTE_OPS: Variable(None, Phase.NEVER),  # TensorFlow reads it for each op.

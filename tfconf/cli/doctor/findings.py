@@ -73,7 +73,9 @@ def of_installation(context: Context, rehearsal: Rehearsal) -> Iterator[Problem]
     if cuda := presets.cuda_major(context):
         yield from _overwritten_wheels(machine.python.path, cuda)
     if context.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True") and not version_of("tf_keras", machine):
-        yield Problem("TF_USE_LEGACY_KERAS is set, but tf-keras is not installed; pip install tf-keras, or unset it")
+        release = installed.version_in((machine.tensorflow and machine.tensorflow.version) or "2")[:2]
+        fix = f"unset it, or run `pip install --no-deps 'tf-keras=={installed.dotted(release)}.*'`"
+        yield Problem(f"TF_USE_LEGACY_KERAS is set, but tf-keras is not installed; {fix}")
     yield from _of_tensorflows_version(rehearsal.version or (machine.tensorflow and machine.tensorflow.version))
     yield from _of_hook(context)
 
