@@ -38,6 +38,8 @@ AT_ANY_TIME = {
     "runtime.tf32": (False, "set", "tf.config.experimental.enable_tensor_float_32_execution(True)"),
     "runtime.xla": (True, "set", "tf.config.optimizer.set_jit(False)"),
     "runtime.soft_placement": (False, "set", "tf.config.set_soft_device_placement(True)"),
+    "runtime.eager": (False, "set", "tf.config.run_functions_eagerly(True)"),
+    "runtime.check_numerics": (False, "set", "tf.debugging.enable_check_numerics()"),
     "runtime.interrupt": ("exit", "observed", "import signal; signal.signal(signal.SIGINT, print)"),
 }
 OF_A_VARIABLE = {"logging.verbosity": 1, "logging.vmodule": {"gpu_device": 1}, "runtime.xla_cache": "./xla"}
@@ -53,7 +55,8 @@ def profile_of(table):
 def test_every_reader_has_a_test_here():
     with_reader = {name for name, key in KEYS.items() if key.reader}
     below = {"runtime.onednn", "preload.allocator", *OF_A_VARIABLE}
-    elsewhere = {"memory.split", "threads.lite"}  # A split is read as a limit is, and tf/test_lite.py has the other.
+    # A split is read as a limit is, and the other two have files of their own in tests/tf.
+    elsewhere = {"memory.split", "threads.lite", "runtime.keras"}
     assert with_reader - elsewhere == {*BEFORE_THE_START, *AT_ANY_TIME, *below}
 
 

@@ -17,6 +17,7 @@ UNDONE = {
     "memory.split": ([512, 512], "logical('GPU')"),
     "runtime.cpu_devices": (2, "logical('CPU')"),
     "runtime.deterministic": (False, "config.is_op_determinism_enabled()"),
+    "runtime.eager": (True, "tf.config.functions_run_eagerly()"),
     "runtime.interrupt": ("exit", "str(signal.getsignal(signal.SIGINT))"),
     "runtime.precision": ("mixed_float16", "keras.mixed_precision.global_policy().name"),
     "runtime.seed": (1, "[context.global_seed(), hash(random.getstate()), int(numpy.random.get_state()[1][0])]"),
@@ -35,12 +36,14 @@ UNDONE_BEFORE_LISTING = {
     "runtime.xla": (False, "context.context()._optimizer_jit"),
     "runtime.xla_cache": ("cache", "os.environ.get('TF_XLA_FLAGS')"),
 }
-# These are fixed by the import, act once, or only steer another key. test_lite.py unsets threads.lite.
+# These are fixed by the import, act once, or only steer another key. test_lite.py unsets threads.lite, and
+# test_debugging.py unsets runtime.check_numerics.
 NOT_UNDONE = """
     cluster.connect cluster.timeout cluster.workers gpus.count gpus.exclusive gpus.lease gpus.on_shortage
     gpus.required gpus.scope gpus.wait logging.filter_noise logging.level logging.record logging.report
     logging.verbosity logging.vmodule preload.allocator preload.libraries preload.ops preload.paths preload.presets
     runtime.fast_import runtime.onednn runtime.strict threads.lite workers.count memory.enforce threads.enforce
+    runtime.keras runtime.check_numerics
 """.split()  # noqa: SIM905
 
 APPLY_AND_UNSET = """

@@ -51,3 +51,16 @@ def test_keras_chooses_again_once_the_key_no_longer_holds(sh, earlier_line):
 def test_it_holds_whether_keras_is_imported_before_tensorflow_or_long_after(sh, env):
     first = "import tensorflow; assert 'keras' not in sys.modules" if env else "import keras"
     assert sh.under(OFF, f"{first}\n{MODEL}tell(auto=outcome())", env=env).seen == {"auto": 2}
+
+
+@pytest.mark.tf_keras
+@pytest.mark.parametrize(("profile", "compiles"), [(OFF, False), ("{}", True)])
+def test_an_optimizer_of_keras_2_does_not_compile_its_update(sh, profile, compiles):
+    script = """
+        import tensorflow as tf, tf_keras
+        with tf.device("CPU"):
+            optimizer, weight = tf_keras.optimizers.SGD(), tf.Variable(1.0)
+            step = tf.function(lambda: optimizer.apply_gradients([(tf.constant(1.0), weight)]))
+            tell(compiles="_XlaMustCompile" in str(step.get_concrete_function().graph.as_graph_def()))
+    """
+    assert sh.under(profile, script, "fork").seen == {"compiles": compiles}

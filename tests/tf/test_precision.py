@@ -74,3 +74,39 @@ def test_float16_stays_in_effect_on_a_machine_with_no_gpu_even_in_a_strict_job(f
     result = forks("runtime: {precision: mixed_float16, strict: true}").run(script)
     assert result.seen["dtype"] == "float16"
     assert ["use auto" in warning for warning in result.warnings] == [True]
+
+
+@EITHER_KERAS
+def test_float64_holds_for_inputs_weights_and_metrics_in_every_thread_until_it_is_unset(sh, keras):
+    script = f"""
+        import concurrent.futures, numpy, tfconf, {keras} as keras
+        def types():
+            model, metric = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)]), keras.metrics.Mean()
+            model.compile("adam", "mse")
+            model.train_on_batch(numpy.ones((1, 1)), numpy.ones((1, 1)))
+            tensors = model.inputs[0], model.weights[0], model(numpy.ones((1, 1))), metric.result()
+            return sorted({{getattr(tensor.dtype, "name", tensor.dtype) for tensor in tensors}})
+        keras.layers.ReLU()  # Keras 3 now keeps a policy for this thread.
+        tfconf.apply({{"runtime.precision": "float64", "runtime.strict": True}})
+        tell(here=types(), in_thread=concurrent.futures.ThreadPoolExecutor().submit(types).result())
+        keras.backend.clear_session()
+        tell(after_clearing=types())
+        tfconf.apply({{"runtime.precision": None}})
+        tell(unset=types())
+    """
+    result = sh.forked(script)
+    assert result.seen == dict.fromkeys(["here", "in_thread", "after_clearing"], ["float64"]) | {"unset": ["float32"]}  # noqa: RUF024
+    assert result.warnings == []
+
+
+@EITHER_KERAS
+@pytest.mark.parametrize(("floatx", "warnings"), [("float64", 0), ("float32", 1)])
+def test_the_scripts_floatx_wins_over_float64(forks, keras, floatx, warnings):
+    script = f"""
+        import {keras} as keras
+        keras.backend.set_floatx("{floatx}")
+        tell(dtype=keras.layers.Dense(1).compute_dtype, _=threads_started())
+    """
+    result = forks("runtime: {precision: float64}").run(script)
+    assert result.seen["dtype"] == floatx
+    assert [".py:4 " in warning for warning in result.warnings] == [True] * warnings

@@ -119,8 +119,19 @@ HAS_ADVISED = PRECISION.private(
     _in_keras_2("mixed_precision.device_compatibility_check"), "_logged_compatibility_check"
 )
 
-XLA = Feature('decide Keras\'s `jit_compile="auto"`', "runtime.xla")
+XLA = Feature("keep Keras from choosing XLA by itself", "runtime.xla runtime.check_numerics")
 AUTO_JIT = XLA.patch("keras.src.models.model", "Model._resolve_auto_jit_compile")
+_OPTIMIZERS = f"{_in_keras_2('optimizers.optimizer')} keras.optimizers.optimizer_experimental.optimizer"
+KERAS_2_OPTIMIZER = XLA.patch(_OPTIMIZERS, "_BaseOptimizer.__init__")
+
+NUMERICS = Feature("check the ops of every thread, with checks that XLA accepts", "runtime.check_numerics")
+THREADS_CALLBACKS = NUMERICS.patch(_CONTEXT, "Context.op_callbacks")
+RUN_EAGER_OP = NUMERICS.patch(f"{_PYTHON}.pywrap_tfe", "TFE_Py_FastPathExecute")
+STOP_CHECKING = NUMERICS.patch("tensorflow", "debugging.disable_check_numerics")
+ADD_CALLBACK = NUMERICS.private(f"{_PYTHON}.framework.op_callbacks", "add_op_callback")
+NUMERICS_CHECKER = NUMERICS.private(f"{_PYTHON}.debug.lib.check_numerics_callback", "CheckNumericsCallback")
+SUMMARIZE = NUMERICS.patch(f"{_PYTHON}.debug.lib.check_numerics_callback", "_debug_summary")
+CHECK_TENSOR = NUMERICS.patch(f"{_PYTHON}.ops.array_ops", "check_numerics_v2")
 
 DETERMINISM = Feature("read and undo op determinism", "runtime.deterministic")
 IS_DETERMINISTIC = DETERMINISM.private(_DETERMINISM, "is_enabled")
@@ -178,6 +189,9 @@ CALLS.patch(_DETERMINISM, "enable", "runtime.deterministic logging.record")
 CALLS.patch(f"{_PYTHON}.util._pywrap_tensor_float_32_execution", "enable", "runtime.tf32")
 CALLS.patch(_CONTEXT, "Context.optimizer_jit", "runtime.xla")
 CALLS.patch(_CONTEXT, "Context.soft_device_placement", "runtime.soft_placement")
+RUN_EAGERLY = CALLS.patch("tensorflow", "config.run_functions_eagerly", "runtime.eager")
+CALLS.patch("tensorflow", "debugging.enable_check_numerics", "runtime.check_numerics")
+CALLS.patch("tensorflow", "debugging.disable_check_numerics", "runtime.check_numerics")
 
 SEEDS = Feature("seed TensorFlow's graphs, Keras and NumPy's new generators", "runtime.seed")
 NEW_GENERATORS_BITS = SEEDS.patch("numpy.random.bit_generator", "randbits")

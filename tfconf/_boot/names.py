@@ -74,7 +74,7 @@ class Name:
         """Return the module or class that has this name, in each of its modules that has been imported."""
         owners: list[Any] = [sys.modules[name] for name in self.modules if sys.modules.get(name)]
         for name in self.path.split(".")[:-1]:
-            owners = [getattr(owner, name, None) for owner in owners]
+            owners = [getattr(owner, name) for owner in owners if hasattr(owner, name)]
         return [owner for owner in owners if not self.path or hasattr(owner, self.attribute)]
 
     def find(self) -> Any:

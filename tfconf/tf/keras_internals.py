@@ -1,4 +1,4 @@
-"""Sets Keras's dtype policy, for Keras 3 and Keras 2 alike, and decides Keras 3's `jit_compile="auto"`."""
+"""Sets Keras's dtype policy, for Keras 3 and Keras 2 alike."""
 
 import os
 import sys
@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._boot import foreign
-from .._boot.finder import finder
-from .patching import Change, combined, replace, wrap
+from .patching import Change, wrap
 
 _USUAL_FLOATX = "float32"
 
 _policy: str | None = None  # This is the name of the policy that tfconf has set.
 _earlier_policies: dict[str, Any] = {}  # Each package had this policy before, or None if it followed its floatx.
+_earlier_floatx: dict[str, str] = {}  # Each package whose floatx tfconf has changed had this one before.
 _our_policies: dict[str, Any] = {}  # Each package that has not been given another floatx has this object from us.
 
 
@@ -35,6 +35,15 @@ def policy_names() -> dict[str, str]:
 
 def _floatx(package: str) -> str:
     return str(sys.modules[package].backend.floatx())
+
+
+def _set_floatx_of(package: str, name: str) -> None:
+    sys.modules[package].backend.set_floatx(name)
+
+
+def _floatx_for_policy() -> str:
+    """Return the floatx that goes with tfconf's policy. Inputs, metrics and optimizers follow it, not the policy."""
+    return "float64" if _policy == "float64" else _USUAL_FLOATX
 
 
 def is_keras_3(package: str) -> bool:
@@ -68,6 +77,8 @@ def set_policy(name: str) -> Change:
         global _policy
         _policy = None
         _our_policies.clear()
+        while _earlier_floatx:
+            _set_floatx_of(*_earlier_floatx.popitem())
         while _earlier_policies:
             _set_global_policy(*_earlier_policies.popitem())
 
@@ -83,7 +94,10 @@ def extend_policy() -> None:
         if is_keras_3(package):
             wrap(foreign.KERAS_3_GETTER, _get_attribute_with_policy)
         _earlier_policies[package] = _chosen_policy(package)
-        if _floatx(package) == _USUAL_FLOATX:
+        if _floatx(package) == _USUAL_FLOATX != _floatx_for_policy():
+            _earlier_floatx[package] = _USUAL_FLOATX
+            _set_floatx_of(package, _floatx_for_policy())
+        if _floatx(package) == _floatx_for_policy():
             _set_global_policy(package, _policy)
             _our_policies[package] = sys.modules[package].mixed_precision.global_policy()
 
@@ -91,7 +105,7 @@ def extend_policy() -> None:
 def _set_floatx(original: Any, *args: Any, **kwargs: Any) -> None:
     """Take our policy back when the script chooses another type, since any policy would hide that choice."""
     original(*args, **kwargs)
-    for package in [package for package in _our_policies if _floatx(package) != _USUAL_FLOATX]:
+    for package in [package for package in _our_policies if _floatx(package) != _floatx_for_policy()]:
         is_ours = _chosen_policy(package) is _our_policies[package]
         del _our_policies[package]
         if is_ours:
@@ -118,27 +132,3 @@ def _get_attribute_with_policy(original: Any, name: str, *args: Any, **kwargs: A
     """Answer with our policy where Keras 3 has none: each thread has its own, and clear_session() drops it."""
     value = original(name, *args, **kwargs)
     return _our_policies.get("keras") if value is None and name == "dtype_policy" else value
-
-
-def turn_off_auto_jit() -> Change:
-    """Keep `jit_compile="auto"` from choosing XLA, also in a Keras 3 that is imported later. Keras 2 has no "auto"."""
-    name = foreign.AUTO_JIT
-    changes: list[Change] = []
-
-    def patch() -> None:
-        if not name.owners():
-            raise name.missing()
-        changes.extend(replace(name, owner, _resolve_auto_jit) for owner in name.owners())
-
-    if name.is_imported():
-        patch()
-    else:
-        changes.append(Change(finder().after_import(name.modules, patch, name.report_failure)))
-    return Change(lambda: combined(*changes).undo())
-
-
-def _resolve_auto_jit(original: Any, model: Any) -> bool:
-    """Leave the choice to Keras only on another backend, or if the script has turned XLA on again."""
-    if not original(model):
-        return False
-    return backend() != "tensorflow" or bool(sys.modules["tensorflow"].config.optimizer.get_jit())

@@ -17,6 +17,13 @@ def _is_for(device_type: str) -> Callable[[Sequence[Any]], bool]:
     return lambda arguments: any(getattr(one, "device_type", None) == device_type for one in arguments)
 
 
+def _is_programs_choice_of_eager(arguments: Sequence[Any]) -> bool:
+    """Return False where TensorFlow turns eager functions off for a moment, as tf.vectorized_map does."""
+    caller = callers.nearest_module()
+    is_older_name = caller == foreign.RUN_EAGERLY.find().__module__  # That function only passes the program's call on.
+    return is_older_name or not caller.startswith("tensorflow.")
+
+
 # A call of one of these setters counts only if its positional arguments pass the test.
 _CONDITIONS: dict[Name, Callable[[Sequence[Any]], bool]] = {
     foreign.SET_VISIBLE: lambda arguments: "CPU" not in arguments[2:],
@@ -25,6 +32,7 @@ _CONDITIONS: dict[Name, Callable[[Sequence[Any]], bool]] = {
     foreign.SET_LOG_LEVEL: lambda arguments: arguments[0].name == "tensorflow",
     foreign.SET_SIGNAL_HANDLER: lambda arguments: arguments[0] == signal.SIGINT,
     foreign.SET_KERAS_3_STATE: keras_internals.is_choice,
+    foreign.RUN_EAGERLY: _is_programs_choice_of_eager,
 }
 
 

@@ -15,14 +15,11 @@ def kept_lines(captured):
 
 
 CALLS = {
-    "tf.config.run_functions_eagerly": "(True)",
-    "tf.config.experimental_run_functions_eagerly": "(True)",
     "tf.config.optimizer.set_experimental_options": "({'remapping': False})",
     "tf.config.experimental.set_device_policy": "('warn')",
     "tf.config.experimental.set_synchronous_execution": "(enable=True)",
     "tf.config.experimental.disable_mlir_bridge": "()",
     "tf.config.set_visible_devices": "(tf.config.list_physical_devices('CPU'), 'CPU')",
-    "tf.debugging.enable_check_numerics": "()",
     "tf.experimental.numpy.experimental_enable_numpy_behavior": "()",
     "tf.compat.v1.disable_control_flow_v2": "()",
 }
@@ -58,6 +55,8 @@ tf.config.threading.set_inter_op_parallelism_threads(3)
 tf.config.optimizer.set_jit(False)
 tf.config.experimental.enable_op_determinism()
 tf.debugging.set_log_device_placement(False)
+tf.config.experimental_run_functions_eagerly(False)
+tf.debugging.disable_check_numerics()
 keras.backend.set_floatx("float32")
 keras.mixed_precision.set_global_policy("mixed_float16")
 tf.compat.v1.Session()

@@ -39,6 +39,8 @@ CALLS = {
     "runtime.tf32": (False, "tf.config.experimental.enable_tensor_float_32_execution(False)"),
     "runtime.xla": (True, "tf.config.optimizer.set_jit(True)"),
     "runtime.soft_placement": (True, "tf.config.set_soft_device_placement(True)"),
+    "runtime.eager": (True, "tf.config.run_functions_eagerly(True)"),
+    "runtime.check_numerics": (True, "tf.debugging.enable_check_numerics()"),
     "runtime.interrupt": ("exit", "signal.signal(signal.SIGINT, signal.SIG_DFL)"),
     "env.TF_GPU_THREAD_MODE": ("global", "os.environ.setdefault('TF_GPU_THREAD_MODE', 'global')"),
 }
@@ -50,6 +52,17 @@ def test_each_call_gives_its_key_and_its_line_however_the_program_ends(capture_i
     assert captured.settings == {key: value for key, (value, _) in CALLS.items()}
     lines = [line.rpartition(".py:")[2] for line in captured.text.splitlines() if line.startswith("  ")]
     assert lines == [str(number) for number, _ in enumerate(CALLS, start=4)]
+
+
+@pytest.mark.parametrize("keras", ["keras", pytest.param("tf_keras", marks=pytest.mark.tf_keras)])
+def test_a_floatx_of_float64_gives_the_precision(capture_in_fork, keras):
+    captured = capture_in_fork(f"import {keras}, tensorflow as tf; {keras}.backend.set_floatx('float64')" + OP)
+    assert captured.settings == {"runtime.precision": "float64"}
+
+
+def test_tensorflows_own_pause_of_eager_functions_gives_no_key(capture_in_fork):
+    captured = capture_in_fork(IMPORTS + "with tf.device('CPU'): tf.vectorized_map(tf.square, tf.ones(3))")
+    assert (captured.settings, captured.comment_on("runtime.eager")) == ({}, "")
 
 
 def test_watching_starts_neither_cuda_nor_the_runtime(capture_in_fork):
@@ -100,7 +113,7 @@ def test_a_sessions_config_and_a_graphs_seed(capture_in_fork):
             "runtime.precision",
             "only after TensorFlow has started",
         ),
-        ("tf.keras.mixed_precision.set_global_policy('float64')", "runtime.precision", "a profile cannot hold it"),
+        ("tf.keras.mixed_precision.set_global_policy('float16')", "runtime.precision", "a profile cannot hold it"),
         (f"os.environ['TF_X'] = '1'{OP}os.environ['TF_X'] = '2'", "env.TF_X", "changes after TensorFlow has started"),
         ("os.environ['TF_CPP_MIN_LOG_LEVEL'] = '3'", "env.TF_CPP_MIN_LOG_LEVEL", "had no effect"),
         ("os.environ['OMP_NUM_THREADS'] = '1'", "env.OMP_NUM_THREADS", "after NumPy's import"),
@@ -204,7 +217,7 @@ keras.utils.set_random_seed(3)"""
 def test_turning_xla_off_says_that_the_key_does_more_than_the_call(capture_in_fork):
     captured = capture_in_fork(IMPORTS + "tf.config.optimizer.set_jit(False)" + OP)
     assert captured.settings == {"runtime.xla": False}
-    assert "jit_compile" in captured.text
+    assert "keeps Keras from choosing XLA" in captured.comment_on("runtime.xla")
 
 
 def test_a_killed_program_has_the_values_that_it_ended_with(capture_in_fork):

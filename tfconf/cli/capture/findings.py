@@ -25,8 +25,18 @@ _DEFAULTS = {
     "runtime.deterministic": False,
     "runtime.precision": "float32",
     "runtime.tf32": True,
+    "runtime.eager": False,
+    "runtime.check_numerics": False,
     "runtime.interrupt": "python",
 }
+# With these values, a key does more than the line that it replaces.
+_WIDER_EFFECTS = {
+    "runtime.precision: float64": "the key sets both Keras's policy and its floatx",
+    "runtime.check_numerics: true": "the key checks every thread, and keeps Keras from choosing XLA",
+    "runtime.xla: false": "the key also keeps Keras from choosing XLA by itself",
+}
+# TensorFlow reads these at its import, and later too.
+_READ_AGAIN = ("TF_DETERMINISTIC_OPS", "TF_USE_LEGACY_KERAS")
 _LEVELS = list(variables.CPP_LEVELS)
 NO_PLACE = "a line that tfconf did not see"
 _THREAD_LIMIT = r".*_(NUM|MAXIMUM)_THREADS$"
@@ -86,6 +96,7 @@ class _CapturedProcess:
             "logging.level": self._level,
             "preload.allocator": self._allocator,
             "runtime.seed": self._seed,
+            "runtime.precision": self._precision,
             "runtime.xla": self._xla,
             "runtime.interrupt": self._interrupt,
         }
@@ -123,7 +134,8 @@ class _CapturedProcess:
             yield Finding(key, ..., (*early, *late), "tfconf could not read its value")
         if not is_set or values in ([], [None]):
             return
-        note = ". Also, ".join(filter(None, [note, *(one.note for one in claimed)]))
+        wider_effect = _WIDER_EFFECTS.get(f"{key}: {shown(values[0])}")
+        note = ". Also, ".join(filter(None, [note, wider_effect, *(one.note for one in claimed)]))
         if len(values) == 1 and (early or not late):
             yield Finding(key, values[0], early or (NO_PLACE,), note=note)
         elif early:
@@ -263,12 +275,19 @@ class _CapturedProcess:
         claimed = self._claim_for(key) if hash_seed and [hash_seed.value] == list(map(str, readings)) else []
         yield from self._judged(key, readings, claimed, _SEED_NOTE)
 
+    def _precision(self, key: str) -> Iterator[Finding]:
+        values, note = [], ""
+        for reading in self._readings(key):
+            if isinstance(reading, dict) and _DEFAULTS[key] in reading.values():  # Each Keras has its own policy.
+                [reading] = set(reading.values()) - {_DEFAULTS[key]}
+                note = "the program sets it in only one of keras and tf_keras, and the key in both"
+            values.append(reading)
+        yield from self._judged(key, values, [], note)
+
     def _xla(self, key: str) -> Iterator[Finding]:
         readings = self._readings(key)
         if key in self._notes.calls:  # Flags that turn it on stay under `env`.
             note = "the program compiles for GPUs only, and the key for the CPU too" * ("on GPUs only" in readings)
-            if not any(readings):
-                note = 'the key also makes Keras\'s jit_compile="auto" mean False'
             yield from self._judged(key, [bool(one) for one in readings], [], note)
 
     def _interrupt(self, key: str) -> Iterator[Finding]:
@@ -315,7 +334,7 @@ def _describes_processor(name: str, write: Write) -> bool:
 def _read_by(name: str) -> Phase:
     """Return the phase from which setting a variable has no effect. Where that is not certain, return RUNNING."""
     is_certain = name in variables.TABLE or re.match(variables.LOADERS_OWN, name)
-    return variables.about(name).deadline if is_certain and name != "TF_DETERMINISTIC_OPS" else Phase.RUNNING
+    return variables.about(name).deadline if is_certain and name not in _READ_AGAIN else Phase.RUNNING
 
 
 def _is_too_late(name: str, write: Write, cutoff: Phase) -> bool:

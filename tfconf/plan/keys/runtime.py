@@ -9,7 +9,7 @@ from ..._boot import foreign
 from ..._text import shown
 from ..._timeline import Phase
 from ...profile import variables
-from ...tf import environment, keras_internals, patching
+from ...tf import environment, keras_internals, keras_jit, patching
 from ...tf.context_edits import change_context
 from ...tf.fast_import import importing_fast
 from ...tf.patching import Change
@@ -31,7 +31,7 @@ from ..decision import (
     skipped,
 )
 from ..trials import folder_is_writable, trial
-from . import JobState, Key, call, config_switch, context_step, echo, memory, seed, seen
+from . import JobState, Key, call, config_switch, context_step, debugging, echo, keras_version, memory, seed, seen
 
 _DETERMINISM = "TF_DETERMINISTIC_OPS"
 _XLA_CACHE_FLAG = "tf_xla_persistent_cache_directory"
@@ -152,7 +152,7 @@ def xla(value: bool, context: Context) -> Decision:
     if value:  # Without this flag, nothing is compiled for the CPU.
         steps.append(add_to_variable("TF_XLA_FLAGS", "--tf_xla_cpu_global_jit"))
     else:
-        steps.append(Step('make Keras\'s jit_compile="auto" mean False', call(turn_off_auto_jit), Phase.KERAS_IMPORTED))
+        steps.append(Step("keep Keras from choosing XLA by itself", call(turn_off_auto_jit), Phase.KERAS_IMPORTED))
     flags = f"{context.value('env.TF_XLA_FLAGS', '')} {context.inherited.get('TF_XLA_FLAGS', '')}"
     level = _forced_xla_level(flags)
     if level != "0" and (level != "-1") != value:
@@ -164,7 +164,7 @@ def xla(value: bool, context: Context) -> Decision:
 
 
 def turn_off_auto_jit(state: TensorFlowState) -> Change:
-    return keras_internals.turn_off_auto_jit()
+    return keras_jit.turn_off_while(lambda: not state.tf.config.optimizer.get_jit())  # The script may turn it on again.
 
 
 def _forced_xla_level(flags: str) -> str:
@@ -256,12 +256,14 @@ KEYS = [
     Key(cpu_devices, read_cpu_devices, add_to_config=_add_cpu_devices_to_config, tensorflow_only=True),
     seed.KEY,
     Key(deterministic, read_deterministic, tensorflow_only=True),
+    keras_version.KEY,
     Key(precision, read_precision),
     Key(tf32, read_tf32, tensorflow_only=True),
     Key(onednn, read_onednn, Phase.IMPORTED, tensorflow_only=True),
     Key(xla, read_xla, add_to_config=_add_xla_to_config, tensorflow_only=True),
     Key(xla_cache, read_xla_cache, Phase.IMPORTED, tensorflow_only=True),
     config_switch("soft_placement", "config.set_soft_device_placement", "allow_soft_placement", tensorflow_only=True),
+    *debugging.KEYS,
     Key(fast_import),
     Key(interrupt, read_interrupt),
     Key(strict, reaches_lite=True),
