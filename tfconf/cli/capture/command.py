@@ -61,7 +61,8 @@ def run_capture(arguments: argparse.Namespace) -> int:
     elif not processes:
         output.warn(_NEVER_IMPORTED)
     if processes and code:
-        output.warn(f"COMMAND ended with exit code {code}, so the profile has only what it had set by then")
+        cause = f"COMMAND ended with exit code {code}, so the profile has only what it had set by then"
+        output.warn(f"{cause}; mend the job, and capture it again")
     if file and processes and not code and not gaps:
         _write(profile, file)
         return 0
@@ -102,7 +103,8 @@ def _leave_active_profile(start: Inheritance) -> dict[str, str]:
         if outer.cpus and outer.cpus[1] == start.cpus:
             os.sched_setaffinity(0, outer.cpus[0])
     if active:
-        output.warn(f"ignoring {', '.join(active)}, since capture shows what COMMAND sets by itself")
+        cause = f"ignoring {', '.join(active)}, since capture shows what COMMAND sets by itself"
+        output.warn(f"{cause}; add those settings to the captured profile if the job needs them")
     environ = {name: text for name, text in environ.items() if name not in (*ignored, message.VARIABLE)}
     return environ | _keeping_own_cards(start)
 

@@ -340,7 +340,8 @@ def listening_for_alarm(folder: str) -> Iterator[Callable[[], bool]]:
 def _raise_alarm(folder: str, error: OSError) -> None:
     """Tell the command. The user is told directly too, since the command may be on another host."""
     cause = f"process {os.getpid()} {CANNOT_SAVE} in {folder}: {error.strerror}"
-    print_problem(Problem(f"the profile will be incomplete, since {cause}").as_warning())
+    fix = "run `tfconf capture` with TMPDIR set to a folder in which every process of the job can write"
+    print_problem(Problem(f"the profile will be incomplete, since {cause}; {fix}").as_warning())
     if sys.platform == "linux":
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
             sender.sendto(b"!", socket.MSG_DONTWAIT, _alarm_address(folder))

@@ -184,7 +184,7 @@ def _gaps(processes: Sequence[Notes], findings: list[Finding], has_lost_notes: b
             "room, and run `tfconf capture` as the user that the job runs as."
         )
     for fault in dict.fromkeys(fault for notes in processes for fault in notes.faults):
-        yield f"Watching failed with {fault}."
+        yield f"Some settings may be missing, since {fault}."
     if excess := sum(found.why_left_out == _NO_ROOM for found in findings):
         yield f"A profile has no room for {counted(excess, 'variable')}, which the job must go on setting."
 
