@@ -34,10 +34,12 @@ def environ_under(
     if placement.lease or placement.assigned_gpus:
         environ[CHECKED_MASK] = environ.get(mask.VARIABLE, NO_MASK)
     share = _workers_share(context)
+    # The mask is noted even if it stays, so that a child can tell whether the script has changed it since.
+    masks = {mask.VARIABLE: (context.inherited.get(mask.VARIABLE), environ.get(mask.VARIABLE))}
     record = message.Handoff(
         settings=plan.settings,
         inputs=message.inputs_in(start.users_environ),
-        variables=environment.changes(context.inherited, environ),
+        variables=environment.changes(context.inherited, environ) | masks,
         cpus=(context.machine.cpus, plan.affinity) if plan.affinity else None,
         worker=placement.worker if share else None,
         share=share or Share(),
@@ -52,6 +54,7 @@ def environ_under(
         blas_limit=placement.blas_limit,
         host=launchers.own_host(),
         assigned_gpus=placement.assigned_gpus,
+        scripts_mask=placement.scripts_mask,
     )
     encoded = message.encode(record)
     return environ | {message.VARIABLE: encoded} | fork_agent.variables(context, encoded)

@@ -1,11 +1,12 @@
 """Works out what a process has inherited: from its launcher, its scheduler and an outer tfconf."""
 
+import sys
 from collections.abc import Mapping, Sequence
 
 from .._boot import CHECKED_MASK
 from .._errors import TfconfError
 from .._text import whole_number
-from ..host import installed, launch, launchers, mask, processes
+from ..host import installed, launch, launchers, mask, nvml, pools, processes
 from ..host.launchers import Worker
 from ..host.machine import LiveMachine
 from ..host.programs import Interpreter
@@ -61,11 +62,39 @@ class Inheritance:
         worker, fault = self._launchers_worker(settings)
         nesting = nesting_under(self.outer, settings, worker, self.cpus) if self.outer else Nesting()
         inherited = self._inherited_variables(settings, nesting)
+        may_follow_script = by_variable and value_of(settings, "gpus.visible") == "rank"
+        jobs_mask, scripts_mask = self._masks(settings, worker, nesting) if may_follow_script else (None, None)
+        if scripts_mask:
+            inherited = environment.overlaid(inherited, {mask.VARIABLE: jobs_mask})
         cpus = self._cpus_before_outer if nesting.undo_cpu_mask else self.cpus
         machine = LiveMachine(environ_with(settings, inherited), cpus, command, self.modules, python, leased_among)
         entered_at = _first_given_profile(settings, self.outer, by_variable)
         placement = Placement(worker, within=nesting.within, seats=nesting.seats, entered_at=entered_at, fault=fault)
+        placement = placement._replace(scripts_mask=scripts_mask)
         return self._within_inherited_limits(Context(settings, machine, placement, inherited, command))
+
+    def counts_within_share(self, settings: Settings) -> bool:
+        """Return whether the present mask, if the script has set it, chooses among this worker's cards under `rank`."""
+        is_by_rank = value_of(settings, "gpus.visible") == "rank" and value_of(settings, "gpus.scope") != "tensorflow"
+        names_cards = mask.words(self.environ.get(mask.VARIABLE, ""))
+        return bool(is_by_rank and names_cards and nvml.read(sys.platform, self.modules).cards)
+
+    def _masks(self, settings: Settings, worker: Worker | None, nesting: Nesting) -> tuple[str | None, str | None]:
+        """Return the mask that the job was given and the one that its script has set in an ancestor, if it has."""
+        outer, present = self.outer, self.environ.get(mask.VARIABLE)
+        if outer and nesting.undo_gpu_mask and outer.host == launchers.own_host():
+            jobs_mask, handed_down = outer.variables.get(mask.VARIABLE, (present, present))
+            if present == handed_down:
+                return jobs_mask, outer.scripts_mask
+            is_same_worker = (outer.worker or outer.seats) and worker in (None, outer.worker)
+            if is_same_worker and self.counts_within_share(settings):
+                return jobs_mask, present
+        # A pool's parent may have set the mask without ever importing TensorFlow.
+        if present and (pool := pools.detect()):
+            at_start = processes.variables_at_exec(pool.parent.partition("/")[0], only_intact=True)
+            if at_start and at_start.get(mask.VARIABLE) != present and self.counts_within_share(settings):
+                return at_start.get(mask.VARIABLE), present
+        return None, None
 
     def _launchers_worker(self, settings: Settings) -> tuple[Worker | None, str | None]:
         """Return the worker that a launcher's variables describe, or else why they make no sense."""

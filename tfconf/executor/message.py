@@ -41,6 +41,7 @@ class Handoff(NamedTuple):
     blas_limit: int | None = None
     host: str | None = None  # The masks, the lease and the shares are those of the host with this name.
     assigned_gpus: tuple[str, ...] = ()
+    scripts_mask: str | None = None
 
 
 def inputs_in(environ: Mapping[str, str]) -> dict[str, str]:

@@ -65,6 +65,7 @@ class Session(watcher.Listener):
             self._state, self._executor, self._enforcer, lambda found: self._preparation.warn_once(found)
         )
         self._early_mask = EarlyMask()
+        self._scripts_mask: str | None = None  # Under `rank`, the plan counts this mask within the worker's cards.
         self._listeners: list[watcher.Listener] = []
         self._asked: Settings = {}  # These are the latest settings, even if applying them has failed.
         names.failure_listeners.append(self._on_failure)
@@ -332,15 +333,22 @@ class Session(watcher.Listener):
         context = start.context(settings, by_variable=self.script_wins)
         if self.applied:
             context = context.replaced(placement=context.placement.keeping(self.context.placement))
+        if self._scripts_mask:
+            context = context.replaced(placement=context.placement._replace(scripts_mask=self._scripts_mask))
         self._state.dependencies = start.modules
         self._look_at_tensorflow(context)
         return context.replaced(listed=self._state.cards, is_lite_only=self.entry_point.is_lite_only)
 
     def _follow_scripts_variables(self, settings: Settings, coming: Phase) -> tuple[Settings, dict[str, Outcome]]:
         before, no_override = self._state.environment.as_we_left_it, seating.variables_of_ray(settings)
-        if coming <= Phase.LISTED and mask.VARIABLE not in no_override and counts_within(settings):
-            self._early_mask.set_aside(before.get(mask.VARIABLE))
-            no_override.append(mask.VARIABLE)
+        if coming <= Phase.LISTED and mask.VARIABLE not in no_override:
+            earlier_mask, scripts_mask = before.get(mask.VARIABLE), os.environ.get(mask.VARIABLE)
+            if counts_within(settings):
+                self._early_mask.set_aside(earlier_mask)
+                no_override.append(mask.VARIABLE)
+            elif scripts_mask != earlier_mask and self.inheritance().counts_within_share(settings):
+                self._scripts_mask = scripts_mask
+                environment.put(mask.VARIABLE, earlier_mask)
         before = environment.overlaid(before, {name: os.environ.get(name) for name in no_override})
         return follow_variables(settings, before, os.environ, coming, self._state.calls.place_of)
 

@@ -130,6 +130,12 @@ def _is_ordered_by_speed(cards: list[Card], environ: Mapping[str, str]) -> bool:
     return environ.get(mask.ORDER) != mask.BY_BUS and nvml.are_mixed(cards)
 
 
+def _fitting(text: str, named: list[Gpu], among: list[Gpu]) -> list[Gpu]:
+    """Return those GPUs of `among` that a mask names, or none unless each of its entries is one of them."""
+    found = [gpu for one in named for gpu in among if gpu.card.uuid == one.card.uuid]
+    return found if len(found) == len(mask.words(text)) else []
+
+
 class Chooser(NamedTuple):
     """Turns `gpus.visible` into a choice of cards for one worker on one host."""
 
@@ -254,6 +260,28 @@ class Chooser(NamedTuple):
         return self._in_any_order(gpus, f"every GPU {self._scope}")
 
     def _by_rank(self, gpus: list[Gpu]) -> Choice:
+        """Choose this worker's share. A mask that the script has set counts within it, and cannot leave it."""
+        text, worker = self.placement.scripts_mask, self.placement.checked_worker()
+        if not text:
+            return self._share_of(gpus)
+        on_host = _allowed(self.machine, {**self.environ, mask.VARIABLE: text}) or []
+        named = _fitting(text, on_host, gpus)
+        if not worker and len(named) >= self.placement.local_workers() * value_of(self.settings, "gpus.count", 1):
+            return self._share_of(named)  # The script has chosen enough cards for its whole pool.
+        share = self._share_of(gpus)
+        own = [gpu for card in share.cards or [] for gpu in gpus if gpu.card == card]
+        if not own:
+            return share
+        chosen = _fitting(text, on_host, own) or _fitting(text, mask.allowed(text, share.cards or []), own)
+        if not chosen and worker and text == str(worker.local_rank):  # Such a script gives each rank one card.
+            chosen = own[:1]
+        set_it = f"the script or a library set {mask.VARIABLE}={quoted(text)}"
+        if chosen:
+            return self._in_any_order(chosen, f"{set_it}, which counts within this worker's share", share.sharers)
+        cause = f"{set_it}, which does not fit the {counted(len(own), 'GPU')} of this worker, so it is ignored"
+        return share._replace(warning=f"{cause}; remove that line, or export the variable before the job starts")
+
+    def _share_of(self, gpus: list[Gpu]) -> Choice:
         """Divide the GPUs among the launcher's workers, and then divide this worker's part among each pool's seats."""
         worker, bound = self.placement.checked_worker(), self._bound_to()
         shares = [Sharing(worker.local_rank, worker.local_size)] if worker and not bound else []
@@ -340,8 +368,9 @@ class Chooser(NamedTuple):
         return "; ".join(facts)
 
     def _in_any_order(self, chosen: list[Gpu], reason: str, sharers: int | None = None) -> Choice:
-        """Choose these GPUs. Write a mask only if it hides a card."""
-        return _choice(chosen, reason, sharers, needs_mask=chosen != self._offer.shown)
+        """Choose these GPUs. Write a mask only if it hides a card, or takes the place of the script's."""
+        needs_mask = chosen != self._offer.shown or bool(self.placement.scripts_mask)
+        return _choice(chosen, reason, sharers, needs_mask=needs_mask)
 
     def _in_order(self, chosen: list[Gpu], reason: str, sharers: int | None = None) -> Choice:
         """Choose these GPUs in this order. Write a mask unless CUDA is sure to list just these, in that order."""

@@ -72,6 +72,7 @@ class Placement(NamedTuple):
     fault: str | None = None  # This says why the launcher's variables make no sense.
     batch_job: BatchJob = BatchJob()
     assigned_gpus: tuple[str, ...] = ()  # Spark has assigned these to the task, by index or UUID.
+    scripts_mask: str | None = None  # Under `rank`, the script has set this mask, which counts within the share.
     peers: tuple[str, ...] = ()  # These are the addresses of all MPI ranks, once the ranks have exchanged them.
     work_is_elsewhere: bool = False  # COMMAND is a launcher that may start its workers on other hosts.
 

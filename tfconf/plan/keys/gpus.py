@@ -92,6 +92,7 @@ def _visible_cards(value: list[int | str] | str, cards: list[Card], steps: list[
     """Return the decision for cards that are known, with their warnings and the way to read them back."""
     choice, labels = context.gpus, [card.label for card in cards]
     warnings = list(_exclusive_but_shared(cards, context)) if value != "all" else []
+    warnings += [choice.warning] if choice.warning else []
     if len(labels) > 1 and any(card.is_mig for card in cards):
         doubt = f"CUDA may show this process only one of these {len(labels)} GPUs, since MIG divides them"
         warnings.append(f"{doubt}; choose one")
