@@ -17,7 +17,7 @@ def test_a_setting_after_an_op_is_refused_with_nothing_changed(sh):
         tell(late=report["threads.inter_op"], rest=[os.environ["A"], report["runtime.tf32"]["actual"]])
     """)
     seen = result.seen
-    assert seen["error"].startswith("threads.inter_op: too late: it is 3, and 1 must be set before the first op; apply")
+    assert seen["error"].startswith("threads.inter_op: too late: it is 3, and it cannot become 1, since the program")
     assert seen["unchanged"] is True
     assert seen["tf32"] is True
     assert seen["same"] is None
@@ -35,7 +35,7 @@ def test_after_the_import_and_twice(sh):
         tell(after=report.to_dict()["settings"]["threads.intra_op"]["status"])
         tell(blas=max(pool["num_threads"] for pool in threadpoolctl.threadpool_info()))
     """).seen
-    assert "before TensorFlow is imported" in seen["level"]
+    assert "has already imported TensorFlow" in seen["level"]
     assert seen["threads"] in range(60, 72)
     assert (seen["before"], seen["after"], seen["blas"]) == ("pending", "observed", 1)
 
@@ -49,7 +49,7 @@ def test_the_same_profile_again_is_fine_and_another_limit_is_late(sh):
     """
     result = sh.under("memory: {growth: true, limit: 2GiB}", script, "fork")
     assert (result.seen["repeat"], result.warnings) == (None, [])
-    assert result.seen["change"].startswith("memory.limit: too late: it is 2048, and 4096 must be set")
+    assert result.seen["change"].startswith("memory.limit: too late: it is 2048MiB, and it cannot become 4096MiB")
 
 
 @pytest.mark.gpu
@@ -99,5 +99,5 @@ def test_null_undoes_a_setting_or_is_too_late(sh):
     assert (seen["left"]) == (["threads.inter_op"])
     assert (seen["devices"]) == (2)
     assert seen["fits"] is True
-    assert "too late: it is 5, and it must be unset before the first op" in seen["late"]
+    assert "too late: it is 5, and it cannot be unset, since the program has already run an op" in seen["late"]
     assert (seen["kept"]["status"], seen["kept"]["actual"]) == ("failed", 5)

@@ -127,7 +127,7 @@ def test_too_many_ranks_may_run_on_the_cpu(sh, plug_in):
     ranks = {"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "3"}
     result = sh.under("gpus: {visible: rank, on_shortage: cpu}", EAGER, env=ranks)
     [warning] = result.warnings
-    assert "only 2 GPUs that TensorFlow lists; every worker runs on the CPU" in warning
+    assert "only 2 GPUs that TensorFlow lists, so every worker runs on the CPU" in warning
     assert result.seen["device"] == "CPU:0"
 
 

@@ -59,14 +59,14 @@ def test_a_library_that_overrides_settings_as_it_is_imported_is_named(parent):
 def test_a_sessions_own_config_is_named(parent):
     result = parent.run("import tensorflow.compat.v1 as tf\ntf.Session(config=tf.ConfigProto(device_count={'CPU': 3}))")
     [warning] = warnings_about("runtime.cpu_devices", result)
-    assert warning.endswith(".py:3 changed it, and wins")
+    assert ".py:3 changed it, and wins" in warning
 
 
 @pytest.mark.gpu
 def test_no_line_is_blamed_for_a_change_that_was_not_seen(parent):
     script = "import logging, tensorflow as tf; logging.getLogger('tensorflow').level = logging.INFO; tf.constant(1)"
     [warning] = warnings_about("logging.level", parent.run(script))
-    assert warning.endswith("it is info, not error; the cause is unknown")
+    assert "it is info, not error: the script or a library changed it at a line that tfconf did not see" in warning
 
 
 @pytest.mark.gpu
@@ -78,7 +78,7 @@ def test_a_policy_that_is_set_through_keras_2_is_named_and_its_setter_can_be_pic
         tf.constant(1)
     """
     [warning] = warnings_about("runtime.precision", parent.run(script))
-    assert warning.endswith(".py:4 changed it, and wins")
+    assert ".py:4 changed it, and wins" in warning
 
 
 def test_each_watched_setter_belongs_to_a_key():

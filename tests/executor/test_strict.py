@@ -41,7 +41,7 @@ def test_a_library_that_sets_its_own_limit_stops_the_job_before_it_takes_the_car
     """
     result = sh.under(PROFILE, script, code=1)
     cause, verdict = errors_of(result)
-    assert "memory.limit: it is 9000, not 1024: greedy.py:3 changed it" in cause
+    assert "memory.limit: it is 9000MiB, not 1024MiB: greedy.py:3 changed it" in cause
     assert STOPS in verdict
     assert result.seen == {}
     assert sh.driver_log("alloc") == []

@@ -82,7 +82,7 @@ def test_a_variable_that_the_script_sets_wins_with_one_warning(sh):
     """
     result = sh.under("threads: {intra_op: 1, inter_op: 2}\nlogging: {level: warning}", script, "variable")
     assert result.seen["threads"] in BOTH_POOLS
-    assert sorted(warning.partition(": ")[2] for warning in result.warnings) == [
+    assert sorted(warning.partition(": ")[2].partition(";")[0] for warning in result.warnings) == [
         "logging.level: the script or a library set TF_CPP_MIN_LOG_LEVEL=3 (fatal), which wins over warning",
         "threads.inter_op: the script or a library set TF_NUM_INTEROP_THREADS=20, which wins over 2",
         "threads.intra_op: the script or a library set TF_NUM_INTRAOP_THREADS=40, which wins over 1",

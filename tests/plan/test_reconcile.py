@@ -45,7 +45,7 @@ def test_a_variable_that_was_set_after_it_was_read_is_no_proof():
     had = {"variables": {"TF_NUM_INTRAOP_THREADS": "3"}, "values": {"threads.intra_op": 8}}
     late = difference({"threads.intra_op": 3}, Phase.RUNNING, **had).late["threads.intra_op"]
     assert (late.status, late.actual) == (Status.FAILED, 8)
-    assert late.reason.startswith("too late: it is 8, and 3 must be set before TensorFlow makes its devices")
+    assert late.reason.startswith("too late: it is 8, and it cannot become 3, since the program has already made")
 
 
 def test_what_a_built_in_needs_only_warns():

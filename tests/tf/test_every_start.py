@@ -80,7 +80,7 @@ def test_a_sessions_own_config_wins_with_a_warning_for_each_setting(forks, loopb
     result = job.run(script)
     assert job.driver_log("alloc") == [(1, 6144)]
     assert [warning.split(": ")[1:3] for warning in result.warnings] == [
-        ["memory.limit", "it is 50% of each card, not 1024"],
+        ["memory.limit", "it is 50% of each card, not 1024MiB"],
         ["runtime.cpu_devices", "it is 2, not 3"],
         ["threads.intra_op", "it is 3, not 40"],
         ["threads.inter_op", "it is 4, not 20"],

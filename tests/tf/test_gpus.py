@@ -160,7 +160,7 @@ def test_the_scripts_own_limit_wins_with_one_warning(forks):
         touch_gpus()
     """
     [warning] = job.run(script).warnings
-    assert "memory.limit: it is 4096, not 1024" in warning
+    assert "memory.limit: it is 4096MiB, not 1024MiB" in warning
     assert job.driver_log("alloc") == [(0, 4096)]
 
 

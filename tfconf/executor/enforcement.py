@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from .._errors import TfconfError
 from .._text import shown
 from ..plan.context import Context
-from ..plan.decision import Decision, Outcome, Status
+from ..plan.decision import SOMEONE, Decision, Outcome, Status
 from ..plan.keys import gpus, memory, threads
 from ..plan.registry import ask
 from ..profile import variables
@@ -21,8 +21,6 @@ from ..tf.state import TensorFlowState
 from ..tf.tensorflow_internals import Config
 from .message import Handoff
 from .steps import Executor
-
-_SOMEONE = "the script or a library"
 
 
 def _guarded_variables(settings: Settings) -> dict[str, str]:
@@ -85,10 +83,10 @@ class Enforcer:
                 continue
             self._put(name, before.get(name))
             if name == variables.ALLOCATOR:
-                self._requests[key, f"{name}={text}"] = _SOMEONE
+                self._requests[key, f"{name}={text}"] = SOMEONE
             elif count := variables.TABLE[name].parse(text or ""):
                 self._threads_by_variable[key.removeprefix("threads.")] = count
-                self._requests[key, f"{name}={count}"] = _SOMEONE
+                self._requests[key, f"{name}={count}"] = SOMEONE
 
     def pass_on_variables(self) -> None:
         """Set the counts that the script has asked for, as far as they are allowed, for its child processes."""
@@ -154,10 +152,10 @@ class Enforcer:
             return
         eager = context_edits.unfiltered_config(tensorflow_internals.context())
         for key, request in self._requests_in(eager).items():
-            self._requests.setdefault((key, request), self._state.calls.places.get(key) or _SOMEONE)
+            self._requests.setdefault((key, request), self._state.calls.places.get(key) or SOMEONE)
         if callers_config is not None and callers_config != tensorflow_internals.eager_config():
             for key, request in self._requests_in(callers_config).items():
-                self._requests.setdefault((key, request), callers.place() or _SOMEONE)
+                self._requests.setdefault((key, request), callers.place() or SOMEONE)
 
     def _requests_in(self, config: Config) -> dict[str, str]:
         requests = {}
@@ -184,7 +182,7 @@ class Enforcer:
             if mib > most_mib[place]:
                 key, card = self._memory_key, (self._state.cards or [])[place]
                 cause = (
-                    f"{self._state.calls.places.get(key) or _SOMEONE} splits card {card.number} into {mib} MiB in all"
+                    f"{self._state.calls.places.get(key) or SOMEONE} splits card {card.number} into {mib} MiB in all"
                 )
                 message = f"{cause}, and {most_mib[place]} MiB is enforced; make the parts smaller, or raise the limit"
                 raise TfconfError(self._executor.plan.settings[key].problem(key, message))

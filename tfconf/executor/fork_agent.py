@@ -81,7 +81,7 @@ def warnings_of_rank(outer: message.Handoff | None, context: Context) -> Iterato
         return
     if _HAS_RUN in environ or (outer and outer.worker):
         return
-    named = os.path.basename(environ.get("TFCONF_PROFILE", ""))
+    named = os.path.basename(environ.get("TFCONF_PROFILE", "").rpartition(",")[2].strip())  # It may be A,B.
     if outer:
         variable, fix = message.VARIABLE, "use `mpirun tfconf apply PROFILE -- ...`"
     elif named and (not context.command or any(named in setting.source for setting in context.settings.values())):

@@ -15,14 +15,16 @@ from ..plan.decision import AddToVariable, Decision, IfLate, Lifetime, Outcome, 
 from ..profile.secrets import masked
 from ..tf.state import TensorFlowState
 from .read_back import values
+from .report import displayed
 
 _COMMAND_FORM = "start the program as `tfconf apply PROFILE -- python ...`"
-_DEADLINE_IN_WORDS = {
-    Phase.IMPORTED: "TensorFlow is imported",
-    Phase.LISTED: "devices are first listed",
-    Phase.DEVICES_MADE: "TensorFlow makes its devices, which fixes its thread pool and its GPU memory, as the first "
-    "op, a Session, tf.test.gpu_device_name() and list_local_devices() all do",
-    Phase.RUNNING: "the first op",
+_WHAT_CAME_FIRST = {
+    Phase.STARTED: "the process has already started",
+    Phase.IMPORTED: "the program has already imported TensorFlow",
+    Phase.LISTED: "the program has already listed devices",
+    Phase.DEVICES_MADE: "the program has already made devices, by an op, a Session, tf.test.gpu_device_name() or "
+    "list_local_devices()",
+    Phase.RUNNING: "the program has already run an op",
 }
 
 
@@ -61,7 +63,7 @@ def reconcile(old: Plan, new: Plan, read: AlreadyRead) -> Difference:
     difference = Difference([*removed, *changed], [], {}, [])
     for key in removed:
         decision = old.decisions[key]
-        if reason := _why_it_stays(decision, read.phase):
+        if reason := _why_it_stays(key, decision, read.phase):
             unset = old.settings[key]._replace(value=None)
             difference.late[key] = Outcome(unset, Status.FAILED, decision.value, reason)
             difference.refused.append(key)
@@ -69,11 +71,11 @@ def reconcile(old: Plan, new: Plan, read: AlreadyRead) -> Difference:
         decision = new.decisions[key]
         in_time = [step for step in decision.steps if step.deadline > read.phase]
         difference.to_run.extend((key, step) for step in in_time if not step.variable)
-        need = f"{shown(decision.value)} must be set"
+        change = f"become {displayed(key, decision.value)}"
         if missed := _missed_steps(key, decision, read):
-            reason = _too_late(_present_state(key, missed[0], read), need, missed[0].deadline)
+            reason = _too_late(_present_state(key, missed[0], read), change, missed[0].deadline)
         elif decision.request and decision.request.deadline <= read.phase:
-            reason = _too_late("it is off", need, decision.request.deadline)
+            reason = _too_late("it is off", change, decision.request.deadline)
         else:
             continue
         difference.late[key] = Outcome(new.settings[key], Status.FAILED, read.values.get(key), reason)
@@ -82,12 +84,12 @@ def reconcile(old: Plan, new: Plan, read: AlreadyRead) -> Difference:
     return difference
 
 
-def _why_it_stays(decision: Decision, phase: Phase) -> str | None:
+def _why_it_stays(key: str, decision: Decision, phase: Phase) -> str | None:
     """Return why a setting can no longer be unset, or None if it can."""
     binding = [step for step in decision.steps if step.if_late is IfLate.FAIL and not decision.status]
-    state = f"it is {shown(decision.value)}"
+    state = f"it is {displayed(key, decision.value)}"
     if passed := [step for step in binding if step.deadline <= phase]:
-        return _too_late(state, "it must be unset", passed[0].deadline)
+        return _too_late(state, "be unset", passed[0].deadline)
     if any(step.lifetime is Lifetime.PERMANENT and step.earliest <= phase for step in binding):
         return f"too late: {state}, and that cannot be undone; start a new process (in a notebook, restart)"
     return None
@@ -116,15 +118,14 @@ def _is_in_effect(step: Step, read: AlreadyRead) -> bool:
 def _present_state(key: str, missed: Step, read: AlreadyRead) -> str:
     """Say what TensorFlow has in place of the missed step's effect."""
     if key in read.values:
-        return f"it is {shown(read.values[key])}"
+        return f"it is {displayed(key, read.values[key])}"
     if name := missed.variable:
         value = read.variables.get(name)
         return f"{name} was {shown(value and masked(name, value))}"
     return f"{missed.library.path} is not loaded" if missed.library else "it is off"
 
 
-def _too_late(state: str, need: str, deadline: Phase) -> str:
-    if deadline == Phase.STARTED:
-        return f"too late: {state}, and {need} before the process starts; {_COMMAND_FORM}"
-    remedy = f"apply it earlier (in a notebook, after a restart), or {_COMMAND_FORM}"
-    return f"too late: {state}, and {need} before {_DEADLINE_IN_WORDS[deadline]}; {remedy}"
+def _too_late(state: str, change: str, deadline: Phase) -> str:
+    """Say what a setting is, which change it has missed, what the program did first, and what to do."""
+    earlier = "" if deadline == Phase.STARTED else "apply the profile before that (in a notebook, after a restart), or "
+    return f"too late: {state}, and it cannot {change}, since {_WHAT_CAME_FIRST[deadline]}; {earlier}{_COMMAND_FORM}"

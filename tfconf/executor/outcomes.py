@@ -20,8 +20,8 @@ from .steps import Executor
 
 _FIXED_WITH_DEVICES = "threads.intra_op", "memory.growth", "memory.gpu_allocator"
 _DEVICES_CAME_FIRST = (
-    "too late: TensorFlow had already made its devices, as a Session, tf.test.gpu_device_name() and "
-    "list_local_devices() all do; apply it earlier (in a notebook, after a restart)"
+    "too late: TensorFlow had already made its devices, for a Session, tf.test.gpu_device_name() or "
+    "list_local_devices() in the program; call tfconf.apply() before that (in a notebook, after a restart)"
 )
 
 

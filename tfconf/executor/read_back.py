@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from .._text import shown
 from .._timeline import Phase
 from ..plan import suggestions
-from ..plan.decision import Decision, Outcome, Plan, Reading, Status
+from ..plan.decision import SOMEONE, Decision, Outcome, Plan, Status
 from ..plan.keys import NOT_FOR_INTERPRETERS
 from ..plan.registry import KEYS, ask
 from ..profile import variables
@@ -18,7 +18,7 @@ from ..profile.setting import Setting, Settings
 from ..tf import environment, keras_internals, tensorflow_internals
 from ..tf.state import TensorFlowState
 from ..tf.watcher import StartKind
-from .report import Device, Snapshot, as_planned
+from .report import Device, Snapshot, as_planned, displayed
 
 
 def _waits_for_later_phase(name: str, decision: Decision, state: TensorFlowState) -> bool:
@@ -48,7 +48,7 @@ def snapshot(plan: Plan, waiting: Collection[str], state: TensorFlowState) -> Sn
             outcome = as_planned(name, setting, decision)
         else:
             caveat = ask(name, key.caveat, state) if key and phase >= Phase.IMPORTED else None
-            outcome = _outcome(setting, decision, ask(name, decision.reader, state), caveat)
+            outcome = _outcome(name, setting, decision, state, caveat)
         if key and key.tensorflow_only and backend != "tensorflow":
             limit = f"it reaches TensorFlow only, and Keras runs on {backend}"
             outcome = outcome._replace(reason=_joined(outcome.reason, limit))
@@ -57,9 +57,11 @@ def snapshot(plan: Plan, waiting: Collection[str], state: TensorFlowState) -> Sn
     return Snapshot(outcomes, devices, tuple(filter(None, (ask(name, KEYS[name].advice, state) for name in lacking))))
 
 
-def _outcome(setting: Setting, decision: Decision, reading: Reading | None, caveat: str | None) -> Outcome:
+def _outcome(key: str, setting: Setting, decision: Decision, state: TensorFlowState, caveat: str | None) -> Outcome:
+    reading = ask(key, decision.reader, state)
     if reading and reading.value != decision.value:
-        return Outcome(setting, Status.OVERRIDDEN, reading.value, f"tfconf set {shown(decision.value)}")
+        reason = _changed_by_call(key, reading.value, decision.value, state.calls.places.get(key))
+        return Outcome(setting, Status.OVERRIDDEN, reading.value, reason)
     status = Status.OBSERVED if reading and reading.is_evidence else Status.SET
     return Outcome(setting, status, decision.value, _joined(decision.reason, caveat))
 
@@ -104,11 +106,11 @@ def follow_variables(
         value = None if text is None else variable.parse(text)
         if asked and asked.value != value:
             text = text and masked(name, text)
-            cause = f"unset {name}" if text is None else f"set {name}={shown(text)}"
+            change = f"unset {name}" if text is None else f"set {name}={shown(text)}"
             meaning = "" if value is None or shown(value) == text else f" ({shown(value)})"
-            reason = f"the script or a library {cause}{meaning}, which wins over {shown(asked.value)}"
+            reason = f"{SOMEONE} {change}{meaning}, which wins over {displayed(key, asked.value)}"
             if place := place_of_call(key, value):  # tfconf passes a call of set_memory_growth on by its variable.
-                reason = f"it is {shown(value)}, not {shown(asked.value)}: {place} changed it, and wins"
+                reason = _changed_by_call(key, value, asked.value, place)
             overridden[key] = Outcome(settings.pop(key), Status.OVERRIDDEN, text if value is None else value, reason)
         if value is not None and name in variables.LAYER:
             settings.setdefault(key, Setting(value, name))
@@ -125,7 +127,12 @@ def changed_by_calls(
         if suggestions.yields_to_calls(key, plan.settings[key]):
             continue
         if key in read_back and not decision.status and read_back[key] != decision.value:
-            reason = f"it is {shown(read_back[key])}, not {shown(decision.value)}"
-            reason += f": {place} changed it, and wins" if (place := places.get(key)) else "; the cause is unknown"
+            reason = _changed_by_call(key, read_back[key], decision.value, places.get(key))
             overridden[key] = Outcome(plan.settings[key], Status.OVERRIDDEN, read_back[key], reason)
     return overridden
+
+
+def _changed_by_call(key: str, actual: object, planned: object, place: str | None) -> str:
+    """Say who has changed a setting to what. `place` is the line of the call, if tfconf has seen it."""
+    who = f"{place} changed it, and wins" if place else f"{SOMEONE} changed it at a line that tfconf did not see"
+    return f"it is {displayed(key, actual)}, not {displayed(key, planned)}: {who}"

@@ -66,7 +66,7 @@ def _update_record(state: TensorFlowState, path: str, writer_pid: int, throttlin
     state.is_exiting = True
 
     def warn(reason: str) -> None:
-        message = f"cannot replace {path}: {reason}; it keeps the state that the job started with, and has no usage"
+        message = f"cannot replace {path}, so it keeps the state that the job started with, and has no usage: {reason}"
         print_problem(Problem(message, "logging.record").as_warning())
 
     with Barrier(warn):
@@ -74,7 +74,7 @@ def _update_record(state: TensorFlowState, path: str, writer_pid: int, throttlin
         try:
             _write(path, _written[path] | at_exit)
         except OSError as error:
-            warn(str(error.strerror))
+            warn(f"{error.strerror}; make room, or choose another folder")
 
 
 def _in_effect(state: TensorFlowState) -> dict[str, Any]:

@@ -297,6 +297,8 @@ class Session(watcher.Listener):
             settings, overridden = self._follow_scripts_variables(plan.settings, coming)
             self.outcomes.insist(overridden)
             start = self.inheritance()
+            if plan.affinity:  # CPUs that the script has chosen since then override the setting, and do not bound it.
+                start = Inheritance(start.environ, self._start.cpus)
             context = self._new_context(start, settings)
         if context.listed != self._state.cards:
             context = context.replaced(listed=self._state.cards)

@@ -12,6 +12,14 @@ from ..profile.secrets import masked
 from ..profile.setting import Setting, Settings
 from .suggestions import is_suggestion
 
+SOMEONE = "the script or a library"  # A message names this as the one who made a change whose line is not known.
+_ENFORCED_BY = {
+    "threads.intra_op": "threads.enforce",
+    "threads.inter_op": "threads.enforce",
+    "memory.limit": "memory.enforce",
+    "memory.split": "memory.enforce",
+}
+
 
 class Status(enum.Enum):
     OBSERVED = "observed"
@@ -197,10 +205,19 @@ class OnAnotherHost(Exception):
 def as_warnings(outcomes: dict[str, Outcome]) -> list[Problem]:
     """Return a warning for each outcome, except where a suggestion has yielded to the script."""
     return [
-        outcome.setting.problem(key, outcome.reason).as_warning()
+        outcome.setting.problem(key, outcome.reason + _ways_out(key, outcome)).as_warning()
         for key, outcome in outcomes.items()
         if not (outcome.status is Status.OVERRIDDEN and is_suggestion(key, outcome.setting))
     ]
+
+
+def _ways_out(key: str, outcome: Outcome) -> str:
+    """Say what the user can do about a script's override. The reason of a failure says so itself."""
+    if outcome.status is not Status.OVERRIDDEN:
+        return ""
+    search = " (`tfconf capture` finds it)" if outcome.reason.startswith(SOMEONE) else ""
+    cap = f", or set {_ENFORCED_BY[key]} to make it the maximum" if key in _ENFORCED_BY else ""
+    return f"; to get the profile's value, remove that line{search}{cap}; to keep the script's, set this key to null"
 
 
 def skipped(reason: str, *steps: Step, warn: bool = False) -> Decision:

@@ -12,7 +12,7 @@ from ..host.machine import Machine
 from ..host.mask import Gpu
 from ..host.nvml import Card
 from ..profile.setting import Settings, memory_key, shares_cards, value_of
-from .decision import CannotApply
+from .decision import SOMEONE, CannotApply
 from .placement import Placement, Seat
 
 KEY = "gpus.visible"
@@ -256,7 +256,9 @@ class Chooser(NamedTuple):
     def _all(self, gpus: list[Gpu]) -> Choice:
         if not gpus:
             reason = f"no GPU {self._scope} can be used"
-            return Choice([], HIDE_ALL, reason, warning=f"{reason}; the job runs on the CPU")
+            return Choice(
+                [], HIDE_ALL, reason, warning=f"{reason}, so the job runs on the CPU; see what nvidia-smi says"
+            )
         return self._in_any_order(gpus, f"every GPU {self._scope}")
 
     def _by_rank(self, gpus: list[Gpu]) -> Choice:
@@ -275,7 +277,7 @@ class Chooser(NamedTuple):
         chosen = _fitting(text, on_host, own) or _fitting(text, mask.allowed(text, share.cards or []), own)
         if not chosen and worker and text == str(worker.local_rank):  # Such a script gives each rank one card.
             chosen = own[:1]
-        set_it = f"the script or a library set {mask.VARIABLE}={quoted(text)}"
+        set_it = f"{SOMEONE} set {mask.VARIABLE}={quoted(text)}"
         if chosen:
             return self._in_any_order(chosen, f"{set_it}, which counts within this worker's share", share.sharers)
         cause = f"{set_it}, which does not fit the {counted(len(own), 'GPU')} of this worker, so it is ignored"
@@ -323,7 +325,8 @@ class Chooser(NamedTuple):
         need = f"{counted(share.among, 'local worker')} with {counted(each, 'GPU')} each"
         shortage = f"{need}, but only {counted(len(gpus), 'GPU')} {self._scope}"
         if value_of(self.settings, "gpus.on_shortage") == "cpu":
-            return Choice([], HIDE_ALL, shortage, warning=f"{shortage}; every worker runs on the CPU")
+            fix = "start fewer workers, or set gpus.on_shortage to share"
+            return Choice([], HIDE_ALL, shortage, warning=f"{shortage}, so every worker runs on the CPU; {fix}")
         fix = "start fewer workers, or set gpus.on_shortage to share or cpu"
         if each > len(gpus):
             fix = "lower gpus.count" if gpus else "to run without one, set gpus.on_shortage to cpu"

@@ -53,7 +53,7 @@ def make_plan(context: Context) -> Plan:
     for name, decision in plan.decisions.items():
         plan.warnings.extend(settings[name].problem(name, text).as_warning() for text in decision.warnings)
     lost = [name for name, decision in plan.decisions.items() if decision.status in (Status.OVERRIDDEN, Status.FAILED)]
-    strict.insist(settings, (settings[name].problem(name, plan.decisions[name].reason) for name in lost))
+    strict.insist(settings, (warning for warning in plan.warnings if warning.key in lost))
     plan.warnings.extend(Problem(text).as_warning() for text in _general_warnings(context))
     requests: dict[str, Any] = {name: decision.request for name, decision in plan.decisions.items()}
     return plan._replace(
@@ -95,7 +95,7 @@ def _decide(name: str, value: Any, context: Context) -> Decision:
         return Decision(value, "each Python worker decides it for its own host", status=Status.PENDING)
     except NotDescribed as unknown:
         reason = f"not checked, since the host file does not say {unknown}"
-        return Decision(value, reason, status=Status.PENDING, warnings=[reason])
+        return Decision(value, reason, status=Status.PENDING, warnings=[f"{reason}; check it on that host"])
     is_read_back = decision.can_be_checked and not decision.status
     return decision._replace(reader=(decision.reader or key.reader) if is_read_back else None)
 

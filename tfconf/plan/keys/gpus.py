@@ -186,14 +186,14 @@ def use_only(places: list[int], config: Config) -> None:
 def _modifier_of_visible(modes: list[str], value: Any, context: Context) -> Decision:
     """Decide a key that only steers `gpus.visible`, and only where that has one of these values."""
     if context.value("gpus.visible") not in modes:
-        reason = f"it counts only where gpus.visible is {' or '.join(modes)}"
+        reason = f"it counts only where gpus.visible is {' or '.join(modes)}; set that, or remove this key"
         return skipped(reason, warn="gpus.visible" not in context.settings)
     return skipped(context.gpus.reason) if context.allowed_gpus == [] else Decision(value, "see gpus.visible")
 
 
 def scope(value: str, context: Context) -> Decision:
     if "gpus.visible" not in context.settings:
-        return skipped("it counts only with gpus.visible", warn=True)
+        return skipped("it counts only with gpus.visible; set that, or remove this key", warn=True)
     limits = "other libraries still see every GPU; it needs Python, and cannot keep an order"
     return Decision(value, limits if value == "tensorflow" else "see gpus.visible")
 

@@ -208,7 +208,7 @@ def _with_warnings(decision: Decision, value: Any, context: Context) -> Decision
         decision = decision._replace(steps=[*decision.steps, set_variable(ALLOCATOR, None)])
     elif allocator in IGNORING_LIMITS:
         reason = f"{ALLOCATOR}={allocator} enforces no limit, and wins over {shown(value)}"
-        warnings = [f"{reason}; unset it to keep the limit"]
+        warnings = [f"{reason}; to keep the limit, unset that variable where the script or the shell sets it"]
         return decision._replace(value=None, reason=reason, status=Status.OVERRIDDEN, warnings=warnings)
     cards = context.cards or []
     shortfalls = list(filter(None, map(_shortfall, decision.gpu_mib or [], cards)))
@@ -310,12 +310,14 @@ def is_enforced(settings: Settings) -> bool:
 def enforce(value: bool, context: Context) -> Decision:
     if not value:
         if is_enforced(context.settings):
-            return skipped("the limit on a shared card is always enforced", warn=True)
+            return skipped("the limit on a shared card is always enforced; remove this key", warn=True)
         return Decision(False)
     if not is_enforced(context.settings):
         return skipped("there is nothing to enforce; set memory.limit", warn=True)
     if _has_plug_in(context):
-        return skipped("a session's config can still raise the limit of a plug-in's devices", warn=True)
+        return skipped(
+            "a session's config can still raise the limit of a plug-in's devices; remove this key", warn=True
+        )
     return skipped(context.why_no_gpu) if context.why_no_gpu else Decision(True, "", [_ENFORCING_STEP])
 
 

@@ -189,7 +189,7 @@ def _advise_lite(state: TensorFlowState) -> str | None:
 
 def affinity(value: list[int] | str, context: Context) -> Decision:
     if context.machine.platform != "linux":
-        return skipped("tfconf sets CPU affinity on Linux only", warn=True)
+        return skipped("tfconf sets CPU affinity on Linux only; set this key to null here", warn=True)
     allowed = context.budget.cpus
     reason = f"the share of {context.placement}" if value == "auto" else ""
     text = f"keep every thread on CPU {cpus.format_list(allowed)}"
