@@ -202,6 +202,35 @@ def test_a_strict_job_that_changes_a_setting_after_training_saves_and_then_fails
     assert err.index("the job's exit code will be 1") < err.index("\nchanged\n")
 
 
+@pytest.mark.parametrize(
+    ("way", "start", "value", "code"),
+    [
+        ("command", "fork", False, 1),
+        ("variable", "spawn", False, 1),
+        ("api", "fork", False, 1),
+        ("api", "fork", True, 0),
+    ],
+)
+def test_a_strict_job_fails_at_its_end_if_a_pools_worker_has_changed_a_setting(sh, way, start, value, code):
+    script = f"""
+        import multiprocessing
+        def work():
+            import tensorflow as tf
+            total = tf.add(1, 2)
+            tf.config.set_soft_device_placement({value})
+            return int(total)
+        if __name__ == "__main__":
+            with multiprocessing.get_context("{start}").Pool(1) as pool:
+                tell(total=pool.apply(work))
+    """
+    (temporary := sh.folder / "tmp").mkdir()
+    result = sh.under(
+        "runtime: {strict: true, soft_placement: true}", script, way, env={"TMPDIR": str(temporary)}, code=code
+    )
+    assert result.seen == {"total": 3}
+    assert list(temporary.glob("tfconf*")) == []
+
+
 @pytest.mark.gpu
 def test_a_mask_outside_the_lease_does_not_interrupt_a_running_job(sh):
     sh.gpus("12288,12288")

@@ -18,6 +18,7 @@ from .._boot.names import Name
 from .._boot.seeds import seeds
 from .._errors import Problem, TfconfError, print_problem
 from ..host import cpus
+from ..plan import strict
 from ..profile import glance, variables
 from ..profile.setting import OWN_VARIABLES, Settings, value_of
 from ..tf import environment, exit_code, fast_import, pool_patches
@@ -65,6 +66,8 @@ def patch_pool(*names: Name) -> None:
     settings = _active_settings()
     if "runtime.seed" in settings:
         seeds.start()
+    if strict.is_on(settings):
+        stopping.fail_with_workers()
     pool_patches.install(settings, names)
 
 

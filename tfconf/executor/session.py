@@ -370,6 +370,8 @@ class Session(watcher.Listener):
         self._executor.switch_to(plan, environment.changes(start.environ, environ), difference, reclaim)
         self._start, self.context = start, context
         pool_patches.install(plan.settings)
+        if strict.is_on(plan.settings):
+            stopping.fail_with_workers()
         if CHECKED_MASK in os.environ:
             environment.watch_mask(fit_mask)
         return difference
