@@ -9,6 +9,7 @@ from .._timeline import Phase
 from ..plan import strict
 from ..plan.decision import IfLate, Outcome, Status, as_warnings
 from ..plan.keys import JobState, threads
+from ..plan.registry import KEYS
 from ..profile import variables
 from ..profile.setting import Setting, Settings
 from ..tf import tensorflow_internals
@@ -124,9 +125,10 @@ class Outcomes:
         return {key: one for key, one in changed.items() if not self._enforcer.allows(key, one.actual)}
 
     def _after_scripts_call(self, key: str, _: object) -> None:
-        """Fail a strict job whose script changes a setting after the runtime has started."""
-        if self._executor.phase == Phase.RUNNING and self.may_hold_work and strict.is_on(self._executor.plan.settings):
-            self.insist(self._changed_by_calls([key]))
+        """Fail a strict job whose script changes a setting after the runtime has started. A few keys warn any job."""
+        is_wanted = strict.is_on(self._executor.plan.settings) or KEYS[key].warns_after_start
+        if self._executor.phase == Phase.RUNNING and self.may_hold_work and is_wanted:
+            self._warn(self.insist(self._changed_by_calls([key])))
 
     def _check_at_exit(self) -> None:
         """Make a strict job fail if a setting ends as overridden or failed, which nothing has noticed earlier."""
