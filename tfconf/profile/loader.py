@@ -1,6 +1,6 @@
-"""This module loads a profile by merging four layers, each of which overrides the ones before it.
+"""This module loads a profile by merging four sources, each of which overrides the ones before it.
 
-The layers are the profile with those that it extends, TensorFlow's own variables, the TFCONF_ variables, and the
+The sources are the profile with those that it extends, TensorFlow's own variables, the TFCONF_ variables, and the
 overrides.
 """
 
@@ -16,7 +16,7 @@ from .._text import quoted, shown
 from . import paths, schema, variables
 from .loaded import Profile, ProfileSource
 from .paths import Paths, absolute, is_profile_path, is_within, start_folder, working_folder
-from .reader import LayerReader, ProfileReader
+from .reader import ProfileReader, SourceReader
 from .setting import OWN_VARIABLES, Settings, merge, shares_cards, value_of, without_unset
 from .urls import without_urls
 
@@ -39,7 +39,7 @@ def load(
     from_profile: Settings = {}
     try:
         if source is not None or base is None:
-            from_profile = _profile_layer(source, environ, problems)
+            from_profile = _from_profile(source, environ, problems)
     except ImportError:  # A missing dependency is no mistake in the profile, so a job may go on without it.
         raise
     except TfconfError as error:
@@ -49,7 +49,7 @@ def load(
     if not isinstance(source, Profile):  # A loaded profile already includes the variables.
         in_base = {name for name, text in (already_read or {}).items() if environ.get(name) == text}
         _merge_variables(settings, environ, problems, lambda name, key: name not in in_base or key in from_profile)
-    merge(settings, _override_layer(overrides, environ, problems))
+    merge(settings, _from_overrides(overrides, environ, problems))
     settings = _finish(settings, problems)
     if _has_error(problems):
         raise TfconfError(*_sorted_by_position(problems))
@@ -84,7 +84,7 @@ def load_alone(source: str, environ: Mapping[str, str]) -> tuple[Settings | None
 def problems_in(text: str) -> list[Problem]:
     """Return what `tfconf validate` would say of a file with this text, which extends no other."""
     problems: list[Problem] = []
-    own = LayerReader("line", Paths(working_folder(), {}), problems).read_file(text.encode())
+    own = SourceReader("line", Paths(working_folder(), {}), problems).read_file(text.encode())
     _finish(ProfileReader({}, problems).with_parents(own, None), problems)
     return problems
 
@@ -127,12 +127,12 @@ def locate(source: str | os.PathLike[str] | None, environ: Mapping[str, str], fi
     return [files.find("default", local=False)]
 
 
-def _profile_layer(source: ProfileSource, environ: Mapping[str, str], problems: list[Problem]) -> Settings:
+def _from_profile(source: ProfileSource, environ: Mapping[str, str], problems: list[Problem]) -> Settings:
     files = ProfileReader(environ, problems)
     if isinstance(source, Profile):
         return source._settings
     if isinstance(source, Mapping):
-        own = LayerReader("the profile mapping", Paths(working_folder(), environ), problems).read_mapping(source)
+        own = SourceReader("the profile mapping", Paths(working_folder(), environ), problems).read_mapping(source)
         return files.with_parents(own, None)
     if not isinstance(source, str | os.PathLike | None):
         raise TfconfError(f"a profile is a name, a path, a mapping or a loaded profile, not {type(source).__name__}")
@@ -149,7 +149,7 @@ def _merge_variables(
         if applies(name, key):
             merge(
                 settings,
-                LayerReader(name, Paths(start_folder(), environ), problems).read_assignment(key, environ[name]),
+                SourceReader(name, Paths(start_folder(), environ), problems).read_assignment(key, environ[name]),
             )
 
 
@@ -172,16 +172,16 @@ def _variable_keys(environ: Mapping[str, str], problems: list[Problem]) -> dict[
     return found
 
 
-def _override_layer(overrides: Overrides, environ: Mapping[str, str], problems: list[Problem]) -> Settings:
+def _from_overrides(overrides: Overrides, environ: Mapping[str, str], problems: list[Problem]) -> Settings:
     settings: Settings = {}
     from_here = Paths(working_folder(), environ)
     if isinstance(overrides, Mapping):
-        settings = LayerReader("overrides", from_here, problems).read_mapping(overrides)
+        settings = SourceReader("overrides", from_here, problems).read_mapping(overrides)
     else:
         for assignment in overrides or ():
             key, equals, text = assignment.partition("=")
             if equals:
-                merge(settings, LayerReader("--set", from_here, problems).read_assignment(key.strip(), text))
+                merge(settings, SourceReader("--set", from_here, problems).read_assignment(key.strip(), text))
             else:
                 problems.append(Problem(f"--set takes KEY=VALUE, as in threads.intra_op=4, not {quoted(assignment)}"))
     for key in ("extends", "version"):

@@ -1,4 +1,4 @@
-"""This module reads each layer of settings: a file with the profiles it extends, a mapping, a variable or --set."""
+"""This module reads each source of settings: a file with the profiles it extends, a mapping, a variable or --set."""
 
 import contextlib
 import itertools
@@ -25,7 +25,7 @@ _MAX_EXTENDED_FILES = 64
 _FOREIGN = "passed over, since its folder is not your own; if you trust it, give its path or add it to TFCONF_PATH"
 
 
-class LayerReader:
+class SourceReader:
     """This class collects the settings of one source. It adds each mistake to `problems` and reads on."""
 
     def __init__(self, source: str, paths: Paths, problems: list[Problem]) -> None:
@@ -210,9 +210,9 @@ class ProfileReader:
         """Return the settings of one file, without those of the profiles that it extends."""
         label = label_of(path)
         from_its_folder = Paths(os.path.dirname(path), self._environ, self._allow_unset)
-        layer = LayerReader(label, from_its_folder, self._problems)
-        self._blank_keys[label] = layer.blank_keys
-        return layer.read_file(read_bytes(path, label))
+        source = SourceReader(label, from_its_folder, self._problems)
+        self._blank_keys[label] = source.blank_keys
+        return source.read_file(read_bytes(path, label))
 
     def read(self, path: str) -> Settings:
         """Return the settings of a file, merged with those of the profiles that it extends."""

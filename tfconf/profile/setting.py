@@ -44,12 +44,12 @@ def value_of(settings: Settings, key: str, default: Any = None) -> Any:
     return settings[key].value if key in settings else default
 
 
-def merge(into: Settings, layer: Settings) -> None:
-    """Merge `layer` over `into`: mappings merge, and other values replace.
+def merge(into: Settings, stronger: Settings) -> None:
+    """Merge `stronger` over `into`: mappings merge, and other values replace.
 
-    A None is kept, so that it can unset the key in a weaker layer later.
+    A None is kept, so that it can unset the key in a weaker source later.
     """
-    for key, setting in layer.items():
+    for key, setting in stronger.items():
         weaker = value_of(into, key)
         if isinstance(setting.value, dict) and isinstance(weaker, dict):
             setting = setting._replace(value=weaker | setting.value)
