@@ -57,6 +57,7 @@ def test_a_library_may_have_a_path_and_a_scope(here):
 
 def test_an_anchor_is_shared():
     assert read("threads: {intra_op: &n 3, blas: *n}") == {"threads.intra_op": 3, "threads.blas": 3}
+    assert read("threads: {intra_op: &n 3, inter_op: &n 2, blas: *n}")["threads.blas"] == 2
 
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "---\n", "{}", "threads:\n"])
@@ -75,7 +76,7 @@ def test_an_empty_profile_sets_nothing(text):
         ("memory:\n  limit: 0.5", "2:10", "did you mean 0.5GiB or 50%"),
         ("memory:\n  limit: 8", "2:10", "did you mean 8GiB"),
         ("gpus:\n  wait: .nan", "2:9", "a duration"),
-        ("threads: {blas: 1}\n---\nthreads: {blas: 2}", "2:1", "a second YAML document"),
+        ("threads: {blas: 1}\n---\nthreads: {blas: 2}", "3:1", "a second YAML document"),
         ("extends:\xa0cpu\nthreads: {}", "1:9", "a no-break space"),
         ("```yaml\nextends: cpu\n```", "1:1", "code fence"),
         ('{\n  // mine\n  "extends": "cpu"\n}', "2:3", "begin it with #"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import yaml
@@ -16,8 +16,10 @@ from .paths import BACKSLASH_FIX, absolute, escaped, working_folder
 # These limits are far above what real profiles need. docs/limits.md states them.
 _MAX_NESTING = 20
 _MAX_NODES = 10_000
+_TOO_DEEP = f"nested more than {_MAX_NESTING} deep, or an alias is inside its own anchor; no key needs over four levels"
 
 _STANDARD_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
+_NULL_TAG = "tag:yaml.org,2002:null"
 NULLS = ("", "~", "null", "Null", "NULL")
 _MISSING_SPACE = "a space is missing after the colon; write KEY: VALUE"
 # Pasting from a web page or a file manager leaves these behind, and PyYAML's own error names the wrong place or cause.
@@ -31,15 +33,11 @@ _PASTE_MISTAKES = {
 
 
 class Node(NamedTuple):
-    """A node is null, text, a list or a mapping, with its position in the file.
-
-    A mapping keeps each key's node too, for its position. `size` counts the values inside, with aliases expanded.
-    """
+    """A node is null, text, a list or a mapping, with its position in the file. A mapping keeps its keys' nodes too."""
 
     value: str | list[Node] | dict[str, tuple[Node, Node]] | None
     line: int = 1
     column: int = 1
-    size: int = 1
     is_blank: bool = False  # The node is null because nothing was typed.
 
     @property
@@ -78,11 +76,17 @@ def missing_space(text: str) -> str | None:
     return _MISSING_SPACE if re.match(r"[\w.-]+:[^\s/\\]", text) else None
 
 
-class _YamlLoader(yaml.SafeLoader):
+class _YamlLoader(yaml.BaseLoader):
+    def compose_node(self: Any, parent: Any, index: Any) -> Any:
+        """Let an anchor be defined again, as YAML does and PyYAML does not."""
+        if not self.check_event(yaml.AliasEvent):
+            self.anchors.pop(self.peek_event().anchor, None)
+        return yaml.BaseLoader.compose_node(self, parent, index)
+
     def scan_to_next_token(self: Any) -> None:
         """Also skip tabs inside brackets and at a line's end. PyYAML refuses them, but they are not indentation."""
         while True:
-            yaml.SafeLoader.scan_to_next_token(self)
+            yaml.BaseLoader.scan_to_next_token(self)
             blanks = 0
             while self.peek(blanks) in " \t":
                 blanks += 1
@@ -91,26 +95,24 @@ class _YamlLoader(yaml.SafeLoader):
             self.forward(blanks)
 
 
+_YamlLoader.add_implicit_resolver(_NULL_TAG, re.compile(rf"({'|'.join(NULLS)})\Z"), None)
+
+
 def parse(text: bytes | str, faults: list[Fault]) -> Node:
     """Return the text's only YAML document. Add a fault to `faults` if reading can go on, and otherwise raise."""
     try:
-        events = yaml.parse(text, Loader=_YamlLoader)
-        composer = _Composer(events, faults)
-        found = Node(None)
-        for event in events:
-            if isinstance(event, yaml.DocumentStartEvent):
-                node = composer.node(next(events), 0, "")
-                if found.value is None:
-                    found = node
-                elif node.value is not None:
-                    raise invalid(_node_at(event.start_mark), "a second YAML document starts here; keep one per file")
-        return found
+        documents = [one for one in yaml.compose_all(text, Loader=_YamlLoader) if one.tag != _NULL_TAG]
+    except RecursionError:
+        raise invalid(Node(None), _TOO_DEEP) from None
     except yaml.reader.ReaderError as error:
         raise _encoding_error(text, error) from None
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error) from None
     except (ValueError, OverflowError) as error:  # PyYAML raises these for escapes such as "\UFFFFFFFF".
         raise invalid(Node(None), f"not valid YAML: {error}; check the backslash escapes") from None
+    if documents[1:]:
+        raise invalid(_node_at(documents[1].start_mark), "a second YAML document starts here; keep one per file")
+    return _Converter(faults).node(documents[0], 0, "") if documents else Node(None)
 
 
 def _node_at(mark: Any) -> Node:
@@ -143,65 +145,41 @@ def _syntax_error(error: yaml.MarkedYAMLError) -> Invalid:
 
 def _check_limits(place: Node, depth: int, count: int) -> None:
     if depth > _MAX_NESTING:
-        raise invalid(place, f"nested more than {_MAX_NESTING} deep; no key needs more than four levels")
+        raise invalid(place, _TOO_DEEP)
     if count > _MAX_NODES:
         raise invalid(place, f"more than {_MAX_NODES} values once aliases are expanded; write fewer")
 
 
-class _Composer:
-    """This class builds nodes from YAML events, so that it can stop the parser as soon as a limit is passed.
+class _Converter:
+    """This class makes our nodes from PyYAML's. An alias counts towards the limits each time that it is used."""
 
-    An alias shares its anchor's node.
-    """
-
-    def __init__(self, events: Iterator[Any], faults: list[Fault]) -> None:
-        self.events = events
+    def __init__(self, faults: list[Fault]) -> None:
         self.faults = faults
-        self.anchors: dict[str, Node] = {}
-        self.count = 0
+        self.counts = itertools.count(1)
 
-    def node(self, event: Any, depth: int, path: str) -> Node:
-        place, before = _node_at(event.start_mark), self.count
-        is_alias = isinstance(event, yaml.AliasEvent)
-        if is_alias and event.anchor not in self.anchors:
-            raise invalid(place, f"alias *{event.anchor} is inside its own anchor or has none; define it earlier")
-        self.count += self.anchors[event.anchor].size if is_alias else 1
-        _check_limits(place, depth, self.count)
-        if is_alias:
-            return self.anchors[event.anchor]
-        if event.tag and event.tag not in _STANDARD_TAGS:
-            tag = event.tag.replace("tag:yaml.org,2002:", "!!")
+    def node(self, source: Any, depth: int, path: str) -> Node:
+        place = _node_at(source.start_mark)
+        _check_limits(place, depth, next(self.counts))
+        if source.tag not in _STANDARD_TAGS:
+            tag = source.tag.replace("tag:yaml.org,2002:", "!!")
             raise invalid(place, f"the tag {tag} is not allowed; write only plain values")
-        self.anchors.pop(event.anchor, None)
-        value = self._value(event, depth, path)
-        node = place._replace(value=value, size=self.count - before, is_blank=value is None and not event.value)
-        if event.anchor:
-            self.anchors[event.anchor] = node
-        return node
+        if isinstance(source, yaml.MappingNode):
+            return place._replace(value=self._mapping(source, depth + 1, path))
+        if isinstance(source, yaml.SequenceNode):
+            return place._replace(value=[self.node(item, depth + 1, path) for item in source.value])
+        if source.tag == _NULL_TAG:
+            return place._replace(is_blank=not source.value)
+        # JSON spells a character beyond U+FFFF as two escapes, which PyYAML leaves apart.
+        return place._replace(value=source.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass"))
 
-    def _value(self, event: Any, depth: int, path: str) -> Any:
-        if isinstance(event, yaml.ScalarEvent):
-            is_null = event.tag.endswith(":null") if event.tag else not event.style and event.value in NULLS
-            # JSON spells a character beyond U+FFFF as two escapes, which PyYAML leaves apart.
-            text = event.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-            return None if is_null else text
-        if isinstance(event, yaml.SequenceStartEvent):
-            return [self.node(item, depth + 1, path) for item in self._members()]
-        return self._mapping(depth + 1, path)
-
-    def _members(self) -> Iterator[Any]:
-        """Yield the first event of each item in the current list or mapping."""
-        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
-            yield event
-
-    def _mapping(self, depth: int, path: str) -> dict[str, tuple[Node, Node]]:
+    def _mapping(self, source: Any, depth: int, path: str) -> dict[str, tuple[Node, Node]]:
         own: dict[str, tuple[Node, Node]] = {}
-        for event in self._members():
-            key = self.node(event, depth, path)
+        for key_source, value_source in source.value:
+            key = self.node(key_source, depth, path)
             if not isinstance(key.value, str):
                 raise invalid(key, "a key must be a name; put a value that starts with { or [ in quotes")
             dotted = f"{path}.{key.value}" if path else key.value
-            value = self.node(next(self.events), depth, dotted)
+            value = self.node(value_source, depth, dotted)
             if value.is_blank and re.match(r"[\w.-]+:", key.value):  # YAML reads {a:1} as the key "a:1" with no value.
                 self.faults.append(Fault(key, _MISSING_SPACE, dotted.partition(":")[0]))
             elif key.value in own:
@@ -212,10 +190,10 @@ class _Composer:
         if "<<" not in own:
             return own
         key, merged = own.pop("<<")
-        for source in merged.value if isinstance(merged.value, list) else [merged]:
-            if not isinstance(source.value, dict):
+        for mapping in merged.items:
+            if not isinstance(mapping.value, dict):
                 raise invalid(key, "<< merges mappings only; point it at an anchored mapping")
-            own = source.value | own
+            own = mapping.value | own
         return own
 
 
