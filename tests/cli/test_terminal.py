@@ -170,9 +170,6 @@ def test_the_start_of_a_name_suggests_the_names_that_complete_it(sh, name, hint)
     assert sh.tfconf("apply", name, code=1).err.endswith(f"did you mean {hint}?\n")
 
 
-@pytest.mark.parametrize(
-    ("assignment", "example"),
-    [("gpus=1", "gpus.visible=1"), ("memory=4GiB", "memory.limit=4GiB"), ("threads=many", "threads.KEY=VALUE")],
-)
-def test_a_value_for_a_whole_section_suggests_the_key_that_takes_it(sh, assignment, example):
-    assert f"as in {example} " in sh.tfconf("show", "--set", assignment, code=1).err
+@pytest.mark.parametrize(("assignment", "keys"), [("gpus=1", "gpus.visible, gpus.count"), ("env=1", "env.NAME")])
+def test_a_value_for_a_whole_section_lists_its_keys(sh, assignment, keys):
+    assert f"name one of its keys: {keys}" in sh.tfconf("show", "--set", assignment, code=1).err

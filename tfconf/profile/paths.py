@@ -61,7 +61,7 @@ class Paths:
         if is_url(text):
             secrets.note_expansion("", text)  # A password that is typed in a URL is masked in reports too.
         expanded = self._expanded(text)
-        return expanded if is_url(expanded) else _joined(self._folder, expanded)
+        return expanded if is_url(expanded) else absolute(expanded, self._folder)
 
     def as_typed(self, text: str) -> str:
         """Return text that is not expanded, though its author may have meant it as a path."""
@@ -112,10 +112,11 @@ def start_folder() -> str | None:
 
 def absolute(path: str | os.PathLike[str], folder: str | None) -> str:
     """Return `path` resolved against `folder`. Nothing is expanded, since this is for paths given outside a profile."""
-    try:
-        return _joined(folder, os.fsdecode(path))
-    except Refused as refusal:
-        raise TfconfError(str(refusal)) from None
+    text = os.fsdecode(path)
+    if folder is None and not os.path.isabs(text):
+        cause = f"{quoted(text)} is relative to the working folder, which has been deleted"
+        raise Refused(f"{cause}; change to another folder, or give the full path")
+    return os.path.normpath(os.path.join(folder or "", text))
 
 
 def from_variable(text: str, environ: Mapping[str, str]) -> str:
@@ -128,13 +129,6 @@ def from_variable(text: str, environ: Mapping[str, str]) -> str:
     from_start, from_shell = absolute(path, start_folder()), os.path.join(shells_folder, path)
     is_only_at_shell = os.path.isabs(shells_folder) and not os.path.lexists(from_start) and os.path.exists(from_shell)
     return os.path.realpath(from_shell) if is_only_at_shell else from_start
-
-
-def _joined(folder: str | None, path: str) -> str:
-    if folder is None and not os.path.isabs(path):
-        cause = f"{quoted(path)} is relative to the working folder, which has been deleted"
-        raise Refused(f"{cause}; change to another folder, or give the full path")
-    return os.path.normpath(os.path.join(folder or "", path))
 
 
 def escaped(path: str) -> str:

@@ -13,7 +13,6 @@ from . import nodes, paths, schema
 from .document import Document
 from .nodes import Fault, Invalid, Node
 from .paths import SUFFIXES, Paths, files_named, is_profile_path, label_of, search_folders
-from .scalars import Refused
 from .setting import Setting, Settings, merge, value_of
 from .urls import is_url
 
@@ -74,15 +73,9 @@ class SourceReader:
     def _read_dotted(self, key: str, value: Node) -> None:
         """Read a value that is not from a file, where a key may be dotted."""
         if _is_section(key) and isinstance(value.value, str):
-            raise nodes.invalid(value, f"this is a section; name one of its keys, as in {self._example(key, value)}")
+            names = ", ".join(name for name in schema.by_key() if name.startswith(f"{key}.")) or f"{key}.NAME"
+            raise nodes.invalid(value, f"this is a section; name one of its keys: {names}")
         self._read(_nested(key, value))
-
-    def _example(self, section: str, value: Node) -> str:
-        """Return an assignment of the value to the section's first key that takes it, or else a pattern."""
-        for key in schema.by_key():
-            if key.startswith(f"{section}.") and not Document(_nested(key, value), "profile", self._paths).faults:
-                return f"{key}={value.value}"
-        return f"{section}.KEY=VALUE"
 
     def _read(self, root: Node) -> None:
         """Keep the setting of each key that has no fault."""
@@ -267,7 +260,7 @@ class ProfileReader:
             expanded = from_folder.absolute(text) if is_profile_path(text) else text
             self._problems += [extends.problem("extends", one).as_warning() for one in from_folder.take_warnings()]
             if is_url(expanded):
-                raise Refused("a profile cannot be read from a URL; download it, and give its path")
+                raise TfconfError("a profile cannot be read from a URL; download it, and give its path")
             if self._allow_unset and "${" in expanded:
                 message = f"{text} was not checked, since its variable is not set here; set it to check that profile"
                 self._problems.append(extends.problem("extends", message).as_warning())
@@ -276,7 +269,7 @@ class ProfileReader:
             parents = list(map(self.read, files))
         except (_LimitExceeded, ImportError):
             raise
-        except (TfconfError, Refused) as error:
+        except TfconfError as error:
             self._problems.append(extends.problem("extends", str(error)))
             return []
         for label in map(label_of, files):

@@ -8,6 +8,7 @@ import math
 import re
 from decimal import Decimal
 
+from .._errors import TfconfError
 from .._text import quoted
 
 _NUMBER = r"(?:[0-9]{1,1100}(?:\.[0-9]{0,1100})?|\.[0-9]{1,20})(?:e[+-]?[0-9]{1,3})?"
@@ -26,7 +27,7 @@ class Mismatch(Exception):
     """The text is another kind of value, so the caller may try the schema's next alternative."""
 
 
-class Refused(Exception):
+class Refused(TfconfError):
     """The text is the right kind of value but cannot be used. The message says why."""
 
 
