@@ -55,7 +55,6 @@ class Request(NamedTuple):
     """A request says what the child should try, in order."""
 
     libraries: Sequence[Library] = ()
-    cudnn: str | None = None  # The child reports the version of this copy of cuDNN.
     cuda: bool = False  # It starts CUDA, and reports the devices in CUDA's order.
     tensorflow: bool = False  # The child imports TensorFlow, which the fields below need.
     ops: Sequence[str] = ()  # It loads these op libraries.
@@ -157,15 +156,6 @@ def _load(path: str, is_global: bool, answers_to: str | None) -> None:
         _give_up(f"it does not answer to the name {answers_to}, so only LD_LIBRARY_PATH can lead TensorFlow to it")
 
 
-def _cudnn_version(path: str) -> str:
-    cudnn, number = ctypes.CDLL(path), ctypes.c_int()
-    parts = []
-    for part in range(3):  # These select the major, minor and patch numbers.
-        error_code = cudnn.cudnnGetProperty(part, ctypes.byref(number))
-        parts.append(error_code or number.value)
-    return ".".join(map(str, parts))
-
-
 def _start_cuda() -> CudaStart:
     """Call `cuInit`. If TensorFlow has loaded the driver's library already, this gets that same copy."""
     try:
@@ -231,8 +221,6 @@ def _main(request: Request) -> None:
     sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(os.path.realpath(__file__))]
     for library in request.libraries:
         _load(*library)
-    if request.cudnn:
-        _reply(version=_cudnn_version(request.cudnn))
     if request.cuda:
         ctypes.CDLL(CUDA).cuInit(0)
         _reply(devices=cuda_devices())

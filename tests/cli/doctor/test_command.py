@@ -1,5 +1,3 @@
-import base64
-import hashlib
 import shutil
 import sys
 
@@ -98,15 +96,14 @@ def test_each_cards_abilities_and_faults_are_shown(sh):
     assert "compute capability 8.9, exclusive mode, 45466 MiB usable, this build has kernels for it" in text
 
 
-@pytest.mark.parametrize(("on_disk", "overwritten"), [("for 12", False), ("for 13", True)])
+@pytest.mark.parametrize(("on_disk", "overwritten"), [(12, False), (13, True)])
 def test_a_cudnn_that_another_wheel_overwrote_is_named(sh, on_disk, overwritten):
     library = "nvidia/cudnn/lib/libcudnn.so.9"
     sh.write("site/tensorflow/__init__.py", "")
     sh.write("site/tensorflow/python/platform/build_info.py", "[('cuda_version', '12.5')]")
-    sh.write(f"site/{library}", on_disk)
+    sh.write(f"site/{library}", "x" * on_disk)
     for major in (12, 13):
-        digest = base64.urlsafe_b64encode(hashlib.sha256(b"for %d" % major).digest()).decode().rstrip("=")
-        sh.write(f"site/nvidia_cudnn_cu{major}-9.{major}.dist-info/RECORD", f"{library},sha256={digest},6\n")
+        sh.write(f"site/nvidia_cudnn_cu{major}-9.{major}.dist-info/RECORD", f"{library},sha256=unread,{major}\n")
     found = messages(sh.tfconf("doctor", "--json", env={"PYTHONPATH": "site"}, code=None).json, "warning")
     fix = "pip install --force-reinstall --no-deps nvidia-cudnn-cu12==9.12"
     assert any("nvidia-cudnn-cu13 has overwritten the cuDNN" in text and fix in text for text in found) is overwritten

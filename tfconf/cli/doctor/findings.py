@@ -3,9 +3,7 @@
 A problem that would stop the job or defeat the profile is an error, and the rest are warnings.
 """
 
-import base64
 import contextlib
-import hashlib
 import mmap
 import os
 import re
@@ -233,21 +231,10 @@ def _overwritten_wheels(path: list[str], cuda: int) -> Iterator[Problem]:
 
 
 def _is_intact(package: installed.Package, site: str) -> bool:
-    """Return whether the package's libraries still have the hashes that pip recorded."""
-    recorded = re.findall(r"^(.*\.so[.0-9]*),sha256=([^,]*),", read(package.metadata_folder, "RECORD"), re.MULTILINE)
-    return bool(recorded) and all(_digest(os.path.join(site, file)) == digest for file, digest in recorded)
-
-
-def _digest(path: str) -> str | None:
-    """Return a file's SHA-256 in the form of a wheel's RECORD, or None if the file cannot be read."""
-    digest = hashlib.sha256()
-    try:
-        with open(path, "rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-    except OSError:
-        return None
-    return base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
+    """Return whether the package's libraries still have the sizes that pip recorded. No two builds have the same."""
+    recorded = re.findall(r"^(.*\.so[.0-9]*),.*,([0-9]+)\r?$", read(package.metadata_folder, "RECORD"), re.MULTILINE)
+    sizes = {os.path.join(site, file): int(size) for file, size in recorded}
+    return bool(sizes) and all(os.path.isfile(path) and os.path.getsize(path) == size for path, size in sizes.items())
 
 
 def of_threads(context: Context, plan: Plan, limits: Iterable[ThreadLimit]) -> Iterator[Problem]:

@@ -4,13 +4,12 @@ import bisect
 import fnmatch
 import os
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from ..._text import concealed, quoted
 from ..._timeline import Phase
-from ...host import installed, libraries, trial_child
+from ...host import libraries, trial_child
 from ...host.installed import dotted
 from ...host.libraries import Place
 from ...plan import presets, trials
@@ -189,10 +188,6 @@ def _copies(lookup: presets.Lookup, winner: Place | None, context: Context) -> l
     for real, place in places.items():
         version = libraries.version_of(place.path)
         fault = libraries.elf_fault(place.path) if machine.platform == "linux" else None
-        if lookup.entry.name == "cudnn" and len(places) > 1 and not version and not fault:
-            # A child process loads this copy of cuDNN, and asks it for its version.
-            reply = trial_child.ask(sys.executable, trial_child.Request(cudnn=place.path), context.inherited)
-            version = installed.version_in(reply.version or "")
         if machine.tensorflow and presets.is_too_old(lookup.entry, version, machine.tensorflow):
             fault = f"it is too old: this TensorFlow needs {dotted(machine.tensorflow.needs['cudnn'][:2])} or later"
         wins = bool(winner and os.path.realpath(winner.path) == real)
