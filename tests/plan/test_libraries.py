@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tfconf.cli.doctor import findings
-from tfconf.cli.doctor.rehearsal import Rehearsal
+from tfconf.cli.doctor.rehearsal import NOT_TRIED
 from tfconf.plan import presets
 from tfconf.plan.decision import Status
 
@@ -186,6 +186,6 @@ def test_an_older_cudas_compiler_wheel_is_passed_over(tmp_path):
 def test_a_cpu_only_build_gets_advice_that_can_work_there(tmp_path, host, advice):
     install(tmp_path, cuda=False)
     options = {"root": tmp_path, "gpus": 1, **host}
-    [finding] = findings.of_gpus(context("default", **options), [], Rehearsal())
+    [finding] = findings.of_gpus(context("default", **options), [], NOT_TRIED)
     for message in (refusal(plan, {"gpus.required": True}, **options), finding.message):
         assert [word for word in ("and-cuda", "WSL2", "NVIDIA's own") if word in message] == [advice]

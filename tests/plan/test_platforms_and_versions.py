@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tfconf.cli.doctor import findings
-from tfconf.cli.doctor.rehearsal import Rehearsal
+from tfconf.cli.doctor.rehearsal import NOT_TRIED
 from tfconf.host import installed
 from tfconf.host.programs import Interpreter
 from tfconf.plan import planner
@@ -96,7 +96,7 @@ def test_each_release_has_its_tensorrt(tmp_path, version, tensorrt):
 
 def problems_of_installation(root, python="3.12.1"):
     interpreter = Interpreter("python", "", [str(root / "venv/site")], version=python)
-    return list(findings.of_installation(context("default", root=root, python=interpreter), Rehearsal()))
+    return list(findings.of_installation(context("default", root=root, python=interpreter), NOT_TRIED))
 
 
 @pytest.mark.parametrize(

@@ -152,10 +152,9 @@ def _without_new_code(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: text for name, text in environ.items() if name in os.environ or not name.startswith(loads_code)}
 
 
-def _ask_cuda(environ: Mapping[str, str]) -> list[CudaDevice]:
+def _ask_cuda(environ: Mapping[str, str]) -> Sequence[CudaDevice]:
     """List CUDA's devices in a child process, since starting CUDA here would make a later fork unsafe."""
-    reply = trial_child.ask(programs.own_python(), trial_child.Request(cuda=True), environ)
-    return [CudaDevice(*fields) for fields in reply.devices]
+    return trial_child.ask(programs.own_python(), trial_child.Request(cuda=True), environ).devices
 
 
 @cache

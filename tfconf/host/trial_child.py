@@ -74,8 +74,8 @@ class Reply(NamedTuple):
     gpus: int | None = None
     mapped: Sequence[str] = ()
     uncompiled: Sequence[str] = ()  # Even after the import, the packages in these folders have no usable bytecode.
-    devices: Sequence[Sequence[Any]] = ()  # Each has the fields of a `CudaDevice`.
-    cuda_start: Sequence[Any] = ()  # These are the fields of a `CudaStart`.
+    devices: Sequence[CudaDevice] = ()
+    cuda_start: CudaStart | None = None
     plug_in_mib: Mapping[str, int] = {}  # Each device has its total here, under a name such as XPU:0.
 
     @property
@@ -103,8 +103,8 @@ def ask(python: str, request: Request, environ: Mapping[str, str]) -> Reply:
         if line.startswith(_MARK):
             with contextlib.suppress(ValueError, TypeError):  # A library's own output may have garbled the line.
                 fields |= json.loads(line.removeprefix(_MARK))
-    reported = {name: value for name, value in fields.items() if name in Reply._fields and name != "ending"}
-    return Reply(ending, **reported)
+    devices, start = [CudaDevice(*one) for one in fields.pop("devices", ())], fields.pop("cuda_start", None)
+    return Reply(ending, devices=devices, cuda_start=start and CudaStart(*start), **fields)
 
 
 def cuda_devices() -> list[CudaDevice]:

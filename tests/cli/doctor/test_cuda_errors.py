@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tfconf.cli.doctor import cuda_errors, findings
-from tfconf.cli.doctor.rehearsal import Rehearsal
+from tfconf.cli.doctor.rehearsal import NOT_TRIED
 from tfconf.host.installed import TensorFlow
 from tfconf.host.trial_child import CudaStart
 
@@ -40,7 +40,7 @@ ERRORS = {
 def found_after(start, environ=None, profile=None, gpus=1, is_cuda_build=True):
     build = TensorFlow("", "2.22.0", [], is_cuda_build, False, {}, ())
     described = context(profile or {}, environ, gpus=gpus, tensorflow=build)
-    problems = findings.of_gpus(described, [], Rehearsal(gpus=0, cuda_start=start))
+    problems = findings.of_gpus(described, [], NOT_TRIED._replace(gpus=0, cuda_start=start))
     return [(problem.severity, problem.message) for problem in problems]
 
 

@@ -17,12 +17,13 @@ from ...executor import command
 from ...executor.settle import settle
 from ...host import cpus, installed, mask, nvml, processes, programs
 from ...host.launchers import Worker
+from ...host.trial_child import Reply
 from ...plan import presets, trials
 from ...plan.context import Budget, Context, cpu_budget
 from ...plan.decision import CannotApply, Plan
 from .. import output, profiles
 from . import cuda_errors, findings
-from .rehearsal import NeededLibrary, Rehearsal, failed_compilation, rehearse, survey_libraries
+from .rehearsal import NOT_TRIED, NeededLibrary, rehearse, survey_libraries
 
 Data = dict[str, Any]
 _INSTRUCTION_SETS = r"avx2?|fma|avx512f|avx512_(vnni|bf16|fp16)|avx_vnni|amx_(bf16|int8)|asimd|sve2?|bf16"
@@ -133,15 +134,14 @@ def _library_table(facts: Data) -> Table:
 def _examine(context: Context) -> tuple[Data, list[Problem]]:
     """Return the facts about the machine, as `--json` prints them, and the problems that the profile would meet."""
     plan, problems = _try_profile(context)
-    rehearsal = rehearse(context, plan) if context.machine.tensorflow else Rehearsal()
+    rehearsal, failure = rehearse(context, plan) if context.machine.tensorflow else (NOT_TRIED, None)
+    problems += [Problem(failure)] if failure else []
     libraries = []
     with contextlib.suppress(CannotApply, TfconfError):  # Planning has already reported the same error.
         libraries = list(survey_libraries(context, plan, rehearsal))
     problems += findings.of_installation(context, rehearsal)
     problems += findings.of_gpus(context, libraries, rehearsal)
     problems += findings.of_unknown_variables(context, rehearsal.mapped)
-    if rehearsal.version and (failure := failed_compilation(context, plan)):
-        problems.append(Problem(failure))
     worker, budget = None, None
     try:
         worker, budget = context.worker, cpu_budget(context.machine, context.placement, None)
@@ -164,7 +164,7 @@ def _try_profile(context: Context) -> tuple[Plan | None, list[Problem]]:
 
 
 def _facts(
-    context: Context, rehearsal: Rehearsal, libraries: list[NeededLibrary], worker: Worker | None, budget: Budget | None
+    context: Context, rehearsal: Reply, libraries: list[NeededLibrary], worker: Worker | None, budget: Budget | None
 ) -> Data:
     machine, cuda = context.machine, presets.cuda_major(context)
     libdevice = context.search.libdevice(cuda)
@@ -224,7 +224,7 @@ def _card_facts(context: Context) -> Iterator[Data]:
         }
 
 
-def _tensorflow_facts(context: Context, rehearsal: Rehearsal) -> Data | None:
+def _tensorflow_facts(context: Context, rehearsal: Reply) -> Data | None:
     build = context.machine.tensorflow
     if not build:
         return None

@@ -11,18 +11,19 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from ..._errors import Problem, TfconfError
 from ..._slips import did_you_mean, likely_meant
-from ..._text import counted, quoted, whole_number
+from ..._text import concealed, counted, quoted, whole_number
 from ...executor.settle import settle
 from ...host import installed, mask, programs
 from ...host.files import read
 from ...host.machine import Machine
 from ...host.processes import ThreadLimit
+from ...host.trial_child import Reply
 from ...plan import planner, presets
 from ...plan.context import Context
 from ...plan.decision import Plan
 from ...profile import variables
 from . import cuda_errors
-from .rehearsal import NeededLibrary, Rehearsal
+from .rehearsal import NeededLibrary
 
 OLDEST_PYTHON = (3, 10)
 TESTED_TENSORFLOW = ((2, 10), (2, 22))  # These are the oldest and the newest release.
@@ -30,6 +31,8 @@ TESTED_TENSORFLOW = ((2, 10), (2, 22))  # These are the oldest and the newest re
 _PLATFORM_BUILDS = ("tensorflow_intel", "tensorflow_macos", "tensorflow_cpu_aws", "tensorflow_aarch64")
 # NVIDIA's wheels of these libraries install the same files for every CUDA version, so one overwrites another.
 _OVERLAPPING_WHEELS = {"cudnn": "cuDNN", "nccl": "NCCL"}
+# This matches the log lines in which TensorFlow says why it will not use a GPU.
+_GPU_COMPLAINT = r"\] (.*(?:failed call to|Ignoring visible gpu|Could not find cuda drivers).*)"
 _ADD_PRESET = "add `preload: {presets: [cuda]}` to the profile, or use gpu-dev"
 
 # TensorFlow 2.22 has this many threads beside its pools, with the main one, and a pipeline adds as many again.
@@ -62,10 +65,13 @@ def _another_active_python(context: Context) -> str | None:
     return None
 
 
-def of_installation(context: Context, rehearsal: Rehearsal) -> Iterator[Problem]:
+def of_installation(context: Context, rehearsal: Reply) -> Iterator[Problem]:
     """Yield the problems of the Python environment: TensorFlow, NVIDIA's wheels, tf-keras and tfconf's hook."""
     machine = context.machine
-    yield from _of_import(context, rehearsal)
+    if not machine.tensorflow:
+        other = _another_active_python(context)
+        fix = other and f"for the active environment, run `tfconf doctor --python {programs.spelled([other])}`"
+        yield Problem(f"TensorFlow is not installed for {machine.python.executable}; {fix or 'pip install tensorflow'}")
     yield from _of_rival_builds(machine)
     yield from _of_bytecode(machine, rehearsal)
     if cuda := presets.cuda_major(context):
@@ -78,23 +84,6 @@ def of_installation(context: Context, rehearsal: Rehearsal) -> Iterator[Problem]
     yield from _of_hook(context)
 
 
-def _of_import(context: Context, rehearsal: Rehearsal) -> Iterator[Problem]:
-    machine = context.machine
-    if not machine.tensorflow:
-        other = _another_active_python(context)
-        fix = other and f"for the active environment, run `tfconf doctor --python {programs.spelled([other])}`"
-        yield Problem(f"TensorFlow is not installed for {machine.python.executable}; {fix or 'pip install tensorflow'}")
-    elif rehearsal.culprit:
-        fix = "remove it from the profile"
-        if rehearsal.culprit.is_global:
-            fix = f"give it `scope: local`, or {fix}"
-        yield Problem(
-            f"with {rehearsal.culprit.path} loaded, a process that imported TensorFlow {rehearsal.failure}; {fix}"
-        )
-    elif rehearsal.failure:
-        yield Problem(rehearsal.complaint)
-
-
 def _of_rival_builds(machine: Machine) -> Iterator[Problem]:
     packages = machine.tensorflow.packages if machine.tensorflow else []
     rivals = [one for one in packages if one.name not in _PLATFORM_BUILDS]
@@ -105,7 +94,7 @@ def _of_rival_builds(machine: Machine) -> Iterator[Problem]:
         yield Problem(message).as_warning()
 
 
-def _of_bytecode(machine: Machine, rehearsal: Rehearsal) -> Iterator[Problem]:
+def _of_bytecode(machine: Machine, rehearsal: Reply) -> Iterator[Problem]:
     if folders := rehearsal.uncompiled:
         names = " and ".join(map(os.path.basename, folders))
         cause = f"Python has no bytecode for {names} and saves none, so every start compiles the source again"
@@ -134,7 +123,7 @@ def _of_tensorflows_version(version: str | None) -> Iterator[Problem]:
         yield Problem(f"{tested}, and this is {version}; {fix}").as_warning()
 
 
-def of_gpus(context: Context, found: list[NeededLibrary], rehearsal: Rehearsal) -> Iterator[Problem]:
+def of_gpus(context: Context, found: list[NeededLibrary], rehearsal: Reply) -> Iterator[Problem]:
     """Yield the reasons why TensorFlow would not use this machine's GPUs."""
     machine, build = context.machine, context.machine.tensorflow
     if context.value("gpus.visible") == "none" or not build:
@@ -159,7 +148,7 @@ def of_gpus(context: Context, found: list[NeededLibrary], rehearsal: Rehearsal) 
         yield from _of_visible_cards(context, found, rehearsal)
 
 
-def _why_cuda_fails(context: Context, rehearsal: Rehearsal) -> str | None:
+def _why_cuda_fails(context: Context, rehearsal: Reply) -> str | None:
     """Explain a failed start of CUDA, unless it only confirms that the host or the mask has no card."""
     start, build = rehearsal.cuda_start, context.machine.tensorflow
     if not start or (start.library and not start.code) or (build and build.cuda is False):
@@ -168,7 +157,7 @@ def _why_cuda_fails(context: Context, rehearsal: Rehearsal) -> str | None:
     return None if finds_nothing and not context.allowed_gpus else cuda_errors.explained(start)
 
 
-def _of_visible_cards(context: Context, found: list[NeededLibrary], rehearsal: Rehearsal) -> Iterator[Problem]:
+def _of_visible_cards(context: Context, found: list[NeededLibrary], rehearsal: Reply) -> Iterator[Problem]:
     cards = [gpu.card for gpu in context.allowed_gpus or []]
     for text in [*planner.fault_warnings(cards), *planner.kernel_warnings(cards, context.machine)]:
         yield Problem(text).as_warning()
@@ -176,9 +165,10 @@ def _of_visible_cards(context: Context, found: list[NeededLibrary], rehearsal: R
     yield from causes
     lacks_library = any(library.required and not library.winner for library in found)
     if rehearsal.gpus == 0 and not causes and not lacks_library:
-        could_be_libraries = "cuda" not in context.value("preload.presets", []) and not rehearsal.complaint
+        complaint = re.search(_GPU_COMPLAINT, rehearsal.ending.errors)
+        could_be_libraries = "cuda" not in context.value("preload.presets", []) and not complaint
         fix = _ADD_PRESET if could_be_libraries else "CUDA itself starts, so read TensorFlow's log under `debug`"
-        cause = f": {rehearsal.complaint}" if rehearsal.complaint else ""
+        cause = f": {concealed(complaint[1])[:300]}" if complaint else ""
         yield Problem(f"the driver shows {counted(len(cards), 'GPU')}, but TensorFlow registered none{cause}; {fix}")
 
 

@@ -4,15 +4,16 @@ import bisect
 import fnmatch
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from ..._text import concealed, quoted
+from ..._text import quoted
 from ..._timeline import Phase
-from ...host import libraries, trial_child
+from ...host import libraries, programs, trial_child
 from ...host.installed import dotted
 from ...host.libraries import Place
-from ...plan import presets, trials
+from ...host.trial_child import Library, Reply, Request
+from ...plan import lists, presets, trials
 from ...plan.context import Context
 from ...plan.decision import Plan
 from ...plan.keys.preload import own_libraries
@@ -20,98 +21,58 @@ from ...profile import variables
 from ...profile.secrets import masked
 from ...tf import environment
 
-Item = TypeVar("Item")
-
-# This matches the log lines in which TensorFlow says why it will not use a GPU.
-_GPU_COMPLAINT = r"\] (.*(?:failed call to|Ignoring visible gpu|Could not find cuda drivers).*)"
 _NO_THREAD = r"pthread_create|can't start new thread"
 _LOG_EVERYTHING = {"TF_CPP_MIN_LOG_LEVEL": "0"}
-_XLA_VARIABLES = ("XLA_FLAGS", "TF_XLA_FLAGS")
+NOT_TRIED = Reply(programs.Answer("", "", None), finished=True)
 
 
-class Rehearsal(NamedTuple):
-    """A rehearsal is what happened when a child process imported TensorFlow."""
-
-    failure: str | None = None
-    complaint: str = ""  # This says why the import failed and how to fix it, or else why a GPU went unused.
-    culprit: trial_child.Library | None = None  # This preloaded library made the import fail.
-    version: str | None = None
-    gpus: int | None = None
-    mapped: Sequence[str] = ()  # These files were mapped in the child's memory.
-    uncompiled: Sequence[str] = ()  # The packages in these folders have no usable bytecode.
-    cuda_start: trial_child.CudaStart | None = None
-
-
-def rehearse(context: Context, plan: Plan | None) -> Rehearsal:
-    """Import TensorFlow in a child. If that fails, find the preloaded library or the variable to blame."""
-    loads, environ = plan.libraries if plan else [], _environ_of(context, plan)
-
-    def import_after_loading(count: int) -> trial_child.Reply:
-        request = trial_child.Request(loads[:count], tensorflow=True, survey=True)
-        return trial_child.ask(context.machine.python.executable, request, environ | _LOG_EVERYTHING)
-
-    reply = import_after_loading(len(loads))
+def rehearse(context: Context, plan: Plan | None) -> tuple[Reply, str | None]:
+    """Use TensorFlow in a child. Return its reply, and the cause and the fix if that fails."""
+    environ = environment.overlaid(context.inherited, plan.variables if plan else {}) | _LOG_EVERYTHING
+    request = Request(plan.libraries if plan else [], tensorflow=True, survey=True)
+    reply = trial_child.ask(context.machine.python.executable, request, environ)
     if not reply.failure:
-        match = re.search(_GPU_COMPLAINT, reply.ending.errors)
-        complaint = concealed(match[1])[:300] if match else ""
-        start = trial_child.CudaStart(*reply.cuda_start) if reply.cuda_start else None
-        return Rehearsal(None, complaint, None, reply.version, reply.gpus, reply.mapped, reply.uncompiled, start)
+        return reply, _failed_compilation(context, environ)
     if re.search(_NO_THREAD, reply.ending.errors):
         fix = "raise `ulimit -u` or the cgroup's pids.max, or lower threads.blas"
-        return Rehearsal(reply.failure, f"a process that imported TensorFlow could not start a thread; {fix}")
-    culprit = _first_to_fail(loads, lambda count: not import_after_loading(count).finished)
-    without_preload = trial_child.Request(tensorflow=True, survey=True)
-    blame = None if culprit else _blame_variable(without_preload, reply, context, environ)
-    return Rehearsal(reply.failure, blame or trials.failed_import(reply, context.machine), culprit)
+        return reply, f"a process that imported TensorFlow could not start a thread; {fix}"
+    return reply, _blame(request, reply, context, environ) or trials.failed_import(reply, context.machine)
 
 
-def failed_compilation(context: Context, plan: Plan | None) -> str | None:
+def _failed_compilation(context: Context, environ: dict[str, str]) -> str | None:
     """Say why XLA fails under inherited flags, if it does. It reads some of them only when it first compiles."""
-    if not any(context.inherited.get(name) for name in _XLA_VARIABLES):
+    if not any(map(context.inherited.get, lists.FLAG_VARIABLES)):
         return None
-    request = trial_child.Request(tensorflow=True, compile=True)
-    environ = _environ_of(context, plan) | {variables.MASK: "-1"}  # The doctor must take no GPU's memory.
+    request = Request(tensorflow=True, compile=True)
+    environ = environ | {variables.MASK: "-1"}  # The doctor must take no GPU's memory.
     reply = trial_child.ask(context.machine.python.executable, request, environ)
     if not reply.failure:
         return None
-    unexplained = f"a process that compiled a function with XLA {reply.failure}: {reply.cause}"
-    fix = "no variable is to blame, so reinstall TensorFlow"
-    return _blame_variable(request, reply, context, environ) or f"{unexplained}; {fix}"
+    cause = f"a process that compiled a function with XLA {reply.failure}: {reply.cause}"
+    return _blame(request, reply, context, environ) or f"{cause}; no variable is to blame, so reinstall TensorFlow"
 
 
-def _environ_of(context: Context, plan: Plan | None) -> dict[str, str]:
-    return environment.overlaid(context.inherited, plan.variables if plan else {})
-
-
-def _blame_variable(
-    request: trial_child.Request, failed: trial_child.Reply, context: Context, environ: dict[str, str]
-) -> str | None:
-    """Say which variable makes a request fail. Return None if it fails without any that TensorFlow may read."""
-    suspects = [name for name in environ if variables.about(name).deadline != Phase.NEVER and name != variables.MASK]
-    # Those that the failure mentions go last, where one more try shows whether they are the cause.
-    mentioned = set(re.findall(r"\w+", failed.cause))
-    suspects.sort(key=lambda name: name in mentioned)
+def _blame(request: Request, failed: Reply, context: Context, environ: dict[str, str]) -> str | None:
+    """Say which variable or preloaded library makes a request fail. Return None if it fails without any of them."""
+    names = [name for name in environ if variables.about(name).deadline != Phase.NEVER and name != variables.MASK]
+    suspects: list[str | Library] = [*names, *request.libraries]
     replies = {len(suspects): failed}
 
     def fails_with_first(count: int) -> bool:
         kept = {name: text for name, text in environ.items() if name not in suspects[count:]}
-        replies[count] = trial_child.ask(context.machine.python.executable, request, kept)
+        fewer = request._replace(libraries=[one for one in request.libraries if one in suspects[:count]])
+        replies[count] = trial_child.ask(context.machine.python.executable, fewer, kept)
         return not replies[count].finished
 
-    if not (name := _first_to_fail(suspects, fails_with_first)):
+    if not (fewest_that_fail := bisect.bisect(range(len(suspects)), False, key=fails_with_first)):
         return None
-    reply = replies[suspects.index(name) + 1]
-    fix = "correct the variable, or unset it" if name in context.inherited else "correct it in the profile"
-    assignment = f"{name}={quoted(masked(name, environ[name]))}"
-    return f"with {assignment}, a process that used TensorFlow {reply.failure}: {masked(name, reply.cause)}; {fix}"
-
-
-def _first_to_fail(items: Sequence[Item], fails_with_first: Callable[[int], bool]) -> Item | None:
-    """Return the item that a failure begins with, or None if it needs none. It is known to happen with all of them."""
-    if items and not fails_with_first(len(items) - 1):
-        return items[-1]
-    fewest_that_fail = bisect.bisect(range(len(items) - 1), False, key=fails_with_first)
-    return items[fewest_that_fail - 1] if fewest_that_fail else None
+    culprit, reply = suspects[fewest_that_fail - 1], replies[fewest_that_fail]
+    if isinstance(culprit, Library):
+        fix = "give it `scope: local`, or remove it" if culprit.is_global else "remove it"
+        return f"with {culprit.path} loaded, a process that imported TensorFlow {reply.failure}; {fix} from the profile"
+    fix = "correct the variable, or unset it" if culprit in context.inherited else "correct it in the profile"
+    assignment = f"{culprit}={quoted(masked(culprit, environ[culprit]))}"
+    return f"with {assignment}, a process that used TensorFlow {reply.failure}: {masked(culprit, reply.cause)}; {fix}"
 
 
 class Copy(NamedTuple):
@@ -137,7 +98,7 @@ class NeededLibrary(NamedTuple):
         return next((copy for copy in self.copies if copy.wins), None)
 
 
-def survey_libraries(context: Context, plan: Plan | None, rehearsal: Rehearsal) -> Iterator[NeededLibrary]:
+def survey_libraries(context: Context, plan: Plan | None, rehearsal: Reply) -> Iterator[NeededLibrary]:
     """Yield the libraries of CUDA, of the profile's presets, and of its other keys."""
     requested, build = context.value("preload.presets", []), context.machine.tensorflow
     has_cuda = bool(build and build.cuda is not False and context.machine.platform != "darwin")
@@ -158,7 +119,7 @@ def survey_libraries(context: Context, plan: Plan | None, rehearsal: Rehearsal) 
             yield NeededLibrary(os.path.basename(path), key, True, [copy])
 
 
-def _copy_without_preload(lookup: presets.Lookup, context: Context, rehearsal: Rehearsal) -> Place | None:
+def _copy_without_preload(lookup: presets.Lookup, context: Context, rehearsal: Reply) -> Place | None:
     """Return the copy that TensorFlow opened in the rehearsal, or else the one that the system's loader would."""
     for place in lookup.copies:
         if os.path.realpath(place.path) in rehearsal.mapped:
