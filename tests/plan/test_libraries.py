@@ -189,3 +189,13 @@ def test_a_cpu_only_build_gets_advice_that_can_work_there(tmp_path, host, advice
     [finding] = findings.of_gpus(context("default", **options), [], NOT_TRIED)
     for message in (refusal(plan, {"gpus.required": True}, **options), finding.message):
         assert [word for word in ("and-cuda", "WSL2", "NVIDIA's own") if word in message] == [advice]
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("file", ["etc/ld.so.conf", "etc/ld.so.conf.d/x.conf"])
+def test_the_folders_of_the_system_s_loader_are_searched(tmp_path, file):
+    save(
+        tmp_path,
+        {file: "include ld.so.conf.d/*.conf\n# /old\n/opt/x # a note\n", "opt/x/libx.so": "", "old/libx.so": ""},
+    )
+    assert loaded(plan({"preload.libraries": ["x"]}, root=tmp_path)) == [f"{tmp_path}/opt/x/libx.so"]

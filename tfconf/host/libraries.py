@@ -9,10 +9,10 @@ import shutil
 import struct
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from . import installed
-from .files import absolute, entries, head, read
+from .files import absolute, entries, head
 from .installed import Version
 from .programs import Interpreter
 
@@ -20,7 +20,6 @@ PROFILE, WHEEL, SYSTEM = "preload.paths", "pip wheel", "system"
 LOADER_PATH = {"linux": "LD_LIBRARY_PATH", "darwin": "DYLD_LIBRARY_PATH", "win32": "PATH"}
 
 _MACHINES = {3: "32-bit x86", 21: "PowerPC", 22: "s390", 40: "32-bit Arm", 62: "x86-64", 183: "AArch64", 243: "RISC-V"}
-_LOAD_SEGMENT = 1
 _HEADER_BYTES = 64
 _CLASS_64_BIT = 2
 
@@ -174,18 +173,13 @@ class LibrarySearch:
             yield Place(absolute(folder), variable)
         if self._platform != "win32":
             usual = ["/opt/homebrew/lib", "/usr/local/lib"] if self._platform == "darwin" else ["/lib64", "/usr/lib64"]
-            for folder in [*self._ld_so_conf_folders("/etc/ld.so.conf", 0), *usual, "/lib", "/usr/lib"]:
+            for folder in [*self._ld_so_conf_folders(), *usual, "/lib", "/usr/lib"]:
                 yield Place(os.path.join(self._root, folder.lstrip("/")), SYSTEM)
 
-    def _ld_so_conf_folders(self, file: str, depth: int) -> Iterator[str]:
-        """Yield the folders that a file such as /etc/ld.so.conf lists, following its includes."""
-        for line in read(self._root, file).splitlines():
-            words = line.partition("#")[0].split()
-            if words[:1] != ["include"]:
-                yield from words
-            elif depth < 4:
-                for included in _glob(self._root, os.path.join(os.path.dirname(file), words[-1]).lstrip("/")):
-                    yield from self._ld_so_conf_folders("/" + os.path.relpath(included, self._root), depth + 1)
+    def _ld_so_conf_folders(self) -> list[str]:
+        """Return the folders that /etc/ld.so.conf lists. Every distribution has it include those of ld.so.conf.d."""
+        files = [*_glob(self._root, "etc/ld.so.conf.d/*.conf"), *_glob(self._root, "etc/ld.so.conf")]
+        return [folder for file in files for folder in re.findall(r"(?m)^[ \t]*(/[^\s#]*)", os.fsdecode(head(file)))]
 
     def _visual_c_folders(self) -> Iterator[Place]:
         if home := self._environ.get("VCToolsRedistDir") or self._environ.get("VCTOOLSREDISTDIR"):
@@ -267,24 +261,14 @@ def elf_fault(path: str) -> str | None:
     try:
         with open(path, "rb") as file:
             header, size = file.read(_HEADER_BYTES), os.fstat(file.fileno()).st_size
-            if not b"\x7fELF".startswith(header[:4]):
-                return "it is not a shared library (no ELF header)"
-            if size < _HEADER_BYTES:
-                return f"it is truncated, at {size} bytes"
-            if header[4] != _CLASS_64_BIT or _architecture_fault(header):
-                return _architecture_fault(header)
-            needed = _bytes_needed(file, header, size)
-            return f"it is truncated, at {size} of at least {needed} bytes" if needed > size else None
     except OSError as error:
         return f"it cannot be read: {error.strerror}"
-
-
-def _bytes_needed(file: BinaryIO, header: bytes, size: int) -> int:
-    """Return how long a 64-bit ELF file must be to hold its table of segments, and every segment that gets loaded."""
-    table_start, entry_size, count = struct.unpack_from("=Q14xHH", header, 32)
-    table_end: int = table_start + entry_size * count
-    if table_end > size or entry_size < 40:
-        return table_end
-    file.seek(table_start)
-    segments = [struct.unpack_from("=I4xQ16xQ", file.read(entry_size)) for _ in range(count)]
-    return max((offset + length for kind, offset, length in segments if kind == _LOAD_SEGMENT), default=0)
+    if not b"\x7fELF".startswith(header[:4]):
+        return "it is not a shared library (no ELF header)"
+    if size < _HEADER_BYTES:
+        return f"it is truncated, at {size} bytes"
+    if header[4] != _CLASS_64_BIT or _architecture_fault(header):
+        return _architecture_fault(header)
+    table_start, entry_size, count = struct.unpack_from("=Q10xHH", header, 40)
+    needed = table_start + entry_size * count  # A linker puts the table of sections at the end of the file.
+    return f"it is truncated, at {size} of at least {needed} bytes" if needed > size else None
