@@ -28,13 +28,13 @@ def test_any_value_comes_back_through_a_real_shell_and_none_is_run(sh, shell, va
 @pytest.mark.parametrize("shell", ["sh", "bash", pytest.param("zsh", marks=pytest.mark.zsh)])
 def test_an_unquoted_eval_works_or_fails_and_names_the_fix(sh, shell):
     assert sh.run(shell, "-c", "eval $(tfconf env --set threads.blas=3) && printenv OMP_NUM_THREADS").out == "3\n"
-    for setting in ("threads.blas=auto", "threads.inter_op=0", "'env.TEXT=a  b'"):
+    for setting in ("threads.inter_op=0", "'env.TEXT=a  b'"):
         result = sh.run(shell, "-c", f"(eval $(tfconf env --set {setting})) || echo failed")
         assert result.out == "failed\n"
         assert "put double quotes around" in result.err
 
 
-def test_values_for_this_worker_are_marked_and_what_is_lost_is_named(sh):
+def test_a_worker_gets_its_values_and_what_is_lost_is_named(sh):
     sh.gpus("8192,8192")
     profile = """
         threads: {intra_op: auto, inter_op: 0, affinity: auto}
@@ -45,12 +45,6 @@ def test_values_for_this_worker_are_marked_and_what_is_lost_is_named(sh):
     result = sh.tfconf("env", sh.write("p.yaml", profile), env=worker(1, 2))
     lines = result.out.splitlines()
     assert {"unset TF_NUM_INTEROP_THREADS", "export TF_FORCE_GPU_ALLOW_GROWTH=true"} < set(lines)
-    marked = [line.split()[1] for line in lines if line.endswith("# for this host and worker only")]
-    assert [word.partition("=")[0] for word in marked] == [
-        "CUDA_VISIBLE_DEVICES",
-        "CUDA_DEVICE_ORDER",
-        "TF_NUM_INTRAOP_THREADS",
-    ]
     assert [warning.split(": ")[1] for warning in result.warnings] == [
         "memory.limit",
         "runtime.seed",

@@ -16,12 +16,10 @@ from ..executor.settle import settle
 from ..host.machine import describe_host, host_as_written, machine_from
 from ..plan import planner, strict, trials
 from ..plan.context import Context
-from ..plan.decision import AddToVariable, Plan
-from ..plan.gpu_choice import HIDE_ALL, KEY
+from ..plan.gpu_choice import KEY
 from ..plan.placement import Placement, WorkerShare
 from ..profile import host_file
 from ..profile.setting import Settings
-from ..profile.variables import MASK
 from . import output, profiles
 
 # These stand in for a command that is not known. It may be a launcher's worker, so what needs a rank stays undecided.
@@ -30,7 +28,7 @@ _ANY_PYTHON_JOB = ["python"]
 # Only the keys that begin with these decide a worker's share, or can fail for one worker and not for another.
 _KEYS_OF_A_SHARE = ("env.", "gpus.", "memory.limit", "memory.split", "threads.affinity", "threads.intra_op")
 
-# An unquoted `eval $(...)` joins the lines, so a comment swallows the rest, and blanks in a value are lost.
+# An unquoted `eval $(...)` joins the lines, so an `unset` swallows the rest, and blanks in a value are lost.
 # Joined, these two lines stop the shell before it changes anything. Apart, they leave no trace.
 _REFUSAL_OF_JOINED_LINES = [
     "export __TFCONF_QUOTED=__TFCONF_QUOTED",
@@ -77,7 +75,7 @@ def run_env(arguments: argparse.Namespace) -> int:
         data = {"variables": plan.variables, "problems": [problem.as_data() for problem in problems]}
         output.print_json(data, with_secrets=True)
     else:
-        script = "".join(f"{line}\n" for line in _shell_lines(plan, context.inherited))
+        script = "".join(f"{line}\n" for line in _shell_lines(plan.variables))
         sys.stdout.buffer.write(os.fsencode(script))  # Bytes let any value reach the shell unchanged.
     return 0
 
@@ -127,13 +125,12 @@ def _context(settings: Settings, host_path: str | None, command: Sequence[str]) 
     return inheritance().context(settings, command)
 
 
-def _shell_lines(plan: Plan, inherited: Mapping[str, str]) -> list[str]:
-    """Return a plan's variables as lines for sh, bash or zsh to evaluate."""
-    local = _for_this_host_only(plan, inherited)
-    result = []
-    for name, value in plan.variables.items():
-        command = f"unset {name}" if value is None else f"export {name}={_shell_quoted(value)}"
-        result.append(f"{command}  # for this host and worker only" if name in local else command)
+def _shell_lines(variables: Mapping[str, str | None]) -> list[str]:
+    """Return the variables as lines for sh, bash or zsh to evaluate."""
+    result = [
+        f"unset {name}" if value is None else f"export {name}={_shell_quoted(value)}"
+        for name, value in variables.items()
+    ]
     can_be_joined = all(re.fullmatch(r"export [^\s']+", line) for line in result)
     return result if can_be_joined else [*_REFUSAL_OF_JOINED_LINES, *result]
 
@@ -143,17 +140,3 @@ def _shell_quoted(value: str) -> str:
     if re.fullmatch(r"[A-Za-z0-9_./,:+-]+", value):
         return value
     return "'" + value.replace("'", "'\"'\"'") + "'"
-
-
-def _for_this_host_only(plan: Plan, inherited: Mapping[str, str]) -> set[str]:
-    """Return the names of the variables whose values would be wrong on another host, or for another worker."""
-    names = set()
-    for key, step in plan.steps():
-        if step.variable:
-            is_found_here = key in ("preload.allocator", "preload.presets", "cluster.workers")
-            is_worked_out = not key.startswith("env.") and plan.settings[key].value in ("auto", "rank")
-            names_cards = step.variable == MASK and plan.variables[MASK] != HIDE_ALL
-            extends_inherited = isinstance(step.action, AddToVariable) and step.variable in inherited
-            if is_found_here or is_worked_out or names_cards or extends_inherited:
-                names.add(step.variable)
-    return names
