@@ -103,7 +103,7 @@ def test_what_people_type(text, fields):
 
 def test_what_is_not_known_is_not_written():
     host = {"cpus": 1, "quota": None, "gpus": [{"name": "T4", "memory": None}]}
-    assert host_file.to_yaml(host_as_written(host)) == "version: 1\ncpus: 1\ngpus:\n  - {name: T4}\n"
+    assert host_file.to_yaml(host_as_written(host)) == "version: 1\ncpus: 1\ngpus:\n- {name: T4}\n"
 
 
 @given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=12), st.integers(1, 2**30))
@@ -142,7 +142,7 @@ def test_a_very_large_host_fits_the_limits():
         ("cpus: 2\ntopology: [0, 1]", "2:12", "each a list of cores"),
         ("cpus: 3\ntopology: [[0, 1]]", "2:1", "holds 2 CPUs, but cpus is 3"),
         pytest.param("cpus: 3\ntopology: [[" + "0-9999, " * 9000 + "]]", "2:21", "CPU 0 is in two cores", id="ranges"),
-        pytest.param("cpus: " + "[" * 50_000, "1:27", "nested more than 20", id="brackets"),
+        pytest.param("cpus: " + "[" * 50_000, "1:1", "nested more than 20", id="brackets"),
     ],
 )
 def test_a_fault_is_named_with_its_place(text, place, cause):

@@ -1,16 +1,18 @@
 """This module reads and writes host files, which describe a machine. schemas/host.schema.json has the fields."""
 
 import itertools
+import math
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+import yaml
 
 from .._errors import Problem, TfconfError
 from . import nodes, reader, scalars, schema
 from .document import Document
 from .nodes import Fault, Invalid, Node
 from .paths import Paths
-from .writer import inline
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -24,7 +26,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         host = _read_host(_without_nulls(nodes.parse(content, faults)), faults)
     except Invalid as error:
-        faults += error.faults
+        faults.append(error.fault)
     if faults:
         found = (Problem(fault.message, fault.key, label, fault.node.line, fault.node.column) for fault in faults)
         raise TfconfError(*sorted(dict.fromkeys(found), key=lambda problem: (problem.line, problem.column)))
@@ -33,13 +35,8 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 def to_yaml(written: Mapping[str, Any]) -> str:
     """Return the text of a host file, given its data in the form that the schema describes."""
-    lines = []
-    for name, value in written.items():
-        if isinstance(value, list) and value:  # Each card and each NUMA node gets its own line.
-            lines += [f"{name}:", *(f"  - {inline(item, sort_keys=False)}" for item in value)]
-        else:
-            lines.append(f"{name}: {inline(value, sort_keys=False)}")
-    return "\n".join(lines) + "\n"
+    # Each card and each NUMA node gets one line.
+    return yaml.safe_dump(dict(written), default_flow_style=None, sort_keys=False, width=math.inf)
 
 
 def _without_nulls(node: Node, levels: int = 3) -> Node:

@@ -60,15 +60,10 @@ class Fault(NamedTuple):
 
 
 class Invalid(Exception):
-    """This exception carries every fault that was found in a value."""
+    """This exception carries a fault after which reading cannot go on."""
 
-    def __init__(self, *faults: Fault) -> None:
-        self.faults = faults
-
-
-def invalid(node: Node, message: str) -> Invalid:
-    """Return the exception for a single fault."""
-    return Invalid(Fault(node, message))
+    def __init__(self, node: Node, message: str, key: str | None = None) -> None:
+        self.fault = Fault(node, message, key)
 
 
 def missing_space(text: str) -> str | None:
@@ -103,15 +98,15 @@ def parse(text: bytes | str, faults: list[Fault]) -> Node:
     try:
         documents = [one for one in yaml.compose_all(text, Loader=_YamlLoader) if one.tag != _NULL_TAG]
     except RecursionError:
-        raise invalid(Node(None), _TOO_DEEP) from None
+        raise Invalid(Node(None), _TOO_DEEP) from None
     except yaml.reader.ReaderError as error:
         raise _encoding_error(text, error) from None
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error) from None
     except (ValueError, OverflowError) as error:  # PyYAML raises these for escapes such as "\UFFFFFFFF".
-        raise invalid(Node(None), f"not valid YAML: {error}; check the backslash escapes") from None
+        raise Invalid(Node(None), f"not valid YAML: {error}; check the backslash escapes") from None
     if documents[1:]:
-        raise invalid(_node_at(documents[1].start_mark), "a second YAML document starts here; keep one per file")
+        raise Invalid(_node_at(documents[1].start_mark), "a second YAML document starts here; keep one per file")
     return _Converter(faults).node(documents[0], 0, "") if documents else Node(None)
 
 
@@ -123,31 +118,31 @@ def _encoding_error(text: bytes | str, error: yaml.reader.ReaderError) -> Invali
     before = text[: error.position]
     lines = before.split(b"\n") if isinstance(before, bytes) else before.split("\n")
     cause = "a control character" if error.encoding == "unicode" else f"bytes that are not {error.encoding.upper()}"
-    return invalid(Node(None, len(lines), len(lines[-1]) + 1), f"{cause}; save the file as plain UTF-8 text")
+    return Invalid(Node(None, len(lines), len(lines[-1]) + 1), f"{cause}; save the file as plain UTF-8 text")
 
 
 def _syntax_error(error: yaml.MarkedYAMLError) -> Invalid:
     place, problem = _node_at(error.problem_mark), error.problem or ""
     if "'\\t'" in problem:
-        return invalid(place, "a tab; YAML takes only spaces here, so replace it")
+        return Invalid(place, "a tab; YAML takes only spaces here, so replace it")
     if "escape" in problem:
-        return invalid(place, f"not valid YAML: {problem}; {BACKSLASH_FIX}")
+        return Invalid(place, f"not valid YAML: {problem}; {BACKSLASH_FIX}")
     if "character '%'" in problem:
-        return invalid(place, "a value cannot start with %; write a variable as ${NAME}, or put the value in quotes")
+        return Invalid(place, "a value cannot start with %; write a variable as ${NAME}, or put the value in quotes")
     text = getattr(error.problem_mark, "buffer", None) or ""
     for pattern, complaint in _PASTE_MISTAKES.items():
         if found := re.search(pattern, text, re.MULTILINE):
             lines = text[: found.start(1)].split("\n")
-            return invalid(Node(None, len(lines), len(lines[-1]) + 1), complaint)
+            return Invalid(Node(None, len(lines), len(lines[-1]) + 1), complaint)
     context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-    return invalid(place, f"not valid YAML: {problem}{context}; check the indentation, colons and quotes")
+    return Invalid(place, f"not valid YAML: {problem}{context}; check the indentation, colons and quotes")
 
 
 def _check_limits(place: Node, depth: int, count: int) -> None:
     if depth > _MAX_NESTING:
-        raise invalid(place, _TOO_DEEP)
+        raise Invalid(place, _TOO_DEEP)
     if count > _MAX_NODES:
-        raise invalid(place, f"more than {_MAX_NODES} values once aliases are expanded; write fewer")
+        raise Invalid(place, f"more than {_MAX_NODES} values once aliases are expanded; write fewer")
 
 
 class _Converter:
@@ -162,7 +157,7 @@ class _Converter:
         _check_limits(place, depth, next(self.counts))
         if source.tag not in _STANDARD_TAGS:
             tag = source.tag.replace("tag:yaml.org,2002:", "!!")
-            raise invalid(place, f"the tag {tag} is not allowed; write only plain values")
+            raise Invalid(place, f"the tag {tag} is not allowed; write only plain values")
         if isinstance(source, yaml.MappingNode):
             return place._replace(value=self._mapping(source, depth + 1, path))
         if isinstance(source, yaml.SequenceNode):
@@ -177,7 +172,7 @@ class _Converter:
         for key_source, value_source in source.value:
             key = self.node(key_source, depth, path)
             if not isinstance(key.value, str):
-                raise invalid(key, "a key must be a name; put a value that starts with { or [ in quotes")
+                raise Invalid(key, "a key must be a name; put a value that starts with { or [ in quotes")
             dotted = f"{path}.{key.value}" if path else key.value
             value = self.node(value_source, depth, dotted)
             if value.is_blank and re.match(r"[\w.-]+:", key.value):  # YAML reads {a:1} as the key "a:1" with no value.
@@ -192,7 +187,7 @@ class _Converter:
         key, merged = own.pop("<<")
         for mapping in merged.items:
             if not isinstance(mapping.value, dict):
-                raise invalid(key, "<< merges mappings only; point it at an anchored mapping")
+                raise Invalid(key, "<< merges mappings only; point it at an anchored mapping")
             own = mapping.value | own
         return own
 
@@ -213,6 +208,6 @@ def from_python(root: object) -> Node:
             return Node(escaped(absolute(value, working_folder())))
         if value is None or isinstance(value, str) or hasattr(value, "__float__"):
             return Node(None if value is None else str(value))
-        raise invalid(Node(None), f"{quoted(repr(value))} is not text, a number, a list or a mapping; convert it")
+        raise Invalid(Node(None), f"{quoted(repr(value))} is not text, a number, a list or a mapping; convert it")
 
     return convert(root, 0)

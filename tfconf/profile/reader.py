@@ -61,7 +61,7 @@ class SourceReader:
         try:
             yield faults
         except Invalid as error:
-            faults += error.faults
+            faults.append(error.fault)
         self._problems += [self._problem(fault._replace(key=fault.key or key)) for fault in faults]
 
     def _problem(self, fault: Fault) -> Problem:
@@ -74,7 +74,7 @@ class SourceReader:
         """Read a value that is not from a file, where a key may be dotted."""
         if _is_section(key) and isinstance(value.value, str):
             names = ", ".join(name for name in schema.by_key() if name.startswith(f"{key}.")) or f"{key}.NAME"
-            raise nodes.invalid(value, f"this is a section; name one of its keys: {names}")
+            raise Invalid(value, f"this is a section; name one of its keys: {names}")
         self._read(_nested(key, value))
 
     def _read(self, root: Node) -> None:
@@ -87,7 +87,7 @@ class SourceReader:
             if faulty & {dotted, dotted.partition(".")[0]}:
                 continue
             if dotted in self.settings and not isinstance(value, dict):
-                raise Invalid(Fault(key, "given twice, once dotted and once nested; keep one of them", dotted))
+                raise Invalid(key, "given twice, once dotted and once nested; keep one of them", dotted)
             if node.is_blank:
                 self.blank_keys.add(dotted)
             merge(self.settings, {dotted: self._setting_at(key, value)})

@@ -12,7 +12,7 @@ from .._errors import TfconfError
 from .._slips import did_you_mean, likely_meant, suggestion
 from .._text import quoted, shown
 from . import glance, schema
-from .nodes import Fault, Invalid, Node, missing_space
+from .nodes import Invalid, Node, missing_space
 from .scalars import Refused
 from .schema import Schema
 
@@ -63,7 +63,7 @@ def mistakes_in(document: Any, schema_name: str, nodes: Mapping[Route, Node]) ->
         route = tuple(cause.absolute_path)
         if route == ("version",) and cause.validator == "maximum":
             # The keys of a newer format may mean something else, so nothing else is reported of such a file.
-            raise Invalid(Fault(nodes[route], _message(cause, nodes[route].value), "version"))
+            raise Invalid(nodes[route], _message(cause, nodes[route].value), "version")
         if cause.validator == "additionalProperties":
             known = cause.schema.get("properties", {})
             for name in (name for name in cause.instance if name not in known):

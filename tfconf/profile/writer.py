@@ -40,11 +40,9 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def inline(value: Any, *, sort_keys: bool = True) -> str:
+def inline(value: Any) -> str:
     """Return `value` as one line of YAML."""
-    text = yaml.dump(
-        [value], Dumper=_Dumper, default_flow_style=True, allow_unicode=True, width=math.inf, sort_keys=sort_keys
-    )
+    text = yaml.dump([value], Dumper=_Dumper, default_flow_style=True, allow_unicode=True, width=math.inf)
     return text.strip().removeprefix("[").removesuffix("]")
 
 
