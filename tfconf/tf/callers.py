@@ -34,3 +34,10 @@ def nearest_module() -> str:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("tfconf."):
         frame = frame.f_back
     return str(frame.f_globals.get("__name__"))
+
+
+def is_inside(function: str) -> bool:
+    """Return whether a function of this name is among the callers."""
+    import traceback
+
+    return any(frame.f_code.co_name == function for frame, _ in traceback.walk_stack(sys._getframe()))

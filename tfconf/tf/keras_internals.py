@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._boot import foreign
+from . import callers
 from .patching import Change, wrap
 
 _USUAL_FLOATX = "float32"
@@ -60,11 +61,7 @@ def _chosen_policy(package: str) -> Any:
 
 def is_choice(arguments: Sequence[Any]) -> bool:
     """Return whether a call of Keras 3's set_global_attribute chooses a policy. Its getter stores a default too."""
-    if not arguments or arguments[0] != "dtype_policy":
-        return False
-    import traceback
-
-    return all(frame.f_code.co_name != "dtype_policy" for frame, _ in traceback.walk_stack(sys._getframe()))
+    return "dtype_policy" in arguments[:1] and not callers.is_inside("dtype_policy")
 
 
 def set_policy(name: str) -> Change:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 from .._boot import foreign
 from .._boot.names import Name
-from .patching import replace, wrap
+from . import callers
+from .patching import Change, combined, replace, wrap
 
 Config = Any  # This is a ConfigProto.
 # Such a function takes a caller's config, or None. Its manager yields the config to use, and surrounds the start.
@@ -80,26 +81,46 @@ def renew_lock() -> None:
 
 
 def around_first(method: Name, around: Callable[[], AbstractContextManager[object]]) -> None:
-    """Surround the next call of a method of the eager context. If that call raises, surround the next attempt too."""
-    is_waiting = True
+    """Surround the next call of a method of the eager context. The method must do nothing when it is called again."""
 
-    def call(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+    def act(call: Callable[[], object]) -> None:
+        with around():
+            call()
+
+    _before_first([method], act, counts=lambda arguments: arguments[0] is context())
+
+
+def before_first_op(act: Callable[[], None]) -> None:
+    """Call `act` before this process next runs an op. A fork has its parent's devices, so no start shows that op."""
+    # Freeing an object takes an op, even in a child that has no use for TensorFlow.
+    _before_first(foreign.OP_RUNNERS, lambda call: act(), counts=lambda arguments: not callers.is_inside("__del__"))
+
+
+def _before_first(
+    names: list[Name], act: Callable[[Callable[[], object]], None], counts: Callable[[Sequence[Any]], bool]
+) -> None:
+    """Give `act` the next call of these functions that counts, and then let the call go on. If it raises, try again."""
+    is_waiting, patches = True, list[Change]()
+
+    def intercept(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         nonlocal is_waiting
+        if not counts(args):
+            return original(*args, **kwargs)
         with _lock:
-            if not is_waiting or self is not context():
-                return original(self, *args, **kwargs)
-            is_waiting = False
-            try:
-                with around():
-                    original(self, *args, **kwargs)
-            except BaseException:
-                is_waiting = True
-                raise
-            patch.undo()  # Every op calls this method, so the wrapper must not stay.
-            return None
+            if is_waiting:
+                is_waiting = False
+                try:
+                    act(lambda: original(*args, **kwargs))
+                except BaseException:
+                    is_waiting = True
+                    raise
+                combined(*patches).undo()  # Every op comes this way, so the wrappers must not stay.
+        return original(*args, **kwargs)
 
-    [owner] = method.owners()
-    patch = replace(method, owner, call)
+    for name in names:
+        with name.barrier():
+            name.find()
+            patches += [replace(name, owner, intercept) for owner in name.owners()]
 
 
 def around_other_starts(device_list: Starting, session: Starting, server: Starting) -> None:

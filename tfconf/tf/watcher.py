@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager
 
 from .._boot import foreign
 from .._timeline import Phase
-from . import first_op, import_pace, lite, tensorflow_internals
+from . import import_pace, lite, tensorflow_internals
 from .tensorflow_internals import Config
 
 
@@ -142,7 +142,7 @@ def _after_fork() -> None:
     tensorflow_internals.renew_lock()
     if _has_made_devices or tensorflow_internals.eager_has_started():
         phase_at_fork = Phase.DEVICES_MADE
-        first_op.call_before(_first_op_after_fork)
+        tensorflow_internals.before_first_op(_first_op_after_fork)
     elif tensorflow_internals.has_listed():
         phase_at_fork = Phase.LISTED
 
