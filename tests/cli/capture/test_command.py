@@ -116,18 +116,26 @@ def test_the_job_and_its_notes_end_with_a_killed_capture(sh):
 
 
 @pytest.mark.tensorflow
-def test_a_job_that_can_no_longer_save_its_notes_gives_a_profile_that_says_so(sh, parsed):
+@pytest.mark.parametrize("flags", [[], ["--stop-early"]])
+def test_a_job_that_can_no_longer_save_its_notes_gives_a_profile_that_says_so(sh, parsed, flags):
     script = """
         import resource, tensorflow as tf
         tf.config.threading.set_intra_op_parallelism_threads(37)
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
         tf.config.threading.set_intra_op_parallelism_threads(38)
     """
-    result = sh.tfconf("capture", "--", "python", sh.script(script))
-    assert "cannot save its notes" in result.warnings[0]
-    assert result.warnings[1].startswith("the profile is incomplete")
+    result = sh.tfconf("capture", *flags, "--", "python", sh.script(script))
+    assert flags or "cannot save its notes" in result.warnings[0]  # Under --stop-early, its stderr is a file too.
+    assert result.warnings[-1].startswith("the profile is incomplete")
     assert result.out.startswith("# This profile is incomplete:")
     validated(sh, result, parsed)
+
+
+@pytest.mark.tensorflow
+@pytest.mark.root
+def test_a_job_that_becomes_another_user_gives_a_profile_that_says_it_is_incomplete(sh):
+    script = sh.script(SET_THREADS + "os.setuid(65534)\n" + SET_THREADS.replace("37", "38") + "os._exit(0)")
+    assert sh.tfconf("capture", "--", "python", script).out.startswith("# This profile is incomplete:")
 
 
 @pytest.mark.tensorflow

@@ -45,14 +45,14 @@ def run_capture(arguments: argparse.Namespace) -> int:
         try:
             words = _as_a_shell_runs(arguments.command, observed)
             if arguments.stop_early:
-                code, has_lost_notes = early_stop.run(words, observed, folder, isolation)
+                code = early_stop.run(words, observed, folder, isolation)
             else:
-                with recorder.listening_for_alarm(folder) as has_alarm:
-                    code, has_lost_notes = _run_to_its_end(words, observed, folder), has_alarm()
+                code = _run_to_its_end(words, observed, os.path.dirname(folder))
         except OSError as error:
             problem, code = programs.cannot_run(arguments.command[0], error)
             print_problem(problem)
             return code
+        has_lost_notes = not head(folder + recorder.ALL_SAVED, 1)
         processes = [recorder.Notes(**json.loads(path.read_bytes())) for path in sorted(Path(folder).glob("*.json"))]
     code = _KILLED - code if code < 0 else code
     profile, gaps = writing.of_job(processes, environ, cpus.allowed(), has_lost_notes=has_lost_notes)
@@ -88,9 +88,14 @@ def _print(profile: str) -> None:
 
 @contextlib.contextmanager
 def _folder_for_notes(start: Inheritance, parent: str | None) -> Iterator[str]:
-    with tempfile.TemporaryDirectory(prefix="tfconf-capture-", dir=parent, ignore_cleanup_errors=True) as folder:
-        Path(folder, recorder.MODULES_FILE).write_text(json.dumps(start.modules), encoding="utf-8")
-        yield folder
+    with tempfile.TemporaryDirectory(prefix="tfconf-capture-", dir=parent, ignore_cleanup_errors=True) as outer:
+        notes, all_saved = Path(outer, "notes"), Path(outer, "notes" + recorder.ALL_SAVED)
+        notes.mkdir(0o700)
+        (notes / recorder.MODULES_FILE).write_text(json.dumps(start.modules), encoding="utf-8")
+        all_saved.write_text("yes")
+        all_saved.chmod(0o622)
+        os.chmod(outer, 0o711)
+        yield str(notes)
 
 
 def _leave_active_profile(start: Inheritance) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shutil
 import signal
 import sys
@@ -15,9 +14,8 @@ from ...tf import environment
 from .. import output
 from ..tune import scratch
 from ..tune.isolation import Isolation
-from ..tune.runner import Finished, NoLayer, last_match, supervised, working_isolation
+from ..tune.runner import Finished, NoLayer, supervised, working_isolation
 from ..tune.step_log import FEWEST_STEPS, StepLog
-from . import recorder
 
 _MOST_SECONDS = 30 * 24 * 3600  # The runner needs a limit, and capture has none of its own.
 _ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
@@ -38,11 +36,11 @@ def isolation_for(context: Context, allowed: list[str], at_end: contextlib.ExitS
     return isolation
 
 
-def run(command: list[str], environ: Mapping[str, str], folder: str, isolation: Isolation | None) -> tuple[int, bool]:
+def run(command: list[str], environ: Mapping[str, str], folder: str, isolation: Isolation | None) -> int:
     """Run COMMAND until it has taken steps, and then print its output. `folder` must outlast the run's layer.
 
-    Return its exit code, which is 0 if it was ended for its steps, and whether it said that it had lost any notes. The
-    code is negative if a signal ended the job, or told `capture` to end it.
+    Return its exit code, which is 0 if it was ended for its steps. It is negative if a signal ended the job, or told
+    `capture` to end it.
     """
     for name in os.environ.keys() - environ.keys():  # The runner gives the job all of this process's variables.
         environment.put(name, None)
@@ -64,9 +62,7 @@ def run(command: list[str], environ: Mapping[str, str], folder: str, isolation: 
             code = 0 if log.has_ended_run else finished.code
             if isolation and not signals:
                 _tell_of_obstacle(finished, isolation, has_failed=bool(code))
-            # The recorder's alarm does not leave a network of the run's own, but its warning does.
-            has_lost_notes = bool(last_match(finished.output, re.compile(recorder.CANNOT_SAVE)))
-    return -signals[0] if signals else code, has_lost_notes
+    return -signals[0] if signals else code
 
 
 @contextlib.contextmanager

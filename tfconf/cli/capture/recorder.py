@@ -8,9 +8,8 @@ import contextlib
 import functools
 import json
 import os
-import socket
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
@@ -37,7 +36,8 @@ from .keyless import KeylessWatch
 from .script_watch import UNSEEN, EnvironmentWatch, Origin
 
 PARTIAL_GROWTH = "true on some GPUs only"  # This is a reading of memory.growth.
-CANNOT_SAVE = "cannot save its notes"
+# The folder of notes has a file beside it with this suffix. Any user can empty it, even on a full disk, as an alarm.
+ALL_SAVED = ".saved"
 MODULES_FILE = "modules"  # The command leaves the paths of tfconf's dependencies in this file.
 # Start-up code sets these too, though they are not TensorFlow's.
 _OTHER_VARIABLES = ("PYTHONHASHSEED", "LD_PRELOAD", "LD_LIBRARY_PATH")
@@ -321,31 +321,10 @@ def _write(name: str, text: str | None, origin: Origin, phase: Phase) -> Write:
     return {**origin, "text": shown, "is_secret": shown != text, "is_inherited": phase == Phase.STARTED, "phase": phase}
 
 
-@contextlib.contextmanager
-def listening_for_alarm(folder: str) -> Iterator[Callable[[], bool]]:
-    """Yield a function that says whether any process of the job could not save its notes.
-
-    This alarm needs no file, so it works for any user.
-    """
-    if sys.platform != "linux":
-        yield lambda: False
-        return
-    import select
-
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
-        listener.bind(_alarm_address(folder))
-        yield lambda: bool(select.select([listener], [], [], 0)[0])
-
-
 def _raise_alarm(folder: str, error: OSError) -> None:
     """Tell the command. The user is told directly too, since the command may be on another host."""
-    cause = f"process {os.getpid()} {CANNOT_SAVE} in {folder}: {error.strerror}"
+    cause = f"process {os.getpid()} cannot save its notes in {folder}: {error.strerror}"
     fix = "run `tfconf capture` with TMPDIR set to a folder in which every process of the job can write"
     print_problem(Problem(f"the profile will be incomplete, since {cause}; {fix}").as_warning())
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
-            sender.sendto(b"!", socket.MSG_DONTWAIT, _alarm_address(folder))
-
-
-def _alarm_address(folder: str) -> str:
-    return f"\0{os.path.basename(folder)}"  # The NUL makes it an abstract address, which is not a file.
+    with contextlib.suppress(OSError):
+        os.truncate(folder + ALL_SAVED, 0)
