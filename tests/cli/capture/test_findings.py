@@ -105,14 +105,10 @@ def test_a_change_whose_call_was_not_seen_is_still_captured(profile_of):
     assert "a line that tfconf did not see" in captured.text
 
 
-@pytest.mark.parametrize(
-    ("count", "value"), [(50, "x" * 8000), (4000, "1"), (50, "\U0001f600\x1b" * 3000)], ids=range(3)
-)
-def test_more_variables_than_a_profile_holds_give_one_that_validates_and_applies(sh, profile_of, count, value):
-    captured = profile_of({f"NCCL_EXTRA_{number}": value for number in range(count)} | {"NCCL_SMALL": "1"}, {})
-    assert captured.text.startswith("# This profile is incomplete:\n# - A profile has no room for")
-    sh.tfconf("validate", sh.write("captured.yaml", captured.text))
-    assert sh.tfconf("apply", "captured.yaml", "--", "printenv", "NCCL_SMALL").out == "1\n"
+def test_a_variable_that_is_too_long_for_a_profile_is_left_out(profile_of):
+    captured = profile_of({"NCCL_EXTRA": "x" * 300_000, "NCCL_SMALL": "1"}, {})
+    assert captured.settings == {"env.NCCL_SMALL": "1"}
+    assert "it is too long" in captured.comment_on("env.NCCL_EXTRA")
 
 
 def test_a_call_whose_value_could_not_be_read_is_a_comment(profile_of):

@@ -1,7 +1,6 @@
 """This module joins what the processes of a captured job have set, and writes it as a profile that validates."""
 
 import itertools
-import json
 import math
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,10 +14,6 @@ from .recorder import Notes
 
 _MOST_SOURCES = 4
 _WIDTH = 120
-# A profile must fit in a file of 256 KiB, and twice over in the variable that hands it down to a job.
-_BYTES_FOR_SETTINGS, _BYTES_FOR_A_COMMENT = 32 * 1024, 64 * 1024
-_BYTES_BESIDE_A_SETTING = 100
-_NO_ROOM = "a profile has no room for it"
 # A limit must be larger than the peak, since the allocator leaves gaps between tensors.
 _HEADROOM, _LIMIT_STEP_MIB = 1.25, 256
 
@@ -33,7 +28,7 @@ def of_job(
     each = [findings(notes, own_environ, own_cpus) for notes in counting]
     order = {key: place for place, key in enumerate(schema.by_key())}
     joined = sorted(_joined(each), key=lambda found: (order.get(found.key, len(order)), found.key))
-    checked = list(_validated(_within_room(joined)))
+    checked = list(_validated(joined))
 
     kept = [found for found in checked if not found.why_left_out]
     left_out = [_why_left_out(found) for found in checked if found.why_left_out]
@@ -41,7 +36,7 @@ def of_job(
     remarks += _about_the_run(processes, counting)
     with_gpus = [notes for notes in processes if notes.has_started and notes.gpus is not None]
     remarks += _about_the_peak(with_gpus, is_split=any(found.key == "memory.split" for found in checked))
-    gaps = list(_gaps(processes, checked, has_lost_notes))
+    gaps = list(_gaps(processes, has_lost_notes))
     comments = _comment("Left out:", left_out), _comment("Notes:", remarks)
     return "\n\n".join(filter(None, [_comment("This profile is incomplete:", gaps), _document(kept), *comments])), gaps
 
@@ -88,19 +83,6 @@ def _joined(each: list[list[Finding]]) -> Iterator[Finding]:
 
 def _as_one(findings: list[Finding]) -> Finding:
     return findings[0]._replace(sources=tuple(dict.fromkeys(source for one in findings for source in one.sources)))
-
-
-def _within_room(findings: list[Finding]) -> list[Finding]:
-    """Return the findings, and leave out the largest variables if a profile cannot hold them all."""
-    variables = [found for found in findings if found.key.startswith("env.") and not found.why_left_out]
-    sizes = {found.key: len(json.dumps(found)) + _BYTES_BESIDE_A_SETTING for found in variables}
-    smallest_first = sorted(sizes, key=sizes.__getitem__)
-    totals = zip(smallest_first, itertools.accumulate(map(sizes.__getitem__, smallest_first)), strict=True)
-    excess = {key for key, total in totals if total > _BYTES_FOR_SETTINGS}
-    return [
-        found._replace(value=..., why_left_out=found.why_left_out or _NO_ROOM) if found.key in excess else found
-        for found in findings
-    ]
 
 
 def _validated(findings: list[Finding]) -> Iterator[Finding]:
@@ -177,7 +159,7 @@ def _about_the_peak(with_gpus: Sequence[Notes], *, is_split: bool) -> Iterator[s
         yield f"{used}, so memory.limit: {limit}MiB would fit this run."
 
 
-def _gaps(processes: Sequence[Notes], findings: list[Finding], has_lost_notes: bool) -> Iterator[str]:
+def _gaps(processes: Sequence[Notes], has_lost_notes: bool) -> Iterator[str]:
     if has_lost_notes:
         yield (
             "A process could not save its notes, so values may be missing or outdated. Set TMPDIR to a folder that has "
@@ -185,15 +167,9 @@ def _gaps(processes: Sequence[Notes], findings: list[Finding], has_lost_notes: b
         )
     for fault in dict.fromkeys(fault for notes in processes for fault in notes.faults):
         yield f"Some settings may be missing, since {fault}."
-    if excess := sum(found.why_left_out == _NO_ROOM for found in findings):
-        yield f"A profile has no room for {counted(excess, 'variable')}, which the job must go on setting."
 
 
 def _comment(heading: str, paragraphs: list[str]) -> str:
     wrapper = textwrap.TextWrapper(_WIDTH, "# - ", "#   ", break_long_words=False, break_on_hyphens=False)
     items = [wrapper.fill(printable(text)) for text in paragraphs]
-    totals = itertools.accumulate(len(item.encode()) + 1 for item in items)
-    fitting = sum(total <= _BYTES_FOR_A_COMMENT for total in totals)
-    if fitting < len(items):
-        items[fitting:] = [f"# - There is no room for {len(items) - fitting} more."]
     return "\n".join([f"# {heading}", *items]) if items else ""
