@@ -34,10 +34,9 @@ def profile_of(parsed):
     return make
 
 
-def test_a_blas_limit_above_the_hosts_cpus_is_kept_with_a_note(profile_of):
+def test_a_blas_limit_above_the_hosts_cpus_is_kept(profile_of):
     captured = profile_of({"OMP_NUM_THREADS": "4"}, {"threads.blas": 2})
     assert captured.settings == {"threads.blas": 4}
-    assert "pools had 2 threads" in captured.comment_on("threads.blas")
 
 
 @pytest.mark.parametrize("worker", [{"launcher": "torchrun"}, {"is_pool_worker": True}])
@@ -60,7 +59,6 @@ def test_an_allocator_is_kept_and_other_preloaded_files_and_a_launchers_cpus_are
     captured = profile_of({"LD_PRELOAD": "/lib/libjemalloc.so.2 /lib/libother.so"}, readings)
     assert captured.settings == {"preload.allocator": "jemalloc"}
     assert captured.comment_on("env.LD_PRELOAD").startswith("env.LD_PRELOAD: /lib/libother.so ")
-    assert "taskset" in captured.comment_on("threads.affinity")
 
 
 @pytest.mark.parametrize(

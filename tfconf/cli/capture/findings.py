@@ -161,25 +161,16 @@ class _CapturedProcess:
         # OpenBLAS starts no more threads than there are CPUs, so the value comes from the variables.
         asked = {found.value for name in variables.BLAS if (found := self._variable(name))}
         is_for_all = len(asked) == 1 and self._variable("OMP_NUM_THREADS")  # MKL and OpenBLAS fall back on this one.
+        size = next(reversed(self._readings(key)), None)
         has_any_limit = any(name.endswith("_NUM_THREADS") for name in self._notes.variables)
-        size = self._readings(key)[-1] if self._readings(key) else None
         if is_for_all and (count := whole_number(min(asked))):
-            for found in self._judged(key, [count], self._claim_for(key)):
-                if isinstance(size, int) and size < count:
-                    note = f"the job's pools had {counted(size, 'thread')}, and the key makes them {count} on any host"
-                    found = found._replace(note=note)
-                yield found
+            yield from self._judged(key, [count], self._claim_for(key))
         elif isinstance(size, int) and size < len(self._notes.cpus) and not has_any_limit:
             why = "no variable explains it, so it is the library's own choice or comes from threadpoolctl"
             yield Finding(key, size, ("the BLAS pools",), why)
 
     def _affinity(self, key: str) -> Iterator[Finding]:
         readings = self._readings(key)
-        if key not in self._notes.calls:
-            if readings and readings[-1] != self._own_cpus:
-                why = "a launcher or taskset chose these CPUs of this host"
-                yield Finding(key, cpus.format_list(readings[-1]), ("the affinity mask",), why)
-            return
         for found in self._judged(key, [cpus.format_list(one) for one in readings], []):
             if readings == [self._own_cpus]:
                 found = found._replace(why_left_out="some of the process's threads still run on every CPU")
