@@ -7,52 +7,65 @@ import contextvars
 import copy
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._boot import foreign
-from .patching import wrap
+from .patching import Change, wrap
+
+Options = dict[tuple[str, str], int]  # Each option is named by its group and its name in tf.data.Options.
 
 _OUR_NODE = "tfconf_default_options"  # This is the name of each node that gives a dataset our options.
 
+_defaults: Options = {}
 _is_paused = contextvars.ContextVar("is_paused", default=False)
 # Adding options takes half as long as a whole pass over a tiny dataset, so each eager dataset's result is kept.
 _tensors_with_options: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
-def add_default_options(missing_from: Callable[[Any], Any]) -> None:
-    """From now on, give each iterated dataset the options that `missing_from` returns for its own, unless None."""
-
-    def eager_tensor_of(dataset: Any) -> Any:
-        if dataset not in _tensors_with_options:
-            _tensors_with_options[dataset] = _tensor_with(missing_from(dataset.options()), dataset)
-        return _tensors_with_options[dataset]
-
-    def as_argument(original: Any, spec: Any, dataset: Any) -> Any:
-        tensor = original(spec, dataset)
-        is_eager = sys.modules["tensorflow"].executing_eagerly() and type(tensor).__name__ == "EagerTensor"
-        return eager_tensor_of(dataset) if is_eager and hasattr(dataset, "options") and not _is_paused.get() else tensor
-
-    def before_iteration(original: Any, dataset: Any) -> Any:
-        dataset = original(dataset)
-        if _is_paused.get():
-            return dataset
-        if sys.modules["tensorflow"].executing_eagerly():
-            return _copy_with(eager_tensor_of(dataset), dataset)
-        if _hides_its_options(dataset):
-            return dataset
-        return _copy_with(_tensor_with(missing_from(foreign.DATASETS_OPTIONS.of(dataset)), dataset), dataset)
-
-    _tensors_with_options.clear()
+def add_defaults(options: Options) -> Change:
+    """Give these options to each dataset that is iterated from now on, unless it has them itself."""
     # The patches that keep our options out come first, so that nothing is added if one of them is missing.
     wrap(foreign.GRAPH_WITH_OPTIONS, _serialize)
     # A pipeline that passes through one of these is not iterated by this process. It is sent to another host, or it is
     # part of an outer pipeline, whose threads it uses.
     for name in foreign.NOT_ITERATED_HERE:
         wrap(name, _call_without_options)
-    wrap(foreign.BEFORE_ITERATION, before_iteration)  # Every iterator, a distributed one too, calls this method.
+    wrap(foreign.BEFORE_ITERATION, _before_iteration)  # Every iterator, a distributed one too, calls this method.
     # A tf.function cannot see the options of a dataset that is passed to it, so that one gets ours on its way in.
-    wrap(foreign.DATASET_AS_ARGUMENT, as_argument)
+    wrap(foreign.DATASET_AS_ARGUMENT, _as_argument)
+    _defaults.update(options)
+    _tensors_with_options.clear()
+
+    def undo() -> None:
+        for option in options:
+            del _defaults[option]
+        _tensors_with_options.clear()
+
+    return Change(undo)
+
+
+def _eager_tensor_of(dataset: Any) -> Any:
+    if dataset not in _tensors_with_options:
+        _tensors_with_options[dataset] = _tensor_with_defaults(dataset, dataset.options())
+    return _tensors_with_options[dataset]
+
+
+def _as_argument(original: Any, spec: Any, dataset: Any) -> Any:
+    tensor = original(spec, dataset)
+    is_eager = sys.modules["tensorflow"].executing_eagerly() and type(tensor).__name__ == "EagerTensor"
+    return _eager_tensor_of(dataset) if is_eager and hasattr(dataset, "options") and not _is_paused.get() else tensor
+
+
+def _before_iteration(original: Any, dataset: Any) -> Any:
+    dataset = original(dataset)
+    if _is_paused.get():
+        return dataset
+    if sys.modules["tensorflow"].executing_eagerly():
+        return _copy_with(_eager_tensor_of(dataset), dataset)
+    if _hides_its_options(dataset):
+        return dataset
+    return _copy_with(_tensor_with_defaults(dataset, foreign.DATASETS_OPTIONS.of(dataset)), dataset)
 
 
 def _call_without_options(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -63,11 +76,15 @@ def _call_without_options(original: Any, *args: Any, **kwargs: Any) -> Any:
         _is_paused.reset(token)
 
 
-def _tensor_with(options: Any, dataset: Any) -> Any:
-    """Return the tensor that stands for the dataset with these options added. It does not keep the dataset alive."""
+def _tensor_with_defaults(dataset: Any, own_options: Any) -> Any:
+    """Return a tensor for the dataset, with the default options that it lacks. It does not keep the dataset alive."""
     tf, tensor = sys.modules["tensorflow"], foreign.DATASETS_TENSOR.of(dataset)
-    if options is None:
+    missing = [(group, name) for group, name in _defaults if getattr(getattr(own_options, group), name) is None]
+    if not missing:
         return tensor
+    options = tf.data.Options()
+    for group, name in missing:
+        setattr(getattr(options, group), name, _defaults[group, name])
     serialized = foreign.OPTIONS_AS_MESSAGE.of(options)().SerializeToString()
     structure = foreign.DATASETS_STRUCTURE.of(dataset)
     with foreign.COLOCATE_WITH.find()(tensor):

@@ -3,9 +3,6 @@
 Its keys have no readers, since a pipeline's threads and buffers exist only while it runs.
 """
 
-import sys
-from typing import Any
-
 from ..._text import counted
 from ...tf import data_options
 from ...tf.patching import Change
@@ -13,11 +10,6 @@ from ...tf.state import TensorFlowState
 from ..context import Context
 from ..decision import CannotApply, Decision, NotDescribed, Step, skipped
 from . import Key, call, percentage_of
-
-# Each option is named by its group and its name in tf.data.Options.
-Options = dict[tuple[str, str], int]
-
-_defaults: Options = {}
 
 
 def threads(value: int | str, context: Context) -> Decision:
@@ -83,27 +75,8 @@ def _share_of_ram(total: int, whole: str, context: Context) -> tuple[int, str]:
     return mib, reason
 
 
-def set_default_options(state: TensorFlowState, options: Options) -> Change:
-    _defaults.update(options)
-    data_options.add_default_options(_missing_from)
-
-    def undo() -> None:
-        for option in options:
-            del _defaults[option]
-        data_options.add_default_options(_missing_from)
-
-    return Change(undo)
-
-
-def _missing_from(own: Any) -> Any:
-    """Return the tf.data.Options to add to a dataset that has these of its own, or None if it lacks nothing."""
-    missing = [(group, name) for group, name in _defaults if getattr(getattr(own, group), name) is None]
-    if not missing:
-        return None
-    options = sys.modules["tensorflow"].data.Options()
-    for group, name in missing:
-        setattr(getattr(options, group), name, _defaults[group, name])
-    return options
+def set_default_options(state: TensorFlowState, options: data_options.Options) -> Change:
+    return data_options.add_defaults(options)
 
 
 KEYS = [Key(threads), Key(ram)]
