@@ -76,13 +76,14 @@ def in_each_thread():
 
 def test_a_nan_stops_every_thread_even_an_older_one_until_the_key_is_unset(sh):
     script = """
+tf.get_logger().disabled = True  # An older TensorFlow logs each error with its traceback, in Python and in C++.
 pool.submit(make_nan).result()
 tfconf.apply({"runtime.check_numerics": True})
 tell(set=in_each_thread())
 tfconf.apply({"runtime.check_numerics": None})
 tell(unset=in_each_thread())
 """
-    result = sh.forked(PRELUDE + WAYS_TO_MAKE_NAN + script)
+    result = sh.forked(PRELUDE + WAYS_TO_MAKE_NAN + script, {"TF_CPP_MIN_LOG_LEVEL": "3"})
     for when, wanted in ("set", "stopped"), ("unset", "ran"):
         assert result.seen[when] == [dict.fromkeys(result.seen[when][0], wanted)] * 3
     assert result.warnings == []
