@@ -36,7 +36,7 @@ CONFIG = START.attribute(_CONTEXT, "Context.config")
 PHYSICAL_DEVICES = START.attribute(_CONTEXT, "Context._physical_devices")
 HAS_STARTED = START.attribute(_CONTEXT, "Context._initialized")
 
-REFUSED_SESSION = Feature("let a Session be freed in silence", when="a Session that is refused")
+REFUSED_SESSION = Feature("free a refused Session without a second error", when="a Session that is refused")
 SESSIONS_HANDLE = REFUSED_SESSION.attribute(_SESSIONS, "BaseSession._session")
 
 FORKS = Feature("see the first op of a fork, which may hang", when="a fork of a process that has made devices")
@@ -111,7 +111,7 @@ SLURM_RESOLVER = PINNING.patch(_RESOLVERS, "SlurmClusterResolver.__init__")
 TASKS_GPUS = PINNING.patch(_RESOLVERS, "SlurmClusterResolver.num_accelerators")
 RESOLVER_SETS_MASK = PINNING.attribute(_RESOLVERS, "SlurmClusterResolver._auto_set_gpu")
 
-PRECISION = Feature("hold Keras's policy in every thread, and yield to its floatx", "runtime.precision")
+PRECISION = Feature("hold Keras's policy in every thread, and let a script's set_floatx win", "runtime.precision")
 KERAS_3_GETTER = PRECISION.patch(_KERAS_3_STATE, "get_global_attribute")
 KERAS_3_SETTER = PRECISION.private(_KERAS_3_STATE, "set_global_attribute")
 SET_FLOATX = PRECISION.patch(_FLOATX, "set_floatx")
@@ -144,7 +144,7 @@ LOG_LEVEL = Feature("tell TensorFlow's Python lines from the script's, and show 
 LOG_FUNCTIONS = LOG_LEVEL.private(f"{_PYTHON}.platform.tf_logging")
 LOGGERS_LEVEL = LOG_LEVEL.attribute("logging", "Logger.getEffectiveLevel", is_patch=True)
 
-FAST_IMPORT = Feature("shorten TensorFlow's import, and only while it runs", "runtime.fast_import")
+FAST_IMPORT = Feature("skip repeated work during TensorFlow's import", "runtime.fast_import")
 IMPORT_STATEMENT = FAST_IMPORT.patch("builtins", "__import__")
 ANNOTATION_COMPILER = FAST_IMPORT.patch("typing", "compile")
 SIGNATURE_MAKER = FAST_IMPORT.patch(f"{_PYTHON}.util.tf_decorator", "fullargspec_to_signature")
@@ -152,7 +152,7 @@ DECORATORS_INSPECT = FAST_IMPORT.patch(f"{_PYTHON}.util.tf_decorator", "inspect"
 ARGUMENT_READER = FAST_IMPORT.patch(f"{_PYTHON}.util.tf_inspect", "_getfullargspec")
 REGISTRYS_TRACEBACK = FAST_IMPORT.patch(f"{_PYTHON}.framework.registry", "traceback")
 
-DEFERRING = Feature("give a module a stand-in for a library that it seldom needs", "runtime.fast_import")
+DEFERRING = Feature("load seldom-used libraries at their first use", "runtime.fast_import")
 DEFERRED_IMPORTS = [
     DEFERRING.patch("keras keras._tf_keras.keras", "keras.wrappers"),
     DEFERRING.patch("keras.src.callbacks.remote_monitor", "requests"),
@@ -168,7 +168,7 @@ DEFERRED_IMPORTS = [
 ]
 KERAS_VERSION = DEFERRING.private("keras.src.version", "__version__")
 
-CALLS = Feature("name the line of a script that changes a setting", when="the setting's own key")
+CALLS = Feature("name the line of a script that changes a setting", when="each key whose setter is listed")
 # Every way of setting a key passes through one of these functions and properties.
 SET_VISIBLE = CALLS.patch(_CONTEXT, "Context.set_visible_devices", "gpus.visible")
 DIVIDE_GPU = CALLS.patch(_CONTEXT, "Context.set_logical_device_configuration", "memory.limit memory.split")
@@ -212,7 +212,7 @@ CONTEXT_HANDLE = SEEDS.attribute(_CONTEXT, "Context._context_handle")
 WORKERS_NUMBERS = SEEDS.attribute("multiprocessing.process", "BaseProcess._identity")
 
 _SPAWNERS = "multiprocessing.spawn billiard.spawn joblib.externals.loky.backend.spawn"
-SPAWNING = Feature("tell a new interpreter its pool and its random stream", "workers runtime.seed")
+SPAWNING = Feature("tell a spawned worker its pool and its random stream", "workers runtime.seed")
 PREPARATION_DATA = SPAWNING.patch(_SPAWNERS, "get_preparation_data")
 PREPARE_WORKER = SPAWNING.patch(_SPAWNERS, "prepare", "runtime.seed")
 
@@ -271,7 +271,7 @@ VISIBLE_DEVICES = CAPTURE.attribute(_CONTEXT, "Context._visible_device_list")
 PLUGGABLE_DEVICES = CAPTURE.attribute(_CONTEXT, "Context._pluggable_devices")
 NEXT_ID = CAPTURE.private(_GRAPHS, "uid")
 
-KEYLESS = Feature("see a script call a setter of these modules that has no key", when="`tfconf capture`")
+KEYLESS = Feature("notice calls of setters that have no key", when="`tfconf capture`")
 _WITH_SETTERS = """
     config config.experimental config.optimizer config.threading debugging debugging.experimental
     experimental experimental.numpy data.experimental autograph compat.v1
