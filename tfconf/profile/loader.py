@@ -74,10 +74,8 @@ def load_alone(source: str, environ: Mapping[str, str]) -> tuple[Settings | None
         if parent in named:
             label = paths.label_of(parent)  # Each file is opened before those that it extends.
         elif not any(is_within(os.path.realpath(parent), folder) for folder in portable_folders):
-            message = (
-                f"{parent} lies outside this project, so others may lack it or have another; move it into the project"
-            )
-            problems.append(Problem(message, "extends", label).as_warning())
+            cause = f"{parent} lies outside this project, so others may lack it or have another"
+            problems.append(Problem(f"{cause}; move it into the project", "extends", label).as_warning())
     return None if _has_error(problems) else settings, _sorted_by_position(problems)
 
 
@@ -165,10 +163,9 @@ def _variable_keys(environ: Mapping[str, str], problems: list[Problem]) -> dict[
         elif name.startswith("TFCONF_ENV_"):
             found[name] = "env." + name.removeprefix("TFCONF_ENV_")
         else:
-            guess = did_you_mean(likely_meant(name, [*known, *OWN_VARIABLES]))
-            problems.append(
-                Problem(f"unknown variable {name}; {guess or 'unset it, or name it TFCONF_<SECTION>_<KEY>'}")
-            )
+            meant = likely_meant(name, [*known, *OWN_VARIABLES])
+            fix = did_you_mean(meant) or "unset it, or name it TFCONF_<SECTION>_<KEY>"
+            problems.append(Problem(f"unknown variable {name}; {fix}"))
     return found
 
 
