@@ -14,9 +14,12 @@ _HEAD = """\
 
 <!-- Made by: python docs/make_reference.py > docs/reference.md -->
 
-This is format version 1. A key that is not set leaves TensorFlow alone, and `null` removes an inherited setting.
-Each key is also a variable (`threads.intra_op` is `TFCONF_THREADS_INTRA_OP`) and a flag (`--set threads.intra_op=4`).
-[Write a profile](write-profiles.md) says how they merge, and how values are typed."""
+This page lists the keys of a profile, the built-in profiles, and the fields of a host file. A key that is not set
+leaves TensorFlow alone.
+
+You can also set any key with a flag, as in `--set threads.intra_op=4`, or with a variable, as in
+`TFCONF_THREADS_INTRA_OP=4`. [Write a profile](write-profiles.md) says which of them wins, and how to write values.
+[Look up a term](terms.md) explains words such as lease and margin."""
 _TABLE = "\n| Key | Takes | Meaning |\n|---|---|---|"
 
 

@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from support import manual
 from support.shell import GIT, ROOT
 
 
@@ -15,7 +16,7 @@ def repository(tmp_path_factory):
             shutil.copy(entry, folder)
         elif entry.name in ("tfconf", "schemas", "examples"):
             shutil.copytree(entry, folder / entry.name)
-    for command in (["init"], ["add", "."], ["commit", "-m", "Everything"]):
+    for command in (["init"], ["add", "."], ["commit", "-m", "Everything"], ["tag", manual.TAG]):
         subprocess.run([*GIT, *command], cwd=folder, check=True, capture_output=True)
     return folder
 

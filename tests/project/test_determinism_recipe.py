@@ -1,13 +1,11 @@
 """The manual's two ways past an op with no deterministic GPU kernel both work."""
 
-import re
-
 import pytest
 
-from support.shell import ROOT
+from support import manual
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.gpu]
-SECTION = (ROOT / "docs/fix-problems.md").read_text().split("\n## An op has no deterministic kernel\n")[1]
+SECTION = manual.section("fix-problems.md", "An op has no deterministic kernel")
 # A simulated card computes nothing, so the tensors are made on the CPU. Only the gradient's op is left to the GPU.
 GRADIENT = """
 import random, tensorflow as tf
@@ -36,7 +34,7 @@ REFUSAL = "A deterministic GPU implementation of ResizeNearestNeighborGrad is no
 
 def test_the_op_and_its_gradient_run_on_the_cpu(sh):
     sh.gpus("2048")
-    recipe = re.search(r"```python\n(.*?)```", SECTION, re.DOTALL)[1]
+    [recipe] = manual.texts(SECTION, "python")
     script = "tell(plain=outcome(plain), eager=outcome(upsample), traced=outcome(upsample, tf.function))"
     result = sh.under("extends: deterministic", recipe + GRADIENT + script, "fork")
     assert REFUSAL in result.seen["plain"]
@@ -45,7 +43,7 @@ def test_the_op_and_its_gradient_run_on_the_cpu(sh):
 
 def test_without_the_switch_the_op_reaches_the_gpu_and_the_seed_holds(sh):
     sh.gpus("2048")
-    command = re.search(r"```sh\n(.*?) -- ", SECTION)[1].split()
+    command = manual.texts(SECTION, "sh")[0].partition(" -- ")[0].split()
     script = sh.script(GRADIENT + "tell(is_seeded=random.random() == random.Random(0).random(), plain=outcome(plain))")
     seen = sh.run(*command, "--", "python", script).seen
     assert seen["is_seeded"]

@@ -11,7 +11,19 @@ import pytest
 
 from tfconf.cli import pre_commit_hook
 
+from support import manual
 from support.shell import GIT, ROOT
+
+
+def lend_tensorflow(venv):
+    """Gives a venv this Python's packages, but for tfconf. They stay outside it, so that no installer removes them."""
+    lent = venv.parent / "lent"
+    lent.mkdir()
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if "tfconf" not in entry.name:
+            (lent / entry.name).symlink_to(entry)
+    [site] = venv.glob("lib/*/site-packages")
+    (site / "lent.pth").write_text(f"{lent}\n")
 
 
 @pytest.mark.installs
@@ -27,9 +39,7 @@ def test_all_four_ways_work_once_installed(sh, repository):
     assert "pip install tensorflow" in sh.tfconf("apply", code=1).err
     assert "TensorFlow is not installed" in sh.tfconf("doctor", code=1).out
     [site] = sh.folder.glob("venv/lib/*/site-packages")
-    for entry in Path(sysconfig.get_path("purelib")).iterdir():  # Link TensorFlow in, to save a download.
-        if "tfconf" not in entry.name and not (site / entry.name).exists():
-            (site / entry.name).symlink_to(entry)
+    lend_tensorflow(sh.folder / "venv")
 
     assert sh.tfconf("schema").json["title"] == "tfconf profile"
     sh.write("p.yaml", "extends: deterministic")
@@ -44,9 +54,79 @@ def test_all_four_ways_work_once_installed(sh, repository):
             "ours": f"{site}/tfconf/__init__.py",
         }
 
-    sh.run(*install, "--force-reinstall", "--no-deps", f"git+{repository.as_uri()}")
+
+TRAIN = """
+    import sys, tensorflow as tf
+    from watch import tell
+    tell(threads=tf.config.threading.get_intra_op_parallelism_threads(), ours=sys.modules["tfconf"].__file__)
+"""
+
+
+@pytest.fixture
+def follow(sh, repository):
+    """Returns a function that runs the commands under a heading of install.md, in a venv that has only TensorFlow."""
+    sh.import_quickly()
+    sh.write("train.py", TRAIN)
+    sh.run(sys.executable, "-m", "venv", ".venv")
+    lend_tensorflow(sh.folder / ".venv")
+    sh.env["PATH"] = f"{sh.folder}/.venv/bin:{sh.folder}/tools/bin:{sh.env['PATH']}"
+
+    def run(heading):
+        commands = "".join(manual.texts(manual.section("install.md", heading), "sh"))
+        return sh.run("bash", "-ec", commands.replace(manual.ADDRESS, f"file://localhost{repository}"))
+
+    return run
+
+
+@pytest.fixture
+def uv(sh, follow):
+    sh.run("pip", "install", "--target", "tools", "uv")
+    folders = {"UV_CACHE_DIR": "cache", "UV_TOOL_DIR": "tools/venvs", "UV_TOOL_BIN_DIR": "tools/bin"}
+    sh.env |= {name: str(sh.folder / folder) for name, folder in folders.items()} | {"UV_PYTHON_DOWNLOADS": "never"}
+
+
+def assert_configured(job, by):
+    """Checks that train.py ran under a profile, and that the copy of tfconf in this folder applied it."""
+    assert job.seen["threads"] > 0
+    assert Path(job.seen["ours"]).is_relative_to(by)
+
+
+@pytest.mark.installs
+@pytest.mark.tensorflow
+def test_pip_installs_from_a_git_address(sh, follow):
+    follow("With pip")
+    [site] = sh.folder.glob(".venv/lib/*/site-packages")
     assert "vcs_info" in next(site.glob("tfconf-*/direct_url.json")).read_text()
-    assert sh.under("extends: deterministic", script, "variable").seen["seeded"]
+    assert_configured(sh.tfconf("apply", "cpu", "--", "python", "train.py"), by=site)
+    assert_configured(sh.run("python", "train.py", env={"TFCONF_PROFILE": "cpu"}), by=site)
+
+    assert sh.run("python", "-c", "import sys; print('tfconf' in sys.modules)").out == "False\n"
+    sh.run("pip", "uninstall", "--yes", "tfconf")
+    assert list(site.glob("tfconf*")) == []
+
+
+@pytest.mark.installs
+@pytest.mark.tensorflow
+def test_uv_adds_it_to_a_project(sh, follow, uv):
+    sh.run("uv", "init", "--bare", "--name", "mine")
+    assert_configured(follow("With uv"), by=sh.folder / ".venv")
+
+
+@pytest.mark.installs
+@pytest.mark.tensorflow
+def test_as_a_tool_it_configures_a_python_that_lacks_it(sh, follow, uv):
+    assert_configured(follow("As a tool"), by=sh.folder / "tools")
+    sh.run("python", "-c", "import tfconf", code=1)
+
+
+@pytest.mark.installs
+@pytest.mark.tensorflow
+def test_the_lines_for_an_image_install_a_wheel(sh, follow):
+    """The tests have no Docker, so a shell carries out the Dockerfile's lines."""
+    follow("In an image")
+    [dockerfile] = manual.texts(manual.section("install.md", "In an image"), "dockerfile")
+    script = re.sub(r"(?m)^COPY .*|^RUN ", "", dockerfile).replace("ENV ", "export ")
+    assert_configured(sh.run("bash", "-ec", f"{script}python train.py"), by=sh.folder / ".venv")
 
 
 class Project:
@@ -95,6 +175,15 @@ def test_the_pre_commit_hook(project, hook_cache):
     assert "3 profiles valid" in project.check()
     [site] = hook_cache.glob("*/py_env*/lib/*/site-packages")
     assert not (site / "tensorflow").exists()
+
+
+@pytest.mark.installs
+def test_the_manual_s_lines_for_the_hook_work(project, repository):
+    [config] = manual.texts(manual.section("check-profiles.md", "At each commit"), "yaml")
+    project.create({})
+    project.stage({".pre-commit-config.yaml": config.replace(manual.ADDRESS, str(repository))})
+    project.stage({"profiles/a.yaml": "extends: cpu"})
+    assert "1 profile valid" in project.check()
 
 
 FAMILY = {

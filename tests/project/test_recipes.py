@@ -2,12 +2,12 @@
 
 import contextlib
 import json
-import re
 import shutil
 import urllib.request
 
 import pytest
 
+from support import manual
 from support.pools_folder import wait_until
 from support.shell import ROOT
 
@@ -22,8 +22,8 @@ def recipe(sh, free_port):
     sh.env["TFCONF_LOGGING_RECORD"] = "runs"
 
     def find(heading):
-        section, port = (ROOT / "docs/run-workers.md").read_text().split(f"\n## {heading}\n")[1], free_port()
-        return re.search(r"```bash\n(.*?)```", section, re.DOTALL)[1].replace("8000", str(port)), port
+        [command], port = manual.texts(manual.section("run-workers.md", heading), "bash"), free_port()
+        return command.replace("8000", str(port)), port
 
     return find
 
@@ -88,7 +88,7 @@ def test_a_notebook_in_another_folder_gets_the_profile_that_a_relative_path_name
 
 
 def test_mlflow_logs_what_ran(sh):
-    [recipe] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/record-runs.md").read_text(), re.DOTALL)
+    [recipe] = manual.texts(manual.section("record-runs.md"), "python")
     read_back = """
 run = mlflow.get_run(mlflow.active_run().info.run_id)
 tell(logged=run.data.params, settings=settings, threads=tf.config.threading.get_intra_op_parallelism_threads())
