@@ -36,14 +36,14 @@ UNDONE_BEFORE_LISTING = {
     "runtime.xla": (False, "context.context()._optimizer_jit"),
     "runtime.xla_cache": ("cache", "os.environ.get('TF_XLA_FLAGS')"),
 }
-# These are fixed by the import, act once, or only steer another key. test_lite.py unsets threads.lite, and
-# test_debugging.py unsets runtime.check_numerics.
+# These are fixed by the import, act once, or only steer another key. The tests of threads.lite,
+# runtime.check_numerics and runtime.steps_per_execution unset those keys.
 NOT_UNDONE = """
     cluster.connect cluster.timeout cluster.workers gpus.count gpus.exclusive gpus.lease gpus.on_shortage
     gpus.required gpus.scope gpus.wait logging.filter_noise logging.level logging.record logging.report
     logging.verbosity logging.vmodule preload.allocator preload.libraries preload.ops preload.paths preload.presets
     runtime.fast_import runtime.onednn runtime.strict threads.lite workers.count memory.enforce threads.enforce
-    runtime.keras runtime.check_numerics
+    runtime.keras runtime.check_numerics runtime.steps_per_execution
 """.split()  # noqa: SIM905
 
 APPLY_AND_UNSET = """

@@ -4,7 +4,7 @@ import pytest
 
 from tfconf._boot import foreign, names
 
-from support.build import BUILD
+from support.build import BUILD, since
 from support.lite import COMPILED, THREADS_OF
 
 pytestmark = pytest.mark.tensorflow
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.tensorflow
 WITH_OWN_JOB = [
     *(foreign.FAST_IMPORT, foreign.DEFERRING, foreign.LITERT, foreign.MODEL_CALLS, foreign.CAPTURE, foreign.STEPS),
     *(foreign.SPAWNING, foreign.POOL_READING, foreign.BLAS_LIMITS, foreign.SPARK, foreign.OWN_CARDS, foreign.MPI),
-    foreign.KEYLESS,
+    *(foreign.KEYLESS, foreign.BATCHES),
 ]
 
 
@@ -105,6 +105,22 @@ def test_the_import_goes_on_without_its_savings(sh):
     for hidden, status in (rows, "set"), ([foreign.IMPORT_STATEMENT], "failed"):
         result = sh.under("runtime: {fast_import: true}", hiding(*hidden) + script)
         assert (result.seen["status"], len(result.warnings)) == (status, status == "failed")
+
+
+@since(2, 16, reason="has no Keras 3")
+@each_name(foreign.BATCHES)
+def test_a_model_is_trained_one_batch_at_a_time_and_the_user_is_told(sh, row):
+    script = f"""{hiding(row)}
+import keras, numpy, tfconf
+report = tfconf.apply({{"runtime": {{"steps_per_execution": 8}}}})
+model, rows = keras.Sequential([keras.layers.Dense(1)]), numpy.ones((9, 1))
+model.compile("sgd", "mse")
+model.fit(rows, rows, 1, verbose=0, callbacks=[keras.callbacks.TensorBoard("board", write_graph=False)])
+tell(steps=int(model.optimizer.iterations), **report.to_dict()["settings"]["runtime.steps_per_execution"])
+"""
+    result = sh.forked(script)
+    assert (result.seen["steps"], result.seen["status"]) == (9, "failed")
+    assert ["which tfconf needs" in warning for warning in result.warnings] == [True]
 
 
 @each_name(foreign.LITERT, foreign.MODEL_CALLS)

@@ -133,6 +133,15 @@ NUMERICS_CHECKER = NUMERICS.private(f"{_PYTHON}.debug.lib.check_numerics_callbac
 SUMMARIZE = NUMERICS.patch(f"{_PYTHON}.debug.lib.check_numerics_callback", "_debug_summary")
 CHECK_TENSOR = NUMERICS.patch(f"{_PYTHON}.ops.array_ops", "check_numerics_v2")
 
+BATCHES = Feature("run several of Keras's batches in one call", "runtime.steps_per_execution")
+KERAS_FIT = BATCHES.patch("keras", "Model.fit")
+KERAS_EVALUATE = BATCHES.patch("keras", "Model.evaluate")
+KERAS_PREDICT = BATCHES.patch("keras", "Model.predict")
+KERAS_BEGINNINGS = [
+    BATCHES.patch("keras", f"callbacks.CallbackList.on_{mode}_begin") for mode in ("train", "test", "predict")
+]
+TENSORBOARD_PROFILES = BATCHES.attribute("keras", "callbacks.TensorBoard._should_trace")
+
 DETERMINISM = Feature("read and undo op determinism", "runtime.deterministic")
 IS_DETERMINISTIC = DETERMINISM.private(_DETERMINISM, "is_enabled")
 SET_DETERMINISTIC = DETERMINISM.private(_DETERMINISM, "enable")

@@ -31,7 +31,20 @@ from ..decision import (
     skipped,
 )
 from ..trials import folder_is_writable, trial
-from . import JobState, Key, call, config_switch, context_step, debugging, echo, keras_version, memory, seed, seen
+from . import (
+    JobState,
+    Key,
+    call,
+    config_switch,
+    context_step,
+    debugging,
+    echo,
+    keras_version,
+    memory,
+    seed,
+    seen,
+    steps_per_execution,
+)
 
 _DETERMINISM = "TF_DETERMINISTIC_OPS"
 _XLA_CACHE_FLAG = "tf_xla_persistent_cache_directory"
@@ -264,6 +277,7 @@ KEYS = [
     Key(xla_cache, read_xla_cache, Phase.IMPORTED, tensorflow_only=True),
     config_switch("soft_placement", "config.set_soft_device_placement", "allow_soft_placement", tensorflow_only=True),
     *debugging.KEYS,
+    steps_per_execution.KEY,
     Key(fast_import),
     Key(interrupt, read_interrupt),
     Key(strict, reaches_lite=True),

@@ -1,0 +1,47 @@
+"""The key `runtime.steps_per_execution`, which runtime.py lists."""
+
+from ..._boot.barrier import SettingFailed
+from ..._timeline import Phase
+from ...host import installed
+from ...profile import variables
+from ...tf import keras_internals
+from ...tf.keras_steps import methods
+from ...tf.patching import Change
+from ...tf.state import TensorFlowState
+from ..context import Context
+from ..decision import Decision, Reading, Step, skipped
+from . import JobState, Key, call, echo, seen
+
+STEPS_PER_EXECUTION = "runtime.steps_per_execution"
+_LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
+_OLDEST_KERAS = 3, 10
+
+
+def steps_per_execution(value: int, context: Context) -> Decision:
+    by_variable = variables.TABLE[_LEGACY_KERAS].parse(context.environ.get(_LEGACY_KERAS, ""))
+    if context.tensorflow_is_before((2, 16)) or context.value("runtime.keras", by_variable) == 2:
+        return skipped("it needs Keras 3, and tf.keras is Keras 2; give steps_per_execution to compile()", warn=True)
+    step = Step(f"let Keras run up to {value} batches in one call", call(allow_batches, value), Phase.KERAS_IMPORTED)
+    return Decision(value, "", [step] if value > 1 else [], reader=_read_most_batches)
+
+
+def allow_batches(state: JobState, batches: int) -> Change | None:
+    keras = keras_internals.imported().get("keras")
+    version = keras.__version__ if keras else "none"
+    if not keras or tuple(map(int, version.split(".")[:2])) < _OLDEST_KERAS:
+        raise SettingFailed(f"it needs Keras {installed.dotted(_OLDEST_KERAS)}, and this job has {version}; upgrade it")
+    if keras_internals.backend() != "tensorflow":
+        raise SettingFailed("it needs Keras to run on TensorFlow; give steps_per_execution to compile()")
+    return methods.allow(batches, lambda message: state.job.warn(STEPS_PER_EXECUTION, message))
+
+
+def _read_most_batches(state: TensorFlowState) -> Reading:
+    return (seen if methods.outcomes.has_used_a_loop else echo)(methods.most_batches)
+
+
+def _calls_left_alone(state: TensorFlowState) -> str:
+    of_keras_2 = ["the models of tf_keras are left as they are"] if "tf_keras" in keras_internals.imported() else []
+    return "; ".join(of_keras_2 + methods.outcomes.calls_left_alone())
+
+
+KEY = Key(steps_per_execution, readable_from=Phase.KERAS_IMPORTED, caveat=_calls_left_alone)

@@ -1,0 +1,145 @@
+"""Wraps Keras's public `fit`, `evaluate` and `predict`, and the hooks with which they begin their batches."""
+
+import contextlib
+import contextvars
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from ..._boot import foreign
+from .. import callers
+from ..patching import Change, wrap
+from . import loops, obstacles
+from .loops import Request
+from .outcomes import TOO_FEW_BATCHES, Outcomes
+from .run_ahead import RunAhead
+from .strides import StridingModel
+
+
+class _Call(NamedTuple):
+    """A call of one of the three methods that has yet to begin its batches."""
+
+    mode: str  # This is Keras's word for the method: "train", "test" or "predict".
+    request: Request
+    limit: int | None  # The call's arguments allow this many batches in an epoch.
+    makes_callback_list: bool  # Otherwise the list is that of a `fit` around this call, or the script's own.
+    at_end: contextlib.ExitStack
+    obstacle: str | None = None
+
+
+most_batches = 1
+outcomes = Outcomes(lambda message: None)
+_beginning: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("beginning", default=None)
+
+
+def allow(batches: int, warn: Callable[[str], None]) -> Change:
+    """Let Keras 3 run up to this many batches in one call."""
+    global most_batches, outcomes
+    for name in foreign.KERAS_BEGINNINGS:
+        wrap(name, _begin_batches)
+    wrap(foreign.KERAS_FIT, _fit)
+    wrap(foreign.KERAS_EVALUATE, _evaluate)
+    wrap(foreign.KERAS_PREDICT, _predict)
+    most_batches, outcomes = batches, Outcomes(warn)
+
+    def undo() -> None:
+        global most_batches
+        most_batches = 1
+
+    return Change(undo)
+
+
+def _fit(original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+    given = _by_name(original, model, *args, **kwargs)
+    with _calling("fit", "train", given, given.get("steps_per_epoch")):
+        return original(model, *args, **kwargs)
+
+
+def _evaluate(original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+    given = _by_name(original, model, *args, **kwargs)
+    is_py_dataset = isinstance(given.get("x"), sys.modules["keras"].utils.PyDataset)
+    with _calling("evaluate", "test", given, given.get("steps") or (given["x"].num_batches if is_py_dataset else None)):
+        return original(model, *args, **kwargs)
+
+
+def _predict(original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+    given = _by_name(original, model, *args, **kwargs)
+    with _calling("predict", "predict", given, given.get("steps")) as call:
+        if call:
+            obstacle = obstacles.of_model(model, model.predict_function)
+            obstacle = obstacle or obstacles.of_prediction(model, given["x"], given.get("callbacks"))
+            # Keras always takes a whole stride, even past `steps`.
+            stride = next(size for size in range(call.request.most, 0, -1) if (call.limit or 0) % size == 0)
+            if obstacle or stride == 1:
+                obstacle = obstacle or f"no number up to {call.request.most} divides its {call.limit} steps"
+                _beginning.set(call._replace(obstacle=obstacle))
+            else:
+                model = StridingModel(call.request._replace(most=stride))
+        return original(model, *args, **kwargs)
+
+
+def _by_name(original: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    return inspect.signature(original.__wrapped__).bind(*args, **kwargs).arguments
+
+
+@contextlib.contextmanager
+def _calling(method: str, mode: str, given: dict[str, Any], steps: int | None) -> Iterator[_Call | None]:
+    """Announce a call to `_begin_batches`, unless the key is unset or the script has a number of its own."""
+    keras, model, call = sys.modules["keras"], given["self"], None
+    request = Request(model, most_batches, f"{method} at {callers.place() or 'a library'}", outcomes)
+    with contextlib.ExitStack() as at_end:
+        if model.steps_per_execution != 1:
+            request.tell(f"the script has set steps_per_execution={model.steps_per_execution}", is_costly=False)
+        elif most_batches > 1:
+            request.tell(TOO_FEW_BATCHES, is_costly=False)  # This stands unless something else is told.
+            makes_list = not isinstance(given.get("callbacks"), keras.callbacks.CallbackList)
+            call = _Call(mode, request, _least(steps, keras.config.max_steps_per_epoch()), makes_list, at_end)
+        at_end.callback(_beginning.reset, _beginning.set(call))
+        yield call
+
+
+def _least(*limits: int | None) -> int | None:
+    return min((limit for limit in limits if limit and limit > 0), default=None)
+
+
+def _begin_batches(original: Any, callback_list: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Put our stand-ins in place. By now Keras has made its function, and knows its callbacks and its epochs."""
+    call = _beginning.get()
+    _beginning.set(None)  # A callback may begin a list of its own.
+    original(callback_list, *args, **kwargs)
+    if not call:
+        return
+    facts = callback_list.params if call.makes_callback_list else {}
+    epochs, epoch_length = facts.get("epochs", 1), _least(call.limit, facts.get("steps"))
+    model, function_name = call.request.model, f"{call.mode}_function"
+    obstacle = call.obstacle or obstacles.of_model(model, getattr(model, function_name))
+    if obstacle := obstacle or obstacles.of_callbacks(callback_list, call.mode):
+        is_long = not epoch_length or epochs * epoch_length >= loops.batches_to_pay(model)
+        call.request.tell(obstacle, is_costly=is_long)
+    elif call.mode == "predict":
+        callback_list.model.batches_in_all = epoch_length
+        _wrap_hook(call, callback_list, "end", callback_list.model.end_batch)
+    else:
+        ahead = RunAhead(call.request, getattr(model, function_name), epochs, epoch_length)
+        _wrap_hook(call, callback_list, "begin", ahead.begin_batch)
+        _wrap_hook(call, callback_list, "end", ahead.end_batch)
+        _stand_in(call, model, function_name, ahead)
+
+
+def _wrap_hook(call: _Call, callback_list: Any, moment: str, ours: Callable[..., None]) -> None:
+    name = f"on_{call.mode}_batch_{moment}"
+    _stand_in(call, callback_list, name, functools.partial(ours, getattr(callback_list, name)))
+
+
+def _stand_in(call: _Call, owner: Any, name: str, ours: Callable[..., Any]) -> None:
+    """Replace an object's function until the call ends, or until the job replaces it too."""
+    theirs = getattr(owner, name)
+
+    def restore() -> None:
+        if getattr(owner, name) is ours:
+            setattr(owner, name, theirs)
+
+    setattr(owner, name, ours)
+    call.at_end.callback(restore)
