@@ -78,7 +78,24 @@ def test_keras_training_validation_and_prediction_are_counted_apart(count):
     # An epoch has 16 steps. The last has a smaller batch, for which the function is traced again.
     assert sorted(len(calls.times) for calls in log.all_calls()) == [3 * 5, 31, 3 * 16]
     assert all(calls.place.startswith("script") for calls in log.all_calls())
-    assert log.features == {"dataset", "graph", "runtime"}
+    assert log.features == {"dataset", "graph", "keras", "runtime"}
+
+
+def test_batches_that_run_in_one_call_are_counted_as_the_same_steps(count):
+    result, log = count(
+        KERAS_MODEL
+        + """
+    import tfconf
+    report = tfconf.apply({"runtime": {"steps_per_execution": 32}})
+    x, y = numpy.tile(x, (10, 1)), numpy.tile(y, (10, 1))
+    model.fit(x, y, batch_size=3, epochs=3, validation_data=(x[:500], y[:500]), verbose=0)
+    model.predict(x, batch_size=1, verbose=0)
+    tell(**report.to_dict()["settings"]["runtime.steps_per_execution"])
+    """
+    )
+    assert (result.seen["status"], result.seen["reason"]) == ("observed", "")
+    assert sorted(len(calls.times) for calls in log.all_calls()) == [3 * 167, 620, 3 * 207]
+    assert all(calls.times == sorted(calls.times) for calls in log.all_calls())
 
 
 def test_a_custom_loop_is_counted_and_its_results_are_unchanged(count):
@@ -192,7 +209,7 @@ def test_a_job_that_resumes_is_timed_on_the_same_steps_in_a_python_without_tfcon
     assert second.score > 0
     line = textwrap.dedent(RESUMING_JOB).lstrip().splitlines().index("    train()") + 1
     assert scorer.description.endswith(f"of train, called from train.py:{line}")
-    assert list(scorer.useless_keys) == ["data.threads", "threads.lite"]
+    assert list(scorer.useless_keys) == ["data.threads", "runtime.steps_per_execution", "threads.lite"]
     assert (sh.folder / "starts").read_text().split() == ["0", "100"]
 
 

@@ -26,7 +26,7 @@ class Machine:
 
     def __init__(self, seed, factors, noise=0.05, seconds=1):
         self.random, self.factors, self.noise, self.seconds = random.Random(seed), factors, noise, seconds
-        self.now, self.useless_keys, self.tried, self.cutoffs = 0, {}, [], []
+        self.now, self.useless_keys, self.ceilings, self.tried, self.cutoffs = 0, {}, {}, [], []
 
     def first_run(self, limit):
         return self.measure({}, limit, -math.inf), self

@@ -50,6 +50,16 @@ def test_a_job_that_runs_for_hours_is_tuned_and_nothing_is_written(sh):
     assert sorted(os.listdir(sh.folder)) == ["watch.py"]
 
 
+@pytest.mark.parametrize(
+    ("seconds", "outcome"),
+    [("0.001", "=64: "), ("0.03", "=8: "), ("0.2", " is not searched: a step takes 0.2s")],
+)
+def test_a_keras_job_first_tries_as_many_batches_as_fit_a_quarter_of_a_second(sh, seconds, outcome):
+    script = f"""echo 'uses "keras"' > "$__TFCONF_STEP_FOLDER/other"; steps 20000 {seconds}; sleep 600"""
+    result = sh.tfconf(*tune(script, "--stop-early"))
+    assert f"runtime.steps_per_execution{outcome}" in (result.err.split("screening")[1] + result.out)
+
+
 def test_a_run_that_is_clearly_losing_is_ended(sh):
     stalls_under_onednn = '[ "$TF_ENABLE_ONEDNN_OPTS" ] && { steps 35 1; sleep 600; }; steps 2000 0.1; sleep 600'
     result = sh.tfconf(*tune(stalls_under_onednn, "--stop-early"))

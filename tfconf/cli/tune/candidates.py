@@ -10,6 +10,7 @@ from ...plan import lists
 from ...plan.context import Context, own_cpus
 from ...plan.decision import Plan
 from ...plan.keys.preload import ALLOCATORS
+from ...plan.keys.steps_per_execution import STEPS_PER_EXECUTION
 from ...profile import schema
 from ...tf.state import LITE_THREADS
 
@@ -18,8 +19,10 @@ Change = dict[str, Any]
 
 _POOLS = _INTRA_OP, _INTER_OP = "threads.intra_op", "threads.inter_op"
 # These of the searched keys do nothing for a job that only runs a TFLite or LiteRT interpreter.
-RUNTIME_KEYS = (*_POOLS, "data.threads", "runtime.onednn", "runtime.xla", "runtime.precision")
+RUNTIME_KEYS = (*_POOLS, "data.threads", "runtime.onednn", "runtime.xla", "runtime.precision", STEPS_PER_EXECUTION)
 _SEARCHED_KEYS = {*RUNTIME_KEYS, LITE_THREADS, "threads.affinity", "preload.allocator"}
+# Longer calls gain little more. The first run lowers this number for a job whose steps are slow.
+_BATCHES_IN_A_CALL = 64
 # The keys of these sections may change the last digits of a result.
 _INEXACT_SECTIONS = ("threads.", "runtime.")
 # On Linux, TensorFlow turns oneDNN on by itself if the CPU has one of these instruction sets.
@@ -93,6 +96,8 @@ def _proposals(context: Context, base: Plan, allow_numerics: bool) -> Iterator[C
         new_sizes = {key: size for key, size in sizes.items() if size and size <= threads and size != present[key]}
         return {key: "auto" if size == threads > 1 else size for key, size in new_sizes.items()}
 
+    if context.value(STEPS_PER_EXECUTION, 1) == 1:
+        yield {STEPS_PER_EXECUTION: _BATCHES_IN_A_CALL}
     yield from _lite_threads(threads, base)
     for policy in _precisions(context) if allow_numerics else []:
         if policy != context.value("runtime.precision"):

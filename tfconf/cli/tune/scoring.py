@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ..._errors import Problem, TfconfError
 from ..._text import counted, quoted
 from ...host.programs import ending
+from ...plan.keys.steps_per_execution import STEPS_PER_EXECUTION
 from ...tf.state import LITE_THREADS
 from . import cards, runner, scratch, step_counter
 from .candidates import RUNTIME_KEYS, Change
@@ -27,6 +28,7 @@ from .step_log import (
     has_seen_enough,
     is_losing,
     main_step,
+    slowest_step_seconds,
     typical_rate,
 )
 
@@ -34,6 +36,8 @@ from .step_log import (
 _RUNS_OF_A_SHORT_JOB = 40
 # A whole run needs one of these shares of the steps that the job takes under the user's own profile.
 _NEARLY_ALL_STEPS, _SOME_STEPS = 0.9, 1 / 3
+# Ctrl-C and SIGTERM wait for a call of several batches to end, so it should take no longer than this.
+_LONGEST_CALL_SECONDS = 0.25
 
 USE_A_PATTERN = "make a short form of the job print its rate, and give --maximize REGEX"
 
@@ -41,6 +45,7 @@ USE_A_PATTERN = "make a short form of the job print its rate, and give --maximiz
 _NEEDED_FEATURES = {
     "data.threads": (step_counter.DATASET, "the job made no dataset"),
     "runtime.xla": (step_counter.GRAPH, "the job ran no tf.function or Session"),
+    STEPS_PER_EXECUTION: (step_counter.KERAS, "the job ran no fit, evaluate or predict of Keras 3"),
 }
 
 
@@ -78,6 +83,7 @@ class Scorer:
         self.job = job
         self.description = ""  # This says what is measured.
         self.useless_keys: dict[str, str] = {}  # Each key that cannot matter to this job has the reason, or "".
+        self.ceilings: dict[str, int] = {}  # No candidate may give one of these keys a larger number.
 
     def first_run(self, limit: float) -> tuple[Run, Scorer]:
         """Run the job under the user's own profile, to learn about it. Return the run and the scorer for later ones."""
@@ -135,6 +141,12 @@ class Scorer:
         if log.processes:  # Otherwise the counter never started, and nothing is known.
             needs = _NEEDED_FEATURES.items()
             self.useless_keys = {key: reason for key, (feature, reason) in needs if feature not in log.features}
+        if step_counter.KERAS not in log.features:  # This holds even if the counter never started.
+            self.useless_keys.setdefault(STEPS_PER_EXECUTION, "")
+        elif seconds := slowest_step_seconds(log.all_calls()):
+            self.ceilings[STEPS_PER_EXECUTION] = int(_LONGEST_CALL_SECONDS / seconds)
+            if self.ceilings[STEPS_PER_EXECUTION] < 2:
+                self.useless_keys[STEPS_PER_EXECUTION] = f"a step takes {seconds:.2g}s, so there is nothing to gain"
         if step_counter.INTERPRETER not in log.features:
             self.useless_keys[LITE_THREADS] = ""  # Few jobs make one, so the others are not told.
         elif step_counter.RUNTIME not in log.features:

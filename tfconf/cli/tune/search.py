@@ -136,6 +136,10 @@ class Search:
         limit = self.budget / 3
         first, self.scorer = self.scorer.first_run(limit)
         self.candidates = [one for one in self.candidates if one.change.keys().isdisjoint(self.scorer.useless_keys)]
+        for one in self.candidates:
+            one.change = one.change | {
+                key: min(one.change[key], ceiling) for key, ceiling in self.scorer.ceilings.items() if key in one.change
+            }
         self.on_run(FIRST_RUN, {}, first)
         self._check_run(first, limit, allowed_seconds=3 * self.budget)
         second = self.scorer.measure({}, limit, -math.inf)

@@ -6,7 +6,7 @@ Each process appends to a file of its own. A line is a word, a space and JSON:
     uses "dataset"                     It has used a feature for the first time.
     gpus [COUNT, BUSES, MASK, ORDER]   A CUDA build has listed its GPUs. These are the fields of a `Listing`.
     function [NAME, SIGNATURE, PLACE]  It has called a function for the first time, from that line of the script.
-    12.345678 [NAME, SIGNATURE]        A call has returned, at that time.
+    12.345678 [NAME, SIGNATURE]        A call has returned, or a loop has run it, at that time.
     ended ERROR                        Python is exiting. ERROR is the name of an uncaught exception, or null.
 """
 
@@ -19,15 +19,17 @@ import os
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..._boot.barrier import Barrier
 from ...host import mask, trial_child
 from ...tf import callers, lite, step_internals, watcher
+from ...tf.keras_steps import loops
 from ...tf.tensorflow_internals import Config
 
-DATASET, GRAPH, INTERPRETER, RUNTIME = "dataset", "graph", "interpreter", "runtime"
+DATASET, GRAPH, INTERPRETER, KERAS, RUNTIME = "dataset", "graph", "interpreter", "keras", "runtime"
 
 _WRITE_SECONDS = 0.05
 
@@ -53,6 +55,7 @@ class StepCounter(watcher.Listener):
         # A feature that cannot be watched counts as used, so that `tune` still tries its settings.
         with Barrier(lambda reason: self.note_use(GRAPH)):
             step_internals.watch_calls(self.count_call)
+            loops.batch_listeners.append(self._count_batches)
         with Barrier(lambda reason: self.note_use(DATASET)):
             step_internals.watch_datasets(lambda: self.note_use(DATASET))
         watcher.watch_tflite()
@@ -93,6 +96,7 @@ class StepCounter(watcher.Listener):
     def _start_log(self) -> None:
         self._labels: dict[step_internals.Function, str] = {}
         self._unwritten: collections.deque[tuple[float, step_internals.Function]] = collections.deque()
+        self._latest = threading.local()  # Its `call` has the time and the function of this thread's latest call.
         self._next_write = 0.0
         self._lock = threading.RLock()  # A signal's handler may call a function while its thread is writing.
         self._features: set[str] = set()
@@ -105,11 +109,26 @@ class StepCounter(watcher.Listener):
             self._write_event("uses", feature)
 
     def count_call(self, function: step_internals.Function, feature: str = GRAPH) -> None:
+        if function[0] == loops.LOOP_NAME:
+            return
         if function not in self._labels:
             self._labels[function] = json.dumps(function)
             self.note_use(feature)
+            if _is_within_keras():
+                self.note_use(KERAS)
             self._write_event("function", [*function, callers.place() or "a library"])
-        self._unwritten.append((now := time.perf_counter(), function))
+        self._add_call(time.perf_counter(), function)
+
+    def _count_batches(self, batches: int) -> None:
+        """Log a loop's batches as evenly spaced calls of Keras's step, which always runs alone just before."""
+        began, function = self._latest.call
+        seconds = time.perf_counter() - began
+        for number in range(1, batches + 1):
+            self._add_call(began + seconds * number / batches, function)
+
+    def _add_call(self, now: float, function: step_internals.Function) -> None:
+        self._latest.call = now, function
+        self._unwritten.append((now, function))
         if now >= self._next_write:
             self._next_write = now + _WRITE_SECONDS
             self._write_calls()
@@ -130,6 +149,11 @@ class StepCounter(watcher.Listener):
         # A worker on another host has no such folder. The job goes on, and `tune` reports that it saw too few steps.
         with contextlib.suppress(OSError), open(self._path, "ab", buffering=0) as log:
             log.write(lines.encode())
+
+
+def _is_within_keras() -> bool:
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(module.startswith("keras.") for module in modules)
 
 
 @functools.cache

@@ -133,6 +133,11 @@ def main_step(all_calls: Sequence[Calls]) -> Calls | None:
     return max(repeated, key=lambda calls: len(calls.times) * _typical_seconds(calls), default=None)
 
 
+def slowest_step_seconds(all_calls: Sequence[Calls]) -> float:
+    """Return the usual time of the slowest function that the job repeats, or 0 if it repeats none."""
+    return max((_typical_seconds(calls) for calls in all_calls if len(calls.times) >= FEWEST_STEPS), default=0)
+
+
 def has_seen_enough(step: Calls, seconds: float) -> bool:
     """Return whether the first run may end. It goes on past the window, in case these calls only prepare the job."""
     if len(step.times) < FEWEST_STEPS:
