@@ -128,7 +128,7 @@ def test_a_missing_space_after_a_colon_is_named(text, line):
 
 def test_a_missing_space_does_not_drop_a_field_of_a_host_file():
     save(".", {"h.yaml": "cpus: 8\ngpus: [{memory:16GiB}]"})
-    assert "a space is missing" in refusal(host_file.read, "h.yaml")
+    assert host_file.read("h.yaml")["gpus"] == [{"memory": 16384, "count": 1}]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,10 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     content = reader.read_bytes(os.path.expanduser(label), label)
     faults: list[Fault] = []
     try:
-        host = _read_host(_without_nulls(nodes.parse(content, faults)), faults)
+        root = nodes.parse(content, faults)
+        # Format 1 accepts {memory:16GiB} in a host file, and the parser has read it as it was meant.
+        faults = [fault for fault in faults if fault.message != nodes.MISSING_SPACE]
+        host = _read_host(_without_nulls(root), faults)
     except Invalid as error:
         faults.append(error.fault)
     if faults:

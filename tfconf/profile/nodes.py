@@ -21,13 +21,13 @@ _TOO_DEEP = f"nested more than {_MAX_NESTING} deep, or an alias is inside its ow
 _STANDARD_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
 _NULL_TAG = "tag:yaml.org,2002:null"
 NULLS = ("", "~", "null", "Null", "NULL")
-_MISSING_SPACE = "a space is missing after the colon; write KEY: VALUE"
+MISSING_SPACE = "a space is missing after the colon; write KEY: VALUE"
 # Pasting from a web page or a file manager leaves these behind, and PyYAML's own error names the wrong place or cause.
 _PASTE_MISTAKES = {
     r"^(```)": "a Markdown code fence; remove the lines with ```",
     r"^[ \t]*(//|/\*)": "a comment in JavaScript's style; remove it, or begin it with #",
     r"^[ -]*(?:\w+:)?(\xa0)": "a no-break space; YAML takes only plain spaces here, so replace it",
-    r"^[ -]*[A-Za-z_]\w*(:)[^\s/\\][^],\n]*$": _MISSING_SPACE,
+    r"^[ -]*[A-Za-z_]\w*(:)[^\s/\\][^],\n]*$": MISSING_SPACE,
     r'^[^#\n]*"[A-Za-z]:[^"\n]*(?<!\\)(\\)"[],} \r]*$': f"a backslash before the closing quote; {BACKSLASH_FIX}",
 }
 
@@ -68,7 +68,7 @@ class Invalid(Exception):
 
 def missing_space(text: str) -> str | None:
     """Return the complaint about a text such as "intra_op:4", which YAML reads as one word, or None for any other."""
-    return _MISSING_SPACE if re.match(r"[\w.-]+:[^\s/\\]", text) else None
+    return MISSING_SPACE if re.match(r"[\w.-]+:[^\s/\\]", text) else None
 
 
 class _YamlLoader(yaml.BaseLoader):
@@ -176,7 +176,9 @@ class _Converter:
             dotted = f"{path}.{key.value}" if path else key.value
             value = self.node(value_source, depth, dotted)
             if value.is_blank and re.match(r"[\w.-]+:", key.value):  # YAML reads {a:1} as the key "a:1" with no value.
-                self.faults.append(Fault(key, _MISSING_SPACE, dotted.partition(":")[0]))
+                self.faults.append(Fault(key, MISSING_SPACE, dotted.partition(":")[0]))
+                name, _, text = key.value.partition(":")
+                own.setdefault(name, (key._replace(value=name), key._replace(value=text)))
             elif key.value in own:
                 first = own[key.value][0].line
                 self.faults.append(Fault(key, f"repeated key, first on line {first}; keep one of them", dotted))
