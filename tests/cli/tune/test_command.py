@@ -239,7 +239,8 @@ def changes_for(profile, environ=None, **machine):
         return plan({"extends": profile} | change, environ, **machine)
 
     changes, _ = candidates.choose(context(profile, environ, **machine), plan_with, allow_numerics=False)
-    return [change for change in changes if "threads.lite" not in change]  # Only an interpreter's job tries those.
+    of_some_jobs = {"threads.lite", "runtime.steps_per_execution"}  # Only an interpreter or Keras tries these.
+    return [change for change in changes if of_some_jobs.isdisjoint(change)]
 
 
 @pytest.mark.parametrize("profile", ["default", "cpu"])

@@ -253,15 +253,23 @@ def a_change_that_keras_ignores_without_compile():
     return result
 
 
+def fitted_until_an_error(spoil):
+    model, message = classifier(), None
+    try:
+        fitted(model, dataset().repeat(2).enumerate().map(lambda n, pair: spoil(tf.cast(n == 555, "int32"), *pair)))
+    except tf.errors.InvalidArgumentError as error:
+        message = re.search("outside the valid range|division by zero", error.message)[0]
+    return message, model.layers[-1].get_weights(), type(model.train_function).__name__
+
+
+@job()
+def an_error_in_a_step():
+    return fitted_until_an_error(lambda is_bad, x, y: (x, y + 9 * is_bad))
+
+
 @job()
 def an_error_in_the_data():
-    model, error = classifier(), None
-    failing = dataset().repeat(2).enumerate().map(lambda n, pair: (pair[0], pair[1] + tf.cast(n == 555, "int32") * 9))
-    try:
-        fitted(model, failing)
-    except tf.errors.InvalidArgumentError as caught:
-        error = "outside the valid range" in caught.message
-    return error, model.layers[-1].get_weights(), type(model.train_function).__name__
+    return fitted_until_an_error(lambda is_bad, x, y: (x, y // (1 - is_bad)))
 
 
 @job()

@@ -36,12 +36,12 @@ def allow_batches(state: JobState, batches: int) -> Change | None:
 
 
 def _read_most_batches(state: TensorFlowState) -> Reading:
-    return (seen if methods.outcomes.has_used_a_loop else echo)(methods.most_batches)
+    return (seen if methods.notes.has_used_a_loop else echo)(methods.most_batches)
 
 
 def _calls_left_alone(state: TensorFlowState) -> str:
     of_keras_2 = ["the models of tf_keras are left as they are"] if "tf_keras" in keras_internals.imported() else []
-    return "; ".join(of_keras_2 + methods.outcomes.calls_left_alone())
+    return "; ".join(of_keras_2 + methods.notes.calls_left_alone())
 
 
 KEY = Key(steps_per_execution, readable_from=Phase.KERAS_IMPORTED, caveat=_calls_left_alone)

@@ -5,5 +5,5 @@ other shapes, and in `predict` traces it once for each batch of a call. So the m
 the very graph that Keras has traced for one batch.
 
 `methods` wraps Keras's public methods, and `obstacles` says when a call must stay at one batch. `run_ahead` serves
-`fit` and `evaluate`, `strides` serves `predict`, and `loops` has what those two share. `outcomes` serves the report.
+`fit` and `evaluate`, `strides` serves `predict`, and `loops` has what those two share. `call_notes` serves the report.
 """

@@ -6,7 +6,7 @@ TOO_FEW_BATCHES = "it has too few batches to gain"
 _MOST_SHOWN = 5
 
 
-class Outcomes:
+class CallNotes:
     """`warn` is given one message for each obstacle that has cost a long call its gain."""
 
     def __init__(self, warn: Callable[[str], None]) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..._boot import foreign
-from .outcomes import Outcomes
+from .call_notes import CallNotes
 
 # Each loop is a tf.function of this name. `tfconf tune` counts its batches and not its calls.
 LOOP_NAME = "repeat_keras_step"
@@ -21,17 +21,17 @@ _HAS_FAILED = "tfconf has failed"  # The barrier gives the warning for this.
 _SEEDED_OP = "it draws seeded numbers from tf.random, and not from keras.random"
 
 
-class Request(NamedTuple):
+class MethodCall(NamedTuple):
     """One call of `fit`, `evaluate` or `predict`, which may run `most` batches at once."""
 
     model: Any
     most: int
     name: str  # This is the method and its place, as in "fit at train.py:9".
-    outcomes: Outcomes
+    notes: CallNotes
 
     def tell(self, obstacle: str | None, *, is_costly: bool = True) -> None:
         """Note why the call stays at one batch, or None if it uses a loop. A costly obstacle gets a warning."""
-        self.outcomes.note(self.name, obstacle, is_costly=is_costly and obstacle != _HAS_FAILED)
+        self.notes.note(self.name, obstacle, is_costly=is_costly and obstacle != _HAS_FAILED)
 
 
 @dataclass

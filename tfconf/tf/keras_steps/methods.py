@@ -12,17 +12,17 @@ from ..._boot import foreign
 from .. import callers
 from ..patching import Change, wrap
 from . import loops, obstacles
-from .loops import Request
-from .outcomes import TOO_FEW_BATCHES, Outcomes
+from .call_notes import TOO_FEW_BATCHES, CallNotes
+from .loops import MethodCall
 from .run_ahead import RunAhead
 from .strides import StridingModel
 
 
-class _Call(NamedTuple):
+class _MethodStart(NamedTuple):
     """A call of one of the three methods that has yet to begin its batches."""
 
     mode: str  # This is Keras's word for the method: "train", "test" or "predict".
-    request: Request
+    call: MethodCall
     limit: int | None  # The call's arguments allow this many batches in an epoch.
     makes_callback_list: bool  # Otherwise the list is that of a `fit` around this call, or the script's own.
     at_end: contextlib.ExitStack
@@ -30,19 +30,19 @@ class _Call(NamedTuple):
 
 
 most_batches = 1
-outcomes = Outcomes(lambda message: None)
-_beginning: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("beginning", default=None)
+notes = CallNotes(lambda message: None)
+_starting: contextvars.ContextVar[_MethodStart | None] = contextvars.ContextVar("starting", default=None)
 
 
 def allow(batches: int, warn: Callable[[str], None]) -> Change:
     """Let Keras 3 run up to this many batches in one call."""
-    global most_batches, outcomes
+    global most_batches, notes
     for name in foreign.KERAS_BEGINNINGS:
         wrap(name, _begin_batches)
     wrap(foreign.KERAS_FIT, _fit)
     wrap(foreign.KERAS_EVALUATE, _evaluate)
     wrap(foreign.KERAS_PREDICT, _predict)
-    most_batches, outcomes = batches, Outcomes(warn)
+    most_batches, notes = batches, CallNotes(warn)
 
     def undo() -> None:
         global most_batches
@@ -66,17 +66,17 @@ def _evaluate(original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _predict(original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
     given = _by_name(original, model, *args, **kwargs)
-    with _calling("predict", "predict", given, given.get("steps")) as call:
-        if call:
+    with _calling("predict", "predict", given, given.get("steps")) as start:
+        if start:
             obstacle = obstacles.of_model(model, model.predict_function)
             obstacle = obstacle or obstacles.of_prediction(model, given["x"], given.get("callbacks"))
             # Keras always takes a whole stride, even past `steps`.
-            stride = next(size for size in range(call.request.most, 0, -1) if (call.limit or 0) % size == 0)
+            stride = next(size for size in range(start.call.most, 0, -1) if (start.limit or 0) % size == 0)
             if obstacle or stride == 1:
-                obstacle = obstacle or f"no number up to {call.request.most} divides its {call.limit} steps"
-                _beginning.set(call._replace(obstacle=obstacle))
+                obstacle = obstacle or f"no number up to {start.call.most} divides its {start.limit} steps"
+                _starting.set(start._replace(obstacle=obstacle))
             else:
-                model = StridingModel(call.request._replace(most=stride))
+                model = StridingModel(start.call._replace(most=stride))
         return original(model, *args, **kwargs)
 
 
@@ -85,19 +85,19 @@ def _by_name(original: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _calling(method: str, mode: str, given: dict[str, Any], steps: int | None) -> Iterator[_Call | None]:
+def _calling(method: str, mode: str, given: dict[str, Any], steps: int | None) -> Iterator[_MethodStart | None]:
     """Announce a call to `_begin_batches`, unless the key is unset or the script has a number of its own."""
-    keras, model, call = sys.modules["keras"], given["self"], None
-    request = Request(model, most_batches, f"{method} at {callers.place() or 'a library'}", outcomes)
+    keras, model, start = sys.modules["keras"], given["self"], None
+    call = MethodCall(model, most_batches, f"{method} at {callers.place() or 'a library'}", notes)
     with contextlib.ExitStack() as at_end:
         if model.steps_per_execution != 1:
-            request.tell(f"the script has set steps_per_execution={model.steps_per_execution}", is_costly=False)
+            call.tell(f"the script has set steps_per_execution={model.steps_per_execution}", is_costly=False)
         elif most_batches > 1:
-            request.tell(TOO_FEW_BATCHES, is_costly=False)  # This stands unless something else is told.
+            call.tell(TOO_FEW_BATCHES, is_costly=False)  # This stands unless something else is told.
             makes_list = not isinstance(given.get("callbacks"), keras.callbacks.CallbackList)
-            call = _Call(mode, request, _least(steps, keras.config.max_steps_per_epoch()), makes_list, at_end)
-        at_end.callback(_beginning.reset, _beginning.set(call))
-        yield call
+            start = _MethodStart(mode, call, _least(steps, keras.config.max_steps_per_epoch()), makes_list, at_end)
+        at_end.callback(_starting.reset, _starting.set(start))
+        yield start
 
 
 def _least(*limits: int | None) -> int | None:
@@ -106,34 +106,34 @@ def _least(*limits: int | None) -> int | None:
 
 def _begin_batches(original: Any, callback_list: Any, /, *args: Any, **kwargs: Any) -> None:
     """Put our stand-ins in place. By now Keras has made its function, and knows its callbacks and its epochs."""
-    call = _beginning.get()
-    _beginning.set(None)  # A callback may begin a list of its own.
+    start = _starting.get()
+    _starting.set(None)  # A callback may begin a list of its own.
     original(callback_list, *args, **kwargs)
-    if not call:
+    if not start:
         return
-    facts = callback_list.params if call.makes_callback_list else {}
-    epochs, epoch_length = facts.get("epochs", 1), _least(call.limit, facts.get("steps"))
-    model, function_name = call.request.model, f"{call.mode}_function"
-    obstacle = call.obstacle or obstacles.of_model(model, getattr(model, function_name))
-    if obstacle := obstacle or obstacles.of_callbacks(callback_list, call.mode):
+    facts = callback_list.params if start.makes_callback_list else {}
+    epochs, epoch_length = facts.get("epochs", 1), _least(start.limit, facts.get("steps"))
+    model, function_name = start.call.model, f"{start.mode}_function"
+    obstacle = start.obstacle or obstacles.of_model(model, getattr(model, function_name))
+    if obstacle := obstacle or obstacles.of_callbacks(callback_list, start.mode):
         is_long = not epoch_length or epochs * epoch_length >= loops.batches_to_pay(model)
-        call.request.tell(obstacle, is_costly=is_long)
-    elif call.mode == "predict":
+        start.call.tell(obstacle, is_costly=is_long)
+    elif start.mode == "predict":
         callback_list.model.batches_in_all = epoch_length
-        _wrap_hook(call, callback_list, "end", callback_list.model.end_batch)
+        _wrap_hook(start, callback_list, "end", callback_list.model.end_batch)
     else:
-        ahead = RunAhead(call.request, getattr(model, function_name), epochs, epoch_length)
-        _wrap_hook(call, callback_list, "begin", ahead.begin_batch)
-        _wrap_hook(call, callback_list, "end", ahead.end_batch)
-        _stand_in(call, model, function_name, ahead)
+        ahead = RunAhead(start.call, getattr(model, function_name), epochs, epoch_length)
+        _wrap_hook(start, callback_list, "begin", ahead.begin_batch)
+        _wrap_hook(start, callback_list, "end", ahead.end_batch)
+        _stand_in(start, model, function_name, ahead)
 
 
-def _wrap_hook(call: _Call, callback_list: Any, moment: str, ours: Callable[..., None]) -> None:
-    name = f"on_{call.mode}_batch_{moment}"
-    _stand_in(call, callback_list, name, functools.partial(ours, getattr(callback_list, name)))
+def _wrap_hook(start: _MethodStart, callback_list: Any, moment: str, ours: Callable[..., None]) -> None:
+    name = f"on_{start.mode}_batch_{moment}"
+    _stand_in(start, callback_list, name, functools.partial(ours, getattr(callback_list, name)))
 
 
-def _stand_in(call: _Call, owner: Any, name: str, ours: Callable[..., Any]) -> None:
+def _stand_in(start: _MethodStart, owner: Any, name: str, ours: Callable[..., Any]) -> None:
     """Replace an object's function until the call ends, or until the job replaces it too."""
     theirs = getattr(owner, name)
 
@@ -142,4 +142,4 @@ def _stand_in(call: _Call, owner: Any, name: str, ours: Callable[..., Any]) -> N
             setattr(owner, name, theirs)
 
     setattr(owner, name, ours)
-    call.at_end.callback(restore)
+    start.at_end.callback(restore)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import loops
-from .loops import Loop, Request, tensorflow
+from .loops import Loop, MethodCall, tensorflow
 
 _LOGS_ARE_NOT_NUMBERS = "its step returns more than numbers"
 
@@ -18,9 +18,9 @@ _LOGS_ARE_NOT_NUMBERS = "its step returns more than numbers"
 class RunAhead:
     """Stands in for a model's `train_function` or `test_function`, during one call of `fit` or `evaluate`."""
 
-    def __init__(self, request: Request, keras_function: Any, epochs: int, epoch_length: int | None) -> None:
+    def __init__(self, call: MethodCall, keras_function: Any, epochs: int, epoch_length: int | None) -> None:
         """Keras asks for at most `epoch_length` batches in each epoch. That is None if only the data can tell."""
-        self._request, self._keras_function = request, keras_function
+        self._call, self._keras_function = call, keras_function
         self._epochs_left, self._epoch_length = epochs, epoch_length
         self._batch = -1  # Keras has begun this batch of the epoch.
         self._batches_ahead = 0  # So many later batches have run already.
@@ -65,13 +65,13 @@ class RunAhead:
 
     @functools.cached_property
     def _batches_to_pay(self) -> int:
-        return loops.batches_to_pay(self._request.model)
+        return loops.batches_to_pay(self._call.model)
 
     def _run_batches(self, loop: Loop, iterator: Any) -> int:
         """Run the next batches if that is safe and pays. Return how many have run."""
         left_in_epoch = self._epoch_length - self._batch if self._epoch_length else math.inf
         known_to_come = left_in_epoch + self._epochs_left * self._epoch_length if self._epoch_length else 0
-        most = int(min(self._request.most, left_in_epoch))
+        most = int(min(self._call.most, left_in_epoch))
         if most < 2 or loop.batches_seen + known_to_come < self._batches_to_pay:
             return 0
         if not self._has_sample and not loop.obstacle:
@@ -80,7 +80,7 @@ class RunAhead:
         arguments = iterator, tensorflow().constant(most), self._logs
         if not loop.function and not loop.obstacle:
             loop.trace(_repeating(self._keras_function, loop.shapes), *arguments)
-        self._request.tell(loop.obstacle)
+        self._call.tell(loop.obstacle)
         if loop.obstacle:
             return 0
         count, self._logs, next_batch = loop.function(*arguments)
@@ -143,8 +143,9 @@ def _repeating(keras_function: Any, shapes: list[Any]) -> Callable[..., Any]:
             values = batch.get_value()
             tensors = list(map(tf.ensure_shape, _tensors(values), shapes))
             logs = keras_function(iter([tf.nest.pack_sequence_as(values, tensors, expand_composites=True)]))
-            logs = tf.nest.map_structure(lambda log: tf.ensure_shape(log, []), logs)
-            return count + 1, logs, tf.cond(count + 1 < most, iterator.get_next_as_optional, lambda: batch)
+            with tf.control_dependencies(tf.nest.flatten(logs)):  # An error in the data must not cut the step short.
+                next_batch = tf.cond(count + 1 < most, iterator.get_next_as_optional, lambda: batch)
+            return count + 1, tf.nest.map_structure(lambda log: tf.ensure_shape(log, []), logs), next_batch
 
         start = tf.constant(0), first_logs, iterator.get_next_as_optional()
         return tf.while_loop(should_go_on, run_batch, start, parallel_iterations=1)

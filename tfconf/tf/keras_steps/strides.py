@@ -4,20 +4,20 @@ from collections.abc import Callable
 from typing import Any
 
 from . import loops
-from .loops import Request, tensorflow
+from .loops import MethodCall, tensorflow
 
 
 class StridingModel:
     """Stands in for a model during one call of `predict`. Other threads may use the model, so it is left as it is."""
 
-    def __init__(self, request: Request) -> None:
-        self.steps_per_execution = request.most  # Keras gathers this many batches for `predict_function`.
-        self._request = request
+    def __init__(self, call: MethodCall) -> None:
+        self.steps_per_execution = call.most  # Keras gathers this many batches for `predict_function`.
+        self._call = call
         self._batches_done = 0
         self.batches_in_all: int | None = None
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._request.model, name)
+        return getattr(self._call.model, name)
 
     def end_batch(self, keras_hook: Callable[..., None], batch: int, logs: Any = None) -> None:
         """Give the progress bar the true count, since Keras counts the last call as a full one."""
@@ -25,7 +25,7 @@ class StridingModel:
 
     def predict_function(self, batches: list[Any]) -> Any:
         """Return the outputs of these batches, joined."""
-        keras_function = self._request.model.predict_function
+        keras_function = self._call.model.predict_function
         outputs = self._run_in_loop(keras_function, batches) if len(batches) > 1 else None
         self._batches_done += len(batches)
         if outputs is not None:
@@ -38,7 +38,7 @@ class StridingModel:
         tf = tensorflow()
         columns = list(zip(*map(tf.nest.flatten, batches), strict=True))
         if not all(isinstance(column[0], tf.Tensor) for column in columns):
-            self._request.tell(loops.NOT_DENSE, is_costly=False)
+            self._call.tell(loops.NOT_DENSE, is_costly=False)
             return None
         if any(tensor.shape != column[0].shape for column in columns for tensor in column):
             return None  # The last batch is often short.
@@ -47,7 +47,7 @@ class StridingModel:
         # Keras must have met batches of this kind alone, so that it traces them as it does without tfconf.
         is_first = not self._batches_done or not loop.batches_seen
         known_to_come = self.batches_in_all - self._batches_done if self.batches_in_all else 0
-        pays = loop.batches_seen + known_to_come >= loops.batches_to_pay(self._request.model)
+        pays = loop.batches_seen + known_to_come >= loops.batches_to_pay(self._call.model)
         loop.batches_seen += len(batches)
         if is_first or not pays:
             return None
@@ -55,7 +55,7 @@ class StridingModel:
         if not loop.function and not loop.obstacle:
             any_count = tf.nest.map_structure(lambda spec: tf.TensorSpec([None, *spec.shape], spec.dtype), specs)
             loop.trace(_repeating(keras_function, specs), any_count)
-        self._request.tell(loop.obstacle)
+        self._call.tell(loop.obstacle)
         if loop.obstacle:
             return None
         outputs = loop.function(stacked)
