@@ -229,12 +229,12 @@ def test_limits_that_do_not_compete_get_no_warning(sh, body):
     assert result.warnings == []
 
 
-def test_an_unusable_lease_folder_gets_one_warning_in_any_pool(sh):
+def test_an_unusable_lease_folder_gets_a_warning_in_any_pool(sh):
     (sh.folder / "leases").write_text("a file")
-    [in_known_pool] = warnings_in(POOLS["pool-spawn"](sh, UNDER_POOL, {}, WORKER, 2).err)
+    in_known_pool, *_ = warnings_in(POOLS["pool-spawn"](sh, UNDER_POOL, {}, WORKER, 2).err)
     assert "no cores or cards of its own" in in_known_pool
     body = "for _ in range(2): multiprocessing.Process(target=work, args=[2]).start()"
-    [in_unknown_pool] = run(sh, body).warnings
+    in_unknown_pool, *_ = run(sh, body).warnings
     assert "cannot check that the limits of all processes fit" in in_unknown_pool
 
 

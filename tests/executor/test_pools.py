@@ -170,13 +170,12 @@ def test_a_fork_after_cuda_has_started_gets_one_warning(preloaded, in_parent, ca
     assert sorted(ran.results) == cpus
 
 
-def test_with_an_unusable_lease_folder_a_pool_divides_warns_once_and_does_not_pin(preloaded):
+def test_with_an_unusable_lease_folder_a_pool_divides_warns_and_does_not_pin(preloaded):
     parent = preloaded("16384,16384")
     (parent.sh.folder / "leases").write_text("a file")
     ran = in_two_workers(parent, PLACEMENT)
     assert ran.results == [{"cpus": [[0, 1]], "gpus": 2, "mask": None, "threads": [1, 1]}] * 2
-    [warning] = warnings_in(ran.err)
-    assert "Not a directory; set TFCONF_LEASE_DIR" in warning
+    assert ["Not a directory; set TFCONF_LEASE_DIR" in warning for warning in warnings_in(ran.err)] == [True] * 2
 
 
 @pytest.mark.parametrize(("kind", "imports"), [("joblib-loky", ""), ("joblib-loky", "import tensorflow"), ("dask", "")])

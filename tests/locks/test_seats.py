@@ -123,14 +123,13 @@ def test_a_worker_learns_whether_a_live_sibling_has_started(sh):
         ("leases/marks", os.mkfifo, "marks is not a plain file"),
     ],
 )
-def test_an_unusable_folder_gives_no_seat_and_one_sibling_still_speaks(sh, name, plant, cause):
+def test_an_unusable_folder_gives_no_seat_and_silences_no_worker(sh, name, plant, cause):
     (sh.folder / name).parent.mkdir(exist_ok=True)
     plant(sh.folder / name)
     worker = Puppet(sh)
     assert f"{cause}; set TFCONF_LEASE_DIR" in worker.ask(seat(2))
     assert not worker.ask("seats.meets_sibling('g', FOLDER)")
     assert worker.ask("seats.is_first_to_say(FOLDER, 'topic', FOLDER)")
-    assert not Puppet(sh).ask("seats.is_first_to_say(FOLDER, 'topic', FOLDER)")
     assert not (sh.folder / "made").exists()
 
 

@@ -27,6 +27,8 @@ def book(key: str, mib_by_card: Mapping[Card, int], context: Context) -> list[Pr
     try:
         warning = _of_excess(mib_by_card, context) if context.has_locks else None
     except TfconfError as error:
+        if any(seat.place is None for seat in context.placement.seats):  # Looking for a seat has warned already.
+            return []
         warning = f"tfconf cannot check that the limits of all processes fit on their cards: {error}"
     else:
         if warning and strict.is_on(context.settings):

@@ -236,8 +236,7 @@ def _take_seat(placement: Placement, seat: Seat, context: Context, phase: Phase,
         if context.has_locks:  # Otherwise the plan has said that a seat has no place.
             seat = seat._replace(place=seats.take(seat.group, seat.among, lease_folder(context), owner))
     except TfconfError as error:
-        cause = f"each worker takes a part of the threads and memory, but no cores or cards of its own: {error}"
-        warning = _once(cause, next(iter(placement.seats), seat).group, context)
+        warning = f"this worker takes a part of the threads and memory, but no cores or cards of its own: {error}"
     if seat.place is not None and phase >= Phase.LISTED and not context.uses_tensorflows_list:
         seat, warning = seat._replace(can_choose_gpus=False), _once(_FORKED_AFTER_LISTING, seat.group, context)
     return Seating(placement._replace(seats=(*placement.seats, seat)), warning)
@@ -249,8 +248,7 @@ def lease_folder(context: Context) -> str | None:
 
 def is_jobs_first_warning(context: Context) -> bool:
     """Note that this job is being warned of how its workers share the host, and return whether that is news."""
-    folder = lease_folder(context)
-    return seats.is_first_to_say(processes.shell_job(), f"a warning about sharing in {folder}", folder)
+    return seats.is_first_to_say(processes.shell_job(), "a warning about sharing", lease_folder(context))
 
 
 def _once(warning: str, group: str, context: Context) -> str | None:

@@ -1,8 +1,6 @@
 """A seat is a local rank for a sibling worker that no launcher numbers. It ends with its process."""
 
-import errno
 import os
-import sys
 
 from .._errors import TfconfError
 from ..host import processes
@@ -45,25 +43,7 @@ def is_first_to_say(group: str, topic: str, folder: str | None) -> bool:
             lock_files.put_mark(board, name, 0)
             return True
     except TfconfError:
-        return _mark_without_folder(name)
-
-
-def _mark_without_folder(name: str) -> bool:
-    """Return whether no live process has marked the name. Outside Linux that cannot be known, so it is always true.
-
-    The mark is the name of an abstract socket, which needs no file. The socket never accepts a connection.
-    """
-    if sys.platform == "linux":
-        import hashlib
-        import socket
-
-        try:
-            with socket.socket(socket.AF_UNIX) as mark:
-                mark.bind(f"\0tfconf-{hashlib.sha256(ascii(name).encode()).hexdigest()}")
-                lock_files.quiet_copy(mark.fileno())  # This copy stays open until the process ends.
-        except OSError as error:
-            return error.errno != errno.EADDRINUSE
-    return True
+        return True  # Without the folder, the processes cannot agree on who speaks.
 
 
 def meets_sibling(group: str, folder: str | None) -> bool:
