@@ -243,14 +243,6 @@ def test_in_a_container_a_pid_of_nvml_is_believed_only_of_a_process_that_has_sta
     assert users(5_000_000, 5_000_001) == [None]
 
 
-def test_a_process_that_has_reused_the_takers_pid_is_told_from_the_taker(sh):
-    sh.gpus("1024")
-    taker = processes.find(hold(sh).pid)
-    with open(sh.folder / "leases" / uuid(0)) as file:
-        assert holders.may_be_taker(taker, file.fileno())
-        assert not holders.may_be_taker(taker._replace(started=str(int(taker.started) + 1)), file.fileno())
-
-
 @pytest.mark.root
 def test_another_user_sees_no_arguments_and_no_guess(sh):
     sh.gpus("1024,1024")

@@ -15,8 +15,6 @@ from ..host.files import entries, read
 from . import bookings, lock_files
 from .bookings import Booking
 
-_TAKER_STARTED = "the start of a process that locked the card"
-
 _MOST_NAMED = 3
 _CUDA_DEVICE = "nvidia-uvm"  # A process opens this device file when it starts CUDA.
 
@@ -73,8 +71,6 @@ class CardLock:
         try:
             lock_files.attach_mark(self.fd, job, arrival)
             lock_files.mark_path(self.fd, self._path, job)
-            if taker := processes.find(os.getpid()):
-                lock_files.attach_mark(self.fd, _TAKER_STARTED, int(taker.started))
         except OSError:  # Some sandboxes have no byte locks. The lease still holds there, but cannot be joined.
             return True
         return lock_files.flock(self.fd, shared=True)
@@ -97,15 +93,6 @@ class CardLock:
 
 def _takers_name(line: int) -> str:
     return f"the pids that took the share in line {line}"
-
-
-def may_be_taker(process: processes.Process, fd: int) -> bool:
-    """Return false if the process has only reused the pid under which the kernel lists a lock on a card's open file.
-
-    A file that has replaced the locked one has no marks, so then any process with that pid may be the taker.
-    """
-    starts = lock_files.find_marks(fd, _TAKER_STARTED)
-    return not starts or lock_files.has_number(starts, int(process.started))
 
 
 class Occupants(NamedTuple):
@@ -175,11 +162,10 @@ def _examine(uuid: str, folder: str | None, flocks: list[tuple[int, str]]) -> _C
             status = None if fd is None else os.fstat(fd)
             if status:
                 names.add(f"{os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x}:{status.st_ino}")
-            listed = filter(None, (processes.find(pid) for pid, name in flocks if name in names))
-            takers = [one.pid for one in listed if not one.has_ended and (fd is None or may_be_taker(one, fd))]
             shares = {} if fd is None else _shares_with_takers(fd, uuid)
     except OSError as error:
         return _CardFile(trouble=f"cannot examine {path}: {error.strerror}")
+    takers = [pid for pid, name in flocks if name in names and processes.is_running(pid)]
     return _CardFile(is_leased, frozenset(names), status, takers, shares=shares)
 
 

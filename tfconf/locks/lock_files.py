@@ -316,11 +316,6 @@ def find_marks(fd: int, name: str) -> list[Mark]:
     return found
 
 
-def has_number(found: list[Mark], number: int) -> bool:
-    """Return whether one of the marks was made with this number, of which a mark keeps only the low bits."""
-    return any(mark.number == number % _NUMBERS for mark in found)
-
-
 def is_mine(mark: Mark) -> bool:
     return mark.pid == os.getpid()
 
