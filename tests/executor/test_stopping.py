@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tfconf.host import processes
-from tfconf.locks import lock_files
+from tfconf.locks import leases
 
 from support.shell import uuid
 
@@ -133,7 +133,7 @@ def test_a_refused_job_leaves_no_process_with_its_lease(sh, start):
     """
     result = sh.under(STRICT_LEASE, script, code=1)  # This waits until every process has closed the pipes.
     assert not any(map(processes.is_running, result.seen["pids"]))
-    assert lock_files.leased_among([uuid(0)], sh.env["TFCONF_LEASE_DIR"]) == set()
+    assert leases.leased_by_others([uuid(0)], None, sh.env["TFCONF_LEASE_DIR"]) == []
 
 
 def test_a_pools_refused_initializer_loses_no_rows(sh):

@@ -41,22 +41,10 @@ def test_only_the_inherited_mask_is_leased_and_what_runs_under_it_shares(sh):
     assert sh.run(*FREE, "--", *FREE, *SHOW, env={"CUDA_VISIBLE_DEVICES": "1"}).out == "1\n"
 
 
-def test_a_dry_run_counts_leases_and_creates_nothing(sh):
+def test_a_dry_run_points_to_status_and_creates_nothing(sh):
     sh.gpus("1024")
-    assert "1 of 1 GPU on this host idle now" in sh.run(*FREE, "--dry-run").out
+    assert "1 GPU on this host; `tfconf status` shows what is free" in sh.run(*FREE, "--dry-run").out
     assert not (sh.folder / "leases").exists()
-    holder = sh.start(*FREE, *HOLD)
-    assert holder.stdout.readline() == "\n"  # The only card needs no mask.
-    assert "0 of 1 GPU on this host idle now; card 0 is leased" in sh.run(*FREE, "--dry-run").out
-    holder.kill()
-    holder.wait()
-    assert "1 of 1 GPU on this host idle now" in sh.run(*FREE, "--dry-run").out
-
-
-def test_a_dry_run_says_when_it_cannot_count_leases(sh):
-    sh.gpus("1024")
-    sh.write("leases", "")
-    assert "leases are not counted" in sh.run(*FREE, "--dry-run").out
 
 
 def test_a_lease_outlasts_the_removal_of_its_folder(sh):
@@ -65,7 +53,6 @@ def test_a_lease_outlasts_the_removal_of_its_folder(sh):
     assert holder.stdout.readline() == "\n"  # The only card needs no mask.
     shutil.rmtree(sh.folder / "leases")
     assert "card 0 is leased by another job" in sh.run(*FREE, "--", "echo", "ran", code=1).err
-    assert "card 0 is leased" in sh.run(*FREE, "--dry-run").out
     assert sh.run(*FREE, "--", "echo", "ran", env={"TFCONF_LEASE_DIR": "unrelated"}).out == "ran\n"
     holder.kill()
     holder.wait()

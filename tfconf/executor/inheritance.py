@@ -10,7 +10,6 @@ from ..host import installed, launch, launchers, mask, nvml, pools, processes
 from ..host.launchers import Worker
 from ..host.machine import LiveMachine
 from ..host.programs import Interpreter
-from ..locks.lock_files import leased_among
 from ..plan.context import Context, environ_with
 from ..plan.placement import Placement, Share
 from ..profile import variables
@@ -67,7 +66,7 @@ class Inheritance:
         if scripts_mask:
             inherited = environment.overlaid(inherited, {mask.VARIABLE: jobs_mask})
         cpus = self._cpus_before_outer if nesting.undo_cpu_mask else self.cpus
-        machine = LiveMachine(environ_with(settings, inherited), cpus, command, self.modules, python, leased_among)
+        machine = LiveMachine(environ_with(settings, inherited), cpus, command, self.modules, python)
         entered_at = _first_given_profile(settings, self.outer, by_variable)
         placement = Placement(worker, within=nesting.within, seats=nesting.seats, entered_at=entered_at, fault=fault)
         placement = placement._replace(scripts_mask=scripts_mask)

@@ -165,7 +165,7 @@ def _take_lease(request: LeaseRequest, job: str, context: Context, start: Inheri
     def read_cards() -> list[Card]:
         by_uuid = {card.uuid: card for card in nvml.read(context.machine.platform, start.modules).cards or []}
         candidates = [uuid for uuid in request.candidates if uuid in by_uuid]
-        leased = [uuid for uuid in candidates if is_joint and lock_files.leased_among([uuid], folder)]
+        leased = leases.leased_by_others(candidates, None, folder) if is_joint else []
         of_others = leases.leased_by_others(leased, job, folder)
         jobs_own = [uuid for uuid in leased if uuid not in of_others]
         return [by_uuid[uuid] for uuid in (jobs_own if len(jobs_own) >= request.cards else candidates)]

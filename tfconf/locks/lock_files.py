@@ -17,7 +17,7 @@ import struct
 import sys
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .._errors import TfconfError
@@ -172,14 +172,6 @@ def file_name(uuid: str) -> str:
 
 def file_path(folder: str | None, uuid: str) -> str:
     return os.path.join(folder_path(folder), file_name(uuid))
-
-
-def leased_among(uuids: Iterable[str], folder: str | None) -> frozenset[str] | None:
-    """Return those of the cards that any job holds, or None if the leases cannot be read."""
-    try:
-        return frozenset(uuid for uuid in uuids if is_leased(file_path(folder, uuid)))
-    except OSError:
-        return None
 
 
 def is_leased(path: str, except_by: str | None = None) -> bool:

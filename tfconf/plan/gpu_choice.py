@@ -354,21 +354,8 @@ class Chooser(NamedTuple):
         if count > len(gpus):
             found = f"it needs {counted(count, 'GPU')}, and can use {len(gpus)} {self._scope}"
             raise CannotApply(f"{found}; {'lower gpus.count' if gpus else 'see what nvidia-smi says'}", key=KEY)
-        cards = [gpu.card for gpu in gpus]
-        return Choice(None, None, self._availability(cards), to_lease=cards)
-
-    def _availability(self, cards: list[Card]) -> str:
-        """Say how many of the cards a job could lease now."""
-        if shares_cards(self.settings):
-            return f"{counted(len(cards), 'GPU')} {self._scope}; `tfconf status` shows what is left on each"
-        leased = self.machine.leased_cards or frozenset()
-        available = sum(card.idle and card.uuid not in leased for card in cards)
-        facts = [f"{available} of {counted(len(cards), 'GPU')} {self._scope} idle now"]
-        facts += [f"card {card.number} is leased" for card in cards if card.uuid in leased]
-        facts += [f"the use of card {card.number} cannot be read" for card in cards if card.used_mib is None]
-        if self.machine.leased_cards is None:
-            facts.append("leases are not counted, since the lease folder cannot be read")
-        return "; ".join(facts)
+        reason = f"{counted(len(gpus), 'GPU')} {self._scope}; `tfconf status` shows what is free on each"
+        return Choice(None, None, reason, to_lease=[gpu.card for gpu in gpus])
 
     def _in_any_order(self, chosen: list[Gpu], reason: str, sharers: int | None = None) -> Choice:
         """Choose these GPUs. Write a mask only if it hides a card, or takes the place of the script's."""
