@@ -55,12 +55,11 @@ def test_the_scripts_own_threads_win(sh):
     assert re.search(r"threads.lite: it is 2, not 4: script1.py:\d+ changed it, and wins", warning)
 
 
-def test_without_the_key_a_model_has_one_thread_and_the_report_names_it(sh):
+def test_without_the_key_a_model_has_one_thread(sh):
     result = sh.under(
         "logging: {report: true}", job('tell(started=threads_of(CompiledModel.from_file, "model.tflite"))')
     )
     assert result.seen == {"started": 0}
-    assert "threads.lite is not set" in result.err
 
 
 def test_the_choice_of_hardware_and_literts_own_errors_stay(sh):

@@ -64,13 +64,6 @@ def test_the_scripts_own_threads_win_and_only_for_that_interpreter(sh, lite_mode
     assert re.search(r"threads.lite: it is 2, not 4: script1.py:\d+ changed it, and wins", warning)
 
 
-@pytest.mark.parametrize(("options", "is_named"), [("", True), (", num_threads=2", False)])
-def test_a_report_that_lacks_the_key_names_it(sh, lite_model, options, is_named):
-    result = sh.under("logging: {report: true}", job(LITERT, f"threads_of(Interpreter{options})"))
-    assert "SETTING" in result.err
-    assert ("threads.lite is not set" in result.err) is is_named
-
-
 def test_importing_litert_alone_starts_nothing(sh):
     env = {"PYTHONWARNINGS": "ignore:ai-edge-litert support for Python"}  # LiteRT says this on an old Python.
     result = sh.under(REPORTING, LITERT + "tell(has_session='tfconf.executor.session' in sys.modules)", env=env)

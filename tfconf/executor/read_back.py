@@ -53,8 +53,7 @@ def snapshot(plan: Plan, waiting: Collection[str], state: TensorFlowState) -> Sn
             limit = f"it reaches TensorFlow only, and Keras runs on {backend}"
             outcome = outcome._replace(reason=_joined(outcome.reason, limit))
         outcomes[name] = outcome
-    lacking = [name for name in KEYS if name not in plan.settings and state.has_interpreter]
-    return Snapshot(outcomes, devices, tuple(filter(None, (ask(name, KEYS[name].advice, state) for name in lacking))))
+    return Snapshot(outcomes, devices)
 
 
 def _outcome(key: str, setting: Setting, decision: Decision, state: TensorFlowState, caveat: str | None) -> Outcome:

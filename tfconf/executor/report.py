@@ -35,7 +35,6 @@ class Device(NamedTuple):
 class Snapshot(NamedTuple):
     outcomes: dict[str, Outcome]
     devices: list[Device]
-    advice: tuple[str, ...] = ()
 
     def as_data(self) -> dict[str, Any]:
         settings = {
@@ -122,7 +121,7 @@ class Report:
 
 def as_text(snapshot: Snapshot) -> str:
     """Return a report as plain text, with one line for each row."""
-    parts = [table_of_settings(snapshot.outcomes), table_of_devices(snapshot), *snapshot.advice]
+    parts = [table_of_settings(snapshot.outcomes), table_of_devices(snapshot)]
     return "\n\n".join(filter(None, map(str, parts)))
 
 

@@ -19,7 +19,7 @@ KEYS: dict[str, Key] = {
 
 
 def ask(name: str, question: Callable[[TensorFlowState], Answer] | None, state: TensorFlowState) -> Answer | None:
-    """Call a key's reader, caveat or advice, if it has one. An error there costs that key."""
+    """Call a key's reader or caveat, if it has one. An error there costs that key."""
     with Barrier(functools.partial(state.on_failure, name)):
         return question(state) if question else None
     return None

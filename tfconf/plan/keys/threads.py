@@ -181,12 +181,6 @@ def read_lite(state: TensorFlowState) -> Reading | None:
     return echo(state.scripts_lite_threads or state.lite_threads or 1) if state.has_interpreter else None
 
 
-def _advise_lite(state: TensorFlowState) -> str | None:
-    if state.scripts_lite_threads:
-        return None
-    return "An interpreter has one thread, since threads.lite is not set; with auto, it gets this worker's share."
-
-
 def affinity(value: list[int] | str, context: Context) -> Decision:
     if context.machine.platform != "linux":
         return skipped("tfconf sets CPU affinity on Linux only; set this key to null here", warn=True)
@@ -223,6 +217,6 @@ KEYS = [
     Key(partial(_decide_pool, "inter_op"), read_inter_op, tensorflow_only=True, name="inter_op"),
     Key(enforce, tensorflow_only=True),
     Key(blas, read_blas, Phase.IMPORTED, caveat=_blas_caveat, reaches_lite=True),
-    Key(lite, read_lite, Phase.STARTED, reaches_lite=True, advice=_advise_lite),
+    Key(lite, read_lite, Phase.STARTED, reaches_lite=True),
     Key(affinity, read_affinity, Phase.STARTED, reaches_lite=True),
 ]
