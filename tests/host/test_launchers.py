@@ -1,5 +1,4 @@
 import json
-import sys
 
 import pytest
 
@@ -122,15 +121,3 @@ def test_a_step_started_from_an_interactive_shell_has_workers_again(sh):
     on_terminal = "import pty; pty.spawn('srun -n4 --pty sh shell'.split())"
     sh.run(SUPPORT / "one-node-slurm", "1", "python", "-c", on_terminal)
     assert [(sh.folder / name).read_text().split() for name in ("outer", "inner")] == [["None"], ["2", "2"]]
-
-
-def test_an_inherited_task_whose_address_is_another_hosts_is_warned(sh):
-    def warnings_of(index, **env):
-        cluster = {"worker": ["127.0.0.1:2222", "192.0.2.1:2222"]}  # The second is reserved for documentation.
-        env |= {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})}
-        env |= {"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1", "grpc_proxy": ""}
-        return sh.tfconf("apply", "--set", "cluster.workers=slurm", "--", sys.executable, "-c", "", env=env).warnings
-
-    [warning] = warnings_of(1)
-    assert "its address in the inherited TF_CONFIG is 192.0.2.1:2222" in warning
-    assert warnings_of(0) == warnings_of(1, KUBERNETES_SERVICE_HOST="127.0.0.1") == []

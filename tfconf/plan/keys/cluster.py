@@ -150,14 +150,9 @@ def workers(value: list[str] | str, context: Context) -> Decision:
     if inherited := context.inherited.get("TF_CONFIG"):
         if fault := tf_config_fault(inherited):
             raise CannotApply(fault)
-        kept = skipped("the inherited TF_CONFIG is sound, and is kept")
         tasks = _addresses_in(inherited)
-        # In Kubernetes an address is a service's, which need not be the pod's own, or exist yet.
-        is_tried = (
-            len(tasks) > 1 and not context.may_launch_workers and "KUBERNETES_SERVICE_HOST" not in context.environ
-        )
-        trials = [trial(inherited_address_is_local, inherited)] if is_tried else []
-        return kept._replace(trials=trials, warnings=_proxy_warnings(tasks, context) if tasks else [])
+        kept = skipped("the inherited TF_CONFIG is sound, and is kept")
+        return kept._replace(warnings=_proxy_warnings(tasks, context) if tasks else [])
     listed = value if isinstance(value, list) else []
     # The ranks exchange addresses as they import TensorFlow, so that does not wait for a seat.
     may_wait = bool(context.command) if value == "mpi" else len(listed) != 1 or context.placement.work_is_elsewhere
@@ -194,21 +189,6 @@ def address_is_local(context: Context, plan: Plan, address: str, rank: int) -> b
         raise Doubt(
             f"rank {rank} runs on {launchers.own_host()}, but its address in the list is {address}, so the others may "
             "never reach it; list the workers in the order of their ranks, or use mpi or slurm"
-        )
-    return True
-
-
-def inherited_address_is_local(context: Context, plan: Plan, text: str) -> bool:
-    """Warn unless this process is on the host that a sound TF_CONFIG gives for its task."""
-    config = json.loads(text)
-    task = config.get("task", {})
-    members = config.get("cluster", {}).get(str(task.get("type"))) or []
-    numbered = members if isinstance(members, dict) else {str(place): one for place, one in enumerate(members)}
-    address = numbered.get(str(task.get("index", 0)))
-    if address and not _is_local(_host_of(address)):
-        raise Doubt(
-            f"this task runs on {launchers.own_host()}, but its address in the inherited TF_CONFIG is {address}, so "
-            "the others may never reach it; correct the variable's task or its address"
         )
     return True
 
