@@ -56,5 +56,5 @@ def test_a_job_that_gave_up_or_can_never_be_served_blocks_no_one(sh):
 
 
 def test_a_full_stderr_does_not_end_the_wait(sh):
-    say = "lambda text: os.write(os.open('/dev/full', os.O_WRONLY), text.encode())"
-    assert "did not get 1" in Puppet(sh).ask(f"lease('a', wait=1, busy='a', say={say})")
+    with open("/dev/full", "w") as full:
+        assert "did not get 1" in Puppet(sh, stderr=full).ask("lease('a', wait=1, busy='a', say=None)")

@@ -7,6 +7,7 @@ import signal
 _PROGRAM = """
     import fcntl, subprocess, sys
     from tfconf import TfconfError
+    from tfconf._errors import print_problem
     from tfconf.host.nvml import Card
     from tfconf.locks import bookings, leases, seats, waiting
 
@@ -19,9 +20,10 @@ _PROGRAM = """
         "Each letter is a card."
         return [Card(name, name, "", total, int(name in busy), int(name in busy)) for name in names]
 
-    def lease(names, count=1, wait=0, busy="", total=2, **options):
+    def lease(names, count=1, wait=0, busy="", total=2, say=answer, **options):
         found = cards(names, busy, total)
-        return "".join(leases.take(lambda: found, count, wait, FOLDER, **{"say": answer, **options}))
+        leases.print_problem = (lambda note: say(note.message)) if say else print_problem
+        return "".join(leases.take(lambda: found, count, wait, FOLDER, **options))
 
     def fork():
         "The child takes over the conversation, and the parent stays alive."

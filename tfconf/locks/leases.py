@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from .._errors import Problem, TfconfError, print_problem
-from .._text import counted, printable
+from .._text import counted
 from ..host.nvml import Card
 from . import bookings, holders, lock_files
 from .bookings import Room
@@ -40,10 +40,6 @@ def new_job() -> str:
     return os.urandom(8).hex()
 
 
-def _note(text: str) -> None:
-    print_problem(Problem(text, severity="note"))
-
-
 def take(
     read_cards: Callable[[], list[Card]],
     count: int,
@@ -53,7 +49,6 @@ def take(
     job: str | None = None,
     per_worker: bool = False,
     room: Room | None = None,
-    say: Callable[[str], None] = _note,
 ) -> list[str]:
     """Lease `count` idle cards and return their UUIDs, or lease none and raise. Leases survive exec and fork.
 
@@ -79,8 +74,7 @@ def take(
                 raise TfconfError(f"did not get {wanted} within {wait:g}s; try later, or raise gpus.wait")
             if not told:
                 wanted = _shortage(request, cards, states, folder)
-                with contextlib.suppress(OSError, ValueError):  # The job's stderr may be full or closed.
-                    say(printable(f"waiting up to {wait:g}s for {wanted}"))
+                print_problem(Problem(f"waiting up to {wait:g}s for {wanted}", severity="note"))
                 told = True
             time.sleep(max(0, min(_POLL_SECONDS, deadline - time.monotonic())))
 
