@@ -23,11 +23,12 @@ from ..tf.patching import wrap
 KEY = "workers.count"
 _FORK_EARLIER = "use TensorFlow only in the workers (importing it earlier is fine), or start them with spawn"
 _FORKED_AFTER_START = (
-    f"the parent had started TensorFlow before the fork, so no worker gets a share, and ops may hang; {_FORK_EARLIER}"
+    "the parent had started TensorFlow before the fork, which its threads do not survive, so ops may hang, and no "
+    f"worker can get a share; {_FORK_EARLIER}"
 )
 _FORKED_AFTER_LISTING = (
-    "the parent had listed devices before the fork, which starts CUDA. The workers get their own cores but not "
-    f"their own GPUs, and GPU ops may hang; {_FORK_EARLIER}"
+    "the parent had listed devices before the fork, which starts CUDA, so GPU ops may hang, and no worker can get GPUs "
+    f"of its own; {_FORK_EARLIER}"
 )
 _RAY_DOES_NOT_TELL = "this process cannot ask Ray for its share of the GPU, so it takes all; give memory.limit a size"
 
@@ -68,7 +69,10 @@ def assign(context: Context, phase: Phase) -> Seating:
     if pools.is_tuners_chief(context.environ):
         return Seating(placement._replace(why_no_seat="KerasTuner's chief runs no trials, so it needs no seat"))
     if count is None:
-        return Seating(placement, _warning_without_count(pool, context) if pool and pool.size != 1 else None)
+        if not pool or pool.size == 1:
+            return Seating(placement)
+        cause = f"several {pool.name} workers use TensorFlow, and the profile gives them no seats"
+        return Seating(placement, _warning_of_siblings(pool.group, cause, f"set {KEY} to auto", context))
     if count == "auto":
         if pool:
             return _seat_in_pools(placement, context, phase)
@@ -121,13 +125,8 @@ def _outside_known_pools(placement: Placement, ancestor: str | None, context: Co
     if not ancestor:
         return Seating(placement)
     group = f"descendants of {ancestor}, for {placement.worker} on {context.machine.cpus}"
-    if not _key_shared_with_sibling(group, context):
-        return Seating(placement)
-    warning = (
-        "several processes use TensorFlow at once, and tfconf does not know their pool, so they do not divide the "
-        f"cores, cards and memory; set {KEY} to their number, or to 1 to keep this"
-    )
-    return Seating(placement, _once(warning, group, context))
+    cause = "several processes use TensorFlow at once, and tfconf does not know their pool"
+    return Seating(placement, _warning_of_siblings(group, cause, f"set {KEY} to their number", context))
 
 
 def _within_task(placement: Placement, task: Task, context: Context) -> Placement:
@@ -184,14 +183,11 @@ def _as_spark_task(placement: Placement, task: Task, ancestor: str | None, conte
         placement = placement._replace(within=within._replace(threads=threads))
         return _take_seat(placement, Seat("Spark", ancestor or group, count, None), context, phase)
     divides_cards = context.value("gpus.visible") == "rank" or context.value("memory.limit") == "auto"
-    lacks_a_share = count != 1 and not task.gpus and divides_cards and context.cards
-    if not lacks_a_share or not _key_shared_with_sibling(group, context):
+    if count == 1 or task.gpus or not divides_cards or not context.cards:
         return Seating(placement)
-    warning = (
-        "several Spark tasks use TensorFlow at once, and Spark has assigned them no GPU, so they do not divide the "
-        f"cards and memory; set spark.task.resource.gpu.amount, or set {KEY} to their number, or to 1 to keep this"
-    )
-    return Seating(placement, _once(warning, group, context))
+    cause = "several Spark tasks use TensorFlow at once, and Spark has assigned them no GPU"
+    fix = f"set spark.task.resource.gpu.amount, set {KEY} to their number"
+    return Seating(placement, _warning_of_siblings(group, cause, fix, context))
 
 
 def fork_warnings(context: Context, phase_at_fork: Phase) -> list[Problem]:
@@ -201,29 +197,20 @@ def fork_warnings(context: Context, phase_at_fork: Phase) -> list[Problem]:
         return []
     # A plug-in's devices are listed by TensorFlow's import, and that starts no CUDA.
     has_cuda = any(not card.is_from_plug_in for card in context.cards or [])
-    if phase_at_fork >= Phase.DEVICES_MADE:
-        cause = "the parent had started TensorFlow before the fork, which its threads do not survive, so ops may hang"
-    elif phase_at_fork >= Phase.LISTED and has_cuda:
-        cause = "the parent had listed devices before the fork, which starts CUDA, so GPU ops may hang"
-    else:
+    if phase_at_fork < (Phase.LISTED if has_cuda else Phase.DEVICES_MADE):
         return []
+    warning = _FORKED_AFTER_START if phase_at_fork >= Phase.DEVICES_MADE else _FORKED_AFTER_LISTING
     siblings = f"forks of {processes.identity(os.getppid())}"
-    is_first = seats.is_first_to_say(siblings, cause, lease_folder(context))
-    return [Problem(f"{cause}; {_FORK_EARLIER}").as_warning()] if is_first else []
+    return [Problem(warning).as_warning()] if seats.is_first_to_say(siblings, warning, lease_folder(context)) else []
 
 
-def _warning_without_count(pool: Pool, context: Context) -> str | None:
-    if not (key := _key_shared_with_sibling(pool.group, context)):
-        return None
-    fix = f"set {KEY} to auto to divide it among them, or to 1 to keep this"
-    warning = f"several {pool.name} workers use TensorFlow, and under {key} each takes all; {fix}"
-    return _once(warning, pool.group, context)
-
-
-def _key_shared_with_sibling(group: str, context: Context) -> str | None:
-    """Return a key that a seat would divide, if there is one and a live sibling uses TensorFlow too."""
+def _warning_of_siblings(group: str, cause: str, fix: str, context: Context) -> str | None:
+    """Warn one worker of a group without seats, if a seat would divide a key and a live sibling uses TensorFlow too."""
     keys = context.dividing_keys
-    return keys[0] if keys and seats.meets_sibling(group, lease_folder(context)) else None
+    if not keys or not seats.meets_sibling(group, lease_folder(context)):
+        return None
+    effect = f"under {keys[0]} each takes all"
+    return _once(f"{cause}, so {effect}; {fix}, or set {KEY} to 1 to keep this", group, context)
 
 
 def _take_seat(placement: Placement, seat: Seat, context: Context, phase: Phase, owner: str | None = None) -> Seating:
