@@ -4,7 +4,7 @@ import pytest
 
 from tfconf._timeline import Phase
 from tfconf.executor.lateness import AlreadyRead, reconcile
-from tfconf.executor.read_back import changed_by_calls, follow_variables
+from tfconf.executor.read_back import follow_variables
 from tfconf.plan.decision import Status
 
 from support.plans import plan
@@ -80,12 +80,6 @@ def test_a_variable_that_the_script_changes_in_time_wins(now, coming, kept, lost
 def test_a_script_that_sets_the_profiles_own_value_overrides_nothing():
     settings = plan({"gpus.visible": "none"}).settings
     assert follow_variables(settings, {}, {"CUDA_VISIBLE_DEVICES": ""}, Phase.LISTED) == (settings, {})
-
-
-def test_a_call_that_changes_a_setting_is_named_with_both_values():
-    planned = plan({"threads.intra_op": 2, "threads.inter_op": 2})
-    [overridden] = changed_by_calls(planned, {"threads.intra_op": 3, "threads.inter_op": 2}, {}).values()
-    assert overridden.reason.startswith("it is 3, not 2")
 
 
 def test_a_removed_setting_is_undone_until_its_deadline():

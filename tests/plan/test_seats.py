@@ -133,4 +133,4 @@ def test_auto_precision_follows_the_visible_cards(capabilities, visible, policy)
 def test_a_scope_of_tensorflow_leaves_the_mask_and_cannot_keep_an_order():
     planned = plan({"gpus.visible": [2, 0], "gpus.scope": "tensorflow"}, gpus=3)
     assert (planned.variables, planned.decisions["gpus.visible"].value) == ({}, [uuid(0), uuid(2)])
-    assert "keep CUDA's order" in str(planned.warnings[0])
+    assert "keep its order" in str(planned.warnings[0])

@@ -15,7 +15,7 @@ from ..plan import strict
 from ..plan.context import Context
 from ..plan.decision import Plan
 from ..plan.keys.leasing import margin_mib
-from ..profile.setting import shares_cards
+from ..profile.setting import memory_key, shares_cards
 from . import seating
 from .inheritance import Inheritance
 
@@ -61,12 +61,10 @@ def key_to_book(context: Context) -> str | None:
     """Return the key whose limits are booked. Plain sizes are the user's own sum, which only a strict job checks."""
     if pools.is_tuners_chief(context.environ) and context.value("memory.growth"):
         return None  # KerasTuner's chief runs no trials, so with growth it takes almost none of its limit.
-    for key in ("memory.limit", "memory.split"):
-        value = context.value(key)
-        is_worked_out = any(isinstance(size, str) for size in (value if isinstance(value, list) else [value]))
-        if is_worked_out or (value and strict.is_on(context.settings)):
-            return key
-    return None
+    key = memory_key(context.settings)
+    value = context.value(key)
+    is_worked_out = any(isinstance(size, str) for size in (value if isinstance(value, list) else [value]))
+    return key if is_worked_out or (value and strict.is_on(context.settings)) else None
 
 
 def _book_card(card: Card, mib: int, context: Context) -> str | None:

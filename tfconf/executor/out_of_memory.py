@@ -8,12 +8,13 @@ from .._boot.barrier import Barrier
 from .._errors import Problem, print_problem
 from .._text import shown
 from ..host import usage
+from ..plan.decision import Plan
 from ..plan.registry import read_all
+from ..profile.setting import memory_key
 from ..tf import gpu_peaks
 from ..tf.state import TensorFlowState
 from .steps import Executor
 
-_LIMITS = ("memory.limit", "memory.split")
 # TensorFlow raises ResourceExhaustedError for a full disk too. The second form is a copy to a GPU that has no room.
 _OUT_OF_MEMORY = (
     r"(?s)ResourceExhaustedError: .*(OOM|[Oo]ut of memory|allocat)|InternalError: .*Dst tensor is not initialized"
@@ -27,23 +28,22 @@ def explain_at_exit(state: TensorFlowState, executor: Executor) -> None:
 
     def explain() -> None:
         with Barrier(warn):
-            _explain(state, executor)
+            _explain(state, executor.plan)
 
     atexit.register(explain)
 
 
-def _explain(state: TensorFlowState, executor: Executor) -> None:
-    plan = executor.plan
-    keys = [key for key in _LIMITS if key in plan.decisions and not plan.decisions[key].status]
-    if not keys or not _is_for_gpu_memory(usage.uncaught_error()):
+def _explain(state: TensorFlowState, plan: Plan) -> None:
+    key = memory_key(plan.settings)
+    decision = plan.decisions.get(key)
+    if not decision or decision.status or not _is_for_gpu_memory(usage.uncaught_error()):
         return
-    for key, mib in read_all(state, keys).items():
-        if mib == plan.decisions[key].value:  # Otherwise the script has set a limit of its own.
-            peaks = [f"{one.mib} MiB on card {one.card.number}" for one in gpu_peaks.read(state) if one.mib is not None]
-            peak = f"its peak before the request that failed was {', '.join(peaks)}" if peaks else "its peak is unknown"
-            cause = f"the job ran out of GPU memory under this limit of {shown(mib)} MiB, and {peak}"
-            problem = plan.settings[key].problem(key, f"{cause}; raise the limit, or use smaller batches")
-            print_problem(problem._replace(severity="note"))
+    if read_all(state, [key]).get(key) == decision.value:  # Otherwise the script has set a limit of its own.
+        peaks = [f"{one.mib} MiB on card {one.card.number}" for one in gpu_peaks.read(state) if one.mib is not None]
+        peak = f"its peak before the request that failed was {', '.join(peaks)}" if peaks else "its peak is unknown"
+        cause = f"the job ran out of GPU memory under this limit of {shown(decision.value)} MiB, and {peak}"
+        problem = plan.settings[key].problem(key, f"{cause}; raise the limit, or use smaller batches")
+        print_problem(problem._replace(severity="note"))
 
 
 def _is_for_gpu_memory(error: BaseException | None) -> bool:

@@ -118,10 +118,9 @@ class Outcomes:
         if self.has_given_up:
             return {}
         plan = self._executor.plan
-        in_force = (plan.decisions.keys() & keys) - self.not_in_effect.keys() - dict(self._executor.waiting).keys()
-        changed = read_back.changed_by_calls(
-            plan, read_back.values(plan, in_force, self._state), self._state.calls.places
-        )
+        settled = self.not_in_effect.keys() | dict(self._executor.waiting).keys()
+        in_force = [key for key in keys if key in plan.decisions and key not in settled]
+        changed = read_back.changed_by_calls(plan, in_force, self._state)
         return {key: one for key, one in changed.items() if not self._enforcer.allows(key, one.actual)}
 
     def _after_scripts_call(self, key: str, _: object) -> None:

@@ -48,7 +48,7 @@ def snapshot(plan: Plan, waiting: Collection[str], state: TensorFlowState) -> Sn
             outcome = as_planned(name, setting, decision)
         else:
             caveat = ask(name, key.caveat, state) if key and phase >= Phase.IMPORTED else None
-            outcome = _outcome(name, setting, decision, state, caveat)
+            outcome = _outcome(name, plan, state, caveat)
         if key and key.tensorflow_only and backend != "tensorflow":
             limit = f"it reaches TensorFlow only, and Keras runs on {backend}"
             outcome = outcome._replace(reason=_joined(outcome.reason, limit))
@@ -56,7 +56,8 @@ def snapshot(plan: Plan, waiting: Collection[str], state: TensorFlowState) -> Sn
     return Snapshot(outcomes, devices)
 
 
-def _outcome(key: str, setting: Setting, decision: Decision, state: TensorFlowState, caveat: str | None) -> Outcome:
+def _outcome(key: str, plan: Plan, state: TensorFlowState, caveat: str | None = None) -> Outcome:
+    setting, decision = plan.settings[key], plan.decisions[key]
     reading = ask(key, decision.reader, state)
     if reading and reading.value != decision.value:
         reason = _changed_by_call(key, reading.value, decision.value, state.calls.places.get(key))
@@ -117,18 +118,12 @@ def follow_variables(
     return settings, overridden
 
 
-def changed_by_calls(
-    plan: Plan, read_back: Mapping[str, object], places: Mapping[str, str | None]
-) -> dict[str, Outcome]:
-    """Return an outcome for each setting whose value, as it was read back, is not the planned one."""
-    overridden = {}
-    for key, decision in plan.decisions.items():
-        if suggestions.yields_to_calls(key, plan.settings[key]):
-            continue
-        if key in read_back and not decision.status and read_back[key] != decision.value:
-            reason = _changed_by_call(key, read_back[key], decision.value, places.get(key))
-            overridden[key] = Outcome(plan.settings[key], Status.OVERRIDDEN, read_back[key], reason)
-    return overridden
+def changed_by_calls(plan: Plan, keys: Iterable[str], state: TensorFlowState) -> dict[str, Outcome]:
+    """Return the outcome of each of these settings whose value in effect is not the planned one."""
+    binding = [key for key in keys if not suggestions.yields_to_calls(key, plan.settings[key])]
+    readable = [key for key in binding if not _waits_for_later_phase(key, plan.decisions[key], state)]
+    outcomes = {key: _outcome(key, plan, state) for key in readable if not plan.decisions[key].status}
+    return {key: outcome for key, outcome in outcomes.items() if outcome.status is Status.OVERRIDDEN}
 
 
 def _changed_by_call(key: str, actual: object, planned: object, place: str | None) -> str:

@@ -113,11 +113,8 @@ def _visible_to_tensorflow_only(value: list[int | str] | str, context: Context) 
     text = f"show TensorFlow only card {', '.join(map(str, numbers))}" if labels else "hide every GPU from TensorFlow"
     warnings = [choice.warning] if choice.warning else []
     if isinstance(value, list) and numbers != sorted(numbers):
-        if context.uses_tensorflows_list:
-            warnings.append("GPUs that are not NVIDIA's keep TensorFlow's order; list them so")
-        else:
-            cause = "under gpus.scope: tensorflow the GPUs keep CUDA's order"
-            warnings.append(f"{cause}; list them so, or use scope: process")
+        fix = "list them so, or, for NVIDIA's, use gpus.scope: process"
+        warnings.append(f"GPUs that are chosen within TensorFlow keep its order; {fix}")
     reason = "" if value == "none" else choice.reason
     return Decision(labels, reason, [_show_step(text, labels)], warnings=warnings, reader=_read_visible_in_any_order)
 

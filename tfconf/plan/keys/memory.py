@@ -59,7 +59,7 @@ def _set_scripts_growth(original: Any, context: Any, dev: Any, enable: bool) -> 
     by_gpu = foreign.GROWTH_BY_GPU.of(context)
     if dev in by_gpu and not tensorflow_internals.eager_has_started():
         _set_growth_of_every_gpu(enable)
-        _force_growth(bool(enable))
+        environment.put(GROWTH, shown(bool(enable)))
     elif by_gpu.get(dev, not enable) != enable:
         original(context, dev, enable)
 
@@ -70,11 +70,7 @@ def keep_scripts_growth(state: TensorFlowState) -> None:
     config = state.tf.config
     has_asked = any(map(config.experimental.get_memory_growth, config.list_physical_devices("GPU")))
     if has_asked and state.environment.as_read(GROWTH) is None:
-        _force_growth(True)
-
-
-def _force_growth(on: bool) -> None:
-    environment.put(GROWTH, shown(on))
+        environment.put(GROWTH, "true")
 
 
 def read_growth(state: TensorFlowState) -> Reading | None:
