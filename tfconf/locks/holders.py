@@ -104,30 +104,21 @@ class Occupants(NamedTuple):
     shares: Sequence[Booking] = ()  # Each has the pid of a holder that took it, or 0. A whole lease has no shares.
 
 
-class _CardFile(NamedTuple):
-    """What a card's file in the lease folder shows."""
-
-    is_leased: bool = False
-    names: frozenset[str] = frozenset()  # /proc/locks has these names for the file, and for removed ones at its path.
-    status: os.stat_result | None = None
-    takers: Sequence[int] = ()  # These live processes locked the file. They may have closed it since.
-    trouble: str = ""
-    shares: Mapping[Booking, Sequence[int]] = {}  # Each share has the pids that took it, as those processes knew them.
-
-
 def find(users_by_card: Mapping[str, Sequence[int]], folder: str | None) -> dict[str, Occupants]:
     """Return the occupants of each card, given its UUID and the pids that NVML reports on it."""
-    flocks = _flocks_in(read("/", "/proc/locks"))
-    files = {uuid: _examine(uuid, folder, flocks) for uuid in users_by_card}
-    wanted = {lock_files.file_name(uuid) for uuid, file in files.items() if file.names}
-    descriptors = list(processes.descriptors_named(wanted)) if wanted else []
+    file_names = set(map(lock_files.file_name, users_by_card))
+    descriptors = list(processes.descriptors_named(file_names)) if file_names else []
     occupants = {}
-    for uuid, file in files.items():
-        holders = _holders(file, [one for one in descriptors if one.name == lock_files.file_name(uuid)])
-        unknown_holder = [None] if file.is_leased and not holders else []
-        users = _users(users_by_card[uuid], holders)
-        shares = [one._replace(pid=min({*pids} & {*holders}, default=0)) for one, pids in file.shares.items()]
-        occupants[uuid] = Occupants([*holders, *unknown_holder], users, file.trouble, shares)
+    for uuid, nvml_pids in users_by_card.items():
+        path = lock_files.file_path(folder, uuid)
+        try:
+            with lock_files.opened_to_look(path) as fd:
+                holders = _holders(path, fd, descriptors)
+                shares = [] if fd is None else [_with_taker(one, fd, holders) for one in bookings.find(fd, uuid)]
+            unknown_holder = [None] if not holders and lock_files.is_leased(path) else []
+            occupants[uuid] = Occupants([*holders, *unknown_holder], _users(nvml_pids, holders), shares=shares)
+        except OSError as error:
+            occupants[uuid] = Occupants([], _users(nvml_pids, []), f"cannot examine {path}: {error.strerror}")
     return occupants
 
 
@@ -154,41 +145,28 @@ def _flocks_in(listing: str) -> list[tuple[int, str]]:
     return [(int(pid), file) for pid, file in re.findall(r": FLOCK +\S+ +\S+ +(-?[0-9]+) (\S+) ", listing)]
 
 
-def _examine(uuid: str, folder: str | None, flocks: list[tuple[int, str]]) -> _CardFile:
-    path = lock_files.file_path(folder, uuid)
-    try:
-        is_leased, names = lock_files.is_leased(path), lock_files.files_marked_with(path)
-        with lock_files.opened_to_look(path) as fd:
-            status = None if fd is None else os.fstat(fd)
-            if status:
-                names.add(f"{os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x}:{status.st_ino}")
-            shares = {} if fd is None else _shares_with_takers(fd, uuid)
-    except OSError as error:
-        return _CardFile(trouble=f"cannot examine {path}: {error.strerror}")
-    takers = [pid for pid, name in flocks if name in names and processes.is_running(pid)]
-    return _CardFile(is_leased, frozenset(names), status, takers, shares=shares)
+def _with_taker(share: Booking, fd: int, holders: list[int]) -> Booking:
+    """Return a share with the pid of a holder that took it, or with 0."""
+    takers = {mark.number for mark in lock_files.find_marks(fd, _takers_name(share.line))}
+    return share._replace(pid=min(takers.intersection(holders), default=0))
 
 
-def _shares_with_takers(fd: int, uuid: str) -> dict[Booking, list[int]]:
-    return {
-        share: [mark.number for mark in lock_files.find_marks(fd, _takers_name(share.line))]
-        for share in bookings.find(fd, uuid)
-    }
-
-
-def _holders(file: _CardFile, descriptors: Iterable[processes.Descriptor]) -> list[int]:
-    """Return the processes that hold a card's lock.
+def _holders(path: str, fd: int | None, descriptors: Iterable[processes.Descriptor]) -> list[int]:
+    """Return the processes that hold the lock on a card's file, or on a removed one that had its path.
 
     The kernel lists only the process that took a lock, though its children inherit the lock and may outlive it. So
     descriptors decide, and the list counts only for a process whose descriptors this user may not read.
     """
-    pids = {pid for pid in file.takers if processes.hides_descriptors(pid)}
-    for pid, number, _ in descriptors:
-        path = f"/proc/{pid}/fd/{number}"
+    status, listed_names = None if fd is None else os.fstat(fd), lock_files.files_marked_with(path)
+    if status:
+        listed_names.add(f"{os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x}:{status.st_ino}")
+    takers = [pid for pid, name in _flocks_in(read("/", "/proc/locks")) if name in listed_names]
+    pids = {pid for pid in takers if processes.is_running(pid) and processes.hides_descriptors(pid)}
+    for pid, number, _ in (one for one in descriptors if one.name == os.path.basename(path)):
         with contextlib.suppress(OSError):  # The process may have ended.
             for _, name in _flocks_in(read("/", f"/proc/{pid}/fdinfo/{number}")):
                 # On Btrfs, the kernel lists a lock under another device than stat gives.
-                if name in file.names or (file.status and os.path.samestat(os.stat(path), file.status)):
+                if name in listed_names or (status and os.path.samestat(os.stat(f"/proc/{pid}/fd/{number}"), status)):
                     pids.add(pid)
     return sorted(pids - {os.getpid()})
 
