@@ -150,7 +150,7 @@ def callers_of(name):
         ("make_plan", {"settle.settle"}),
         ("run_import", {"hook._import_framework"}),
         ("around_first", {"watcher.watch_devices"}),
-        ("call_before", {"watcher._after_fork"}),
+        ("before_first_op", {"watcher._after_fork"}),
         ("around_other_starts", {"watcher.watch_devices"}),
     ],
 )

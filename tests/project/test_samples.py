@@ -6,7 +6,10 @@ import shutil
 
 import pytest
 
+from tfconf.cli.tune.scoring import CountedSteps
+
 from support import manual
+from support.searches import searching_only
 from support.shell import ROOT
 
 
@@ -80,3 +83,19 @@ def test_the_status_of_a_busy_server(sh):
 
     any_process = re.sub(r"\w+ +\d+ +\d+s ", "... ", sample("share-gpus.md", "See who has the cards"))
     manual.assert_shows(any_process, sh.tfconf("status").out)
+
+
+def wording(output):
+    """Returns the lines of tune's result, without the candidates and the figures, which depend on the machine."""
+    without_candidates = re.sub(r"\S+=\S+", "", output)
+    return {" ".join(re.findall(r"[A-Za-z/]+", line)) for line in without_candidates.splitlines()} - {""}
+
+
+@pytest.mark.two_cpus
+def test_the_table_of_tune(sh):
+    """A real search takes minutes, so this job only prints a score. It too has one winner, and others that are not."""
+    job = '[ "$TF_NUM_INTRAOP_THREADS,$TF_NUM_INTEROP_THREADS" = 2,1 ] && echo rate: 15 || echo rate: 10'
+    flags = ["--output", "fast.yaml", "--maximize", r"rate: (\d+)", "--allow", "writes"]
+    result = sh.tfconf("tune", *flags, "--", "sh", "-c", job, env=searching_only("threads.inter_op", "runtime.onednn"))
+    printed = result.out.replace("SCORE", CountedSteps.unit)
+    assert wording(sample("tune-a-job.md")) - wording(printed) == set()
