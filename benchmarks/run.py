@@ -11,7 +11,9 @@ import tfconf
 
 import capturing
 import clusters
+import commands
 import dry_runs
+import keras_calls
 import layer
 import lite
 import overhead
@@ -22,6 +24,10 @@ import workers
 
 PARTS = {
     "start-up": overhead.start_up,
+    "commands": commands.every_command,
+    "keras": keras_calls.key_alone,
+    "keras-no-gain": keras_calls.no_gain,
+    "keras-tuned": keras_calls.tuned,
     "limits": overhead.limits,
     "cpu": throughput.built_in,
     "workers": throughput.workers,

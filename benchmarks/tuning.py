@@ -30,7 +30,7 @@ def _job(model: str, *, short: bool) -> list[str]:
     return [sys.executable, str(_HERE / "long_job.py"), model, *(["--seconds", "1.5"] if short else [])]
 
 
-def _tune(label: str, profile: Path, arguments: Sequence[str], variables: Mapping[str, str]) -> str | None:
+def tune(label: str, profile: Path, arguments: Sequence[str], variables: Mapping[str, str]) -> str | None:
     """Run `tfconf tune`, and print a row for it. Return the settings that it chose, or None if it failed."""
     began = time.monotonic()
     command = [TFCONF, "tune", "--output", str(profile), *arguments]
@@ -63,7 +63,7 @@ def one_model(model: str, folder: Path, pairs: int, budget: str = BUDGET) -> Non
     """Tune a model as a user would, and compare the result with the defaults in fresh runs."""
     profile = folder / f"{model}.yaml"
     arguments = ["cpu", "--budget", budget, "--allow", "numerics", "--", *_job(model, short=False)]
-    if _tune(f"`tune` chose, {model}", profile, arguments, {}):
+    if tune(f"`tune` chose, {model}", profile, arguments, {}):
         rates = _fresh_rates(model, {"tuned": [TFCONF, "apply", str(profile), "--"], "defaults": []}, pairs, {})
         ratio_row(f"Tuned over the defaults, {model}", "at least 0.95", _ratios(*rates.values()))
 
@@ -79,7 +79,7 @@ def many_cpus(folder: Path, pairs: int, budget: str = BUDGET) -> None:
     subprocess.run(["cc", "-shared", "-fPIC", _HERE.parent / "tests/support/manycores.c", "-o", library], check=True)
     variables = {"LD_PRELOAD": str(library)}
     arguments = ["default", "--budget", budget, "--", *_job(model, short=False)]
-    if _tune(f"`tune` chose with 64 apparent CPUs, {model}", profile, arguments, variables):
+    if tune(f"`tune` chose with 64 apparent CPUs, {model}", profile, arguments, variables):
         prefixes = {name: [TFCONF, "apply", name, "--"] for name in (str(profile), "default")}
         rates = _fresh_rates(model, prefixes, pairs, variables)
         ratio_row(f"Tuned over `default` with 64 apparent CPUs, {model}", "at least 1.3", _ratios(*rates.values()))
