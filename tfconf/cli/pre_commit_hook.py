@@ -16,7 +16,7 @@ import yaml
 from .._errors import TfconfError
 from ..host.files import read
 from ..profile.paths import SUFFIXES
-from ..profile.reader import ProfileReader
+from ..profile.reader import ProfileReader, SeenFiles
 from . import output
 from .main import main as tfconf
 from .main import parse
@@ -45,7 +45,8 @@ def also_affected(argv: list[str], given: set[str]) -> list[str]:
     flag_files = {os.path.realpath(word.rpartition("=")[2]) for word in argv if word not in given}
     if changed & flag_files:  # A flag's file, such as a host file, affects them all.
         return [file for file in others if file.lower().endswith((*SUFFIXES, ".json"))]
-    return [file for file in others if _depends_on(file, changed)]
+    seen = SeenFiles()
+    return [file for file in others if _depends_on(file, changed, seen)]
 
 
 def _git_files(command: str, *options: str) -> list[str]:
@@ -102,13 +103,13 @@ def _covers(filters: dict[str, Any], file: str) -> bool:
     return bool(re.search(filters.get("files", ""), file)) and not re.search(filters.get("exclude", "^$"), file)
 
 
-def _depends_on(profile: str, changed: set[str]) -> bool:
+def _depends_on(profile: str, changed: set[str], seen: SeenFiles) -> bool:
     """Return whether loading the profile reads, or looks for, another file that has changed."""
-    files = ProfileReader(os.environ, [], allow_unset=True)
+    files = ProfileReader(os.environ, [], allow_unset=True, seen=seen)
     with contextlib.suppress(TfconfError):
         files.read(os.path.abspath(profile))
-    consulted = {os.path.realpath(path) for path in files.consulted}
-    return bool(changed & (consulted - {os.path.realpath(profile)}))
+    consulted = set(map(seen.real_path, files.consulted))
+    return bool(changed & (consulted - {seen.real_path(profile)}))
 
 
 if __name__ == "__main__":

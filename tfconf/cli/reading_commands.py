@@ -9,7 +9,7 @@ from .._text import Table, counted, fitted
 from ..profile import loader, schema
 from ..profile.loaded import Profile
 from ..profile.paths import available_profiles, label_of
-from ..profile.reader import ProfileReader
+from ..profile.reader import ProfileReader, SeenFiles
 from ..profile.setting import value_of
 from . import output, profiles
 
@@ -37,9 +37,9 @@ def _validate(files: list[str], host_files: list[str]) -> tuple[int, list[Proble
             sources += loader.profiles_named(file_or_folder, os.environ)
         except TfconfError as error:
             problems += error.problems
-    loaded = {}
+    loaded, seen = {}, SeenFiles()
     for source in sources:
-        settings, found = loader.load_alone(source, os.environ)
+        settings, found = loader.load_alone(source, os.environ, seen)
         problems += found
         if settings:
             loaded[source] = settings

@@ -16,7 +16,7 @@ from .._text import quoted, shown
 from . import paths, schema, variables
 from .loaded import Profile, ProfileSource
 from .paths import Paths, absolute, is_profile_path, is_within, start_folder, working_folder
-from .reader import ProfileReader, SourceReader
+from .reader import ProfileReader, SeenFiles, SourceReader
 from .setting import OWN_VARIABLES, Settings, merge, shares_cards, value_of, without_unset
 from .urls import without_urls
 
@@ -56,24 +56,27 @@ def load(
     return settings, problems
 
 
-def load_alone(source: str, environ: Mapping[str, str]) -> tuple[Settings | None, list[Problem]]:
+def load_alone(
+    source: str, environ: Mapping[str, str], seen: SeenFiles | None = None
+) -> tuple[Settings | None, list[Problem]]:
     """Load one profile with no variables and no overrides, as `tfconf validate` does.
 
     Return its settings, or None if it has an error, and every problem.
     """
     problems: list[Problem] = []
-    files = ProfileReader(environ, problems, allow_unset=True)
+    seen = seen or SeenFiles()
+    files = ProfileReader(environ, problems, allow_unset=True, seen=seen)
     try:
         named = locate(source, environ, files)
         settings = _finish(dict(files.read_all(named)), problems)
     except TfconfError as error:
         return None, _sorted_by_position(problems + error.problems)
     own_folder = paths.repository() or _boot.START_FOLDER
-    portable_folders = [os.path.realpath(own_folder), os.path.realpath(paths.BUILT_IN_FOLDER)]
+    portable_folders = [seen.real_path(own_folder), seen.real_path(paths.BUILT_IN_FOLDER)]
     for parent in files.opened:
         if parent in named:
             label = paths.label_of(parent)  # Each file is opened before those that it extends.
-        elif not any(is_within(os.path.realpath(parent), folder) for folder in portable_folders):
+        elif not any(is_within(seen.real_path(parent), folder) for folder in portable_folders):
             cause = f"{parent} lies outside this project, so others may lack it or have another"
             problems.append(Problem(f"{cause}; move it into the project", "extends", label).as_warning())
     return None if _has_error(problems) else settings, _sorted_by_position(problems)

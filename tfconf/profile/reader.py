@@ -1,6 +1,7 @@
 """This module reads each source of settings: a file with the profiles it extends, a mapping, a variable or --set."""
 
 import contextlib
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -126,13 +127,29 @@ def _parse_assigned_value(key: str, text: str, faults: list[Fault]) -> Node:
     return Node(None if text.strip() in nodes.NULLS else text)
 
 
+class SeenFiles:
+    """This class keeps what is known of each file. Readers that check many profiles share it, as those share bases."""
+
+    def __init__(self) -> None:
+        self.sources: dict[str, tuple[SourceReader, list[Problem]]] = {}
+        self.real_path: Callable[[str], str] = functools.cache(os.path.realpath)
+
+
 class ProfileReader:
     """This class reads a profile and those that it extends, each file once.
 
     Mistakes inside the files are added to `problems`. A missing profile raises `TfconfError`.
     """
 
-    def __init__(self, environ: Mapping[str, str], problems: list[Problem], *, allow_unset: bool = False) -> None:
+    def __init__(
+        self,
+        environ: Mapping[str, str],
+        problems: list[Problem],
+        *,
+        allow_unset: bool = False,
+        seen: SeenFiles | None = None,
+    ) -> None:
+        self._seen = seen or SeenFiles()
         self.opened: list[str] = []
         self.consulted: set[str] = set()  # This has every path that was tried, even if no file is there.
         self._environ = environ
@@ -174,7 +191,7 @@ class ProfileReader:
         for folder in itertools.chain([beside] if beside else [], search_folders(self._environ, local=local)):
             self.consulted.update(os.path.join(folder, name + suffix) for suffix in SUFFIXES)
             for path in files_named(name, folder):
-                if os.path.realpath(path) not in being_read:
+                if self._seen.real_path(path) not in being_read:
                     if local and not being_read and folder != beside:
                         self._warn_of_namesakes(name, path)
                     return path
@@ -202,15 +219,20 @@ class ProfileReader:
     def own_settings(self, path: str) -> Settings:
         """Return the settings of one file, without those of the profiles that it extends."""
         label = label_of(path)
-        from_its_folder = Paths(os.path.dirname(path), self._environ, self._allow_unset)
-        source = SourceReader(label, from_its_folder, self._problems)
+        if path not in self._seen.sources:
+            problems: list[Problem] = []
+            source = SourceReader(label, Paths(os.path.dirname(path), self._environ, self._allow_unset), problems)
+            source.read_file(read_bytes(path, label))
+            self._seen.sources[path] = source, problems
+        source, problems = self._seen.sources[path]
+        self._problems += problems
         self._blank_keys[label] = source.blank_keys
-        return source.read_file(read_bytes(path, label))
+        return dict(source.settings)
 
     def read(self, path: str) -> Settings:
         """Return the settings of a file, merged with those of the profiles that it extends."""
-        real = os.path.realpath(path) if "\0" not in path else path
-        if real in map(os.path.realpath, self._chain):
+        real = self._seen.real_path(path) if "\0" not in path else path
+        if real in map(self._seen.real_path, self._chain):
             circle = " -> ".join(map(label_of, [*self._chain, path]))
             raise TfconfError(f"profiles extend each other in a circle: {circle}; remove one link")
         if path not in self._merged:
