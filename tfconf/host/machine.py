@@ -38,7 +38,6 @@ class Machine:
     ram_limit_mib: int | None = None  # This is the cgroup's limit.
     free_ram_mib: int | None = None  # It is read once in a process, so that every plan agrees.
     driver: nvml.Driver = nvml.Driver([], "that host has no GPU")
-    leased_cards: frozenset[str] | None = frozenset()  # These are UUIDs. None means that leases cannot be read.
     cuda_order: Sequence[CudaDevice] = ()  # These are the cards as CUDA lists them with no mask.
     cuda_count: int = 0  # CUDA shows this many GPUs under the inherited mask. Use it if NVML fails.
     plug_in_mib: Mapping[str, int] = {}  # This is the memory of each device of a plug-in, by a name such as XPU:0.
@@ -87,23 +86,14 @@ class LiveMachine(Machine):
         command: Sequence[str],
         modules: Mapping[str, str],
         python: Interpreter | None = None,
-        find_leased: Callable[[list[str], str | None], frozenset[str] | None] | None = None,
     ) -> None:
-        """`command` is the program that this process will exec. `modules` has the paths of tfconf's dependencies.
-
-        `find_leased` says which of some cards are leased in a lease folder. Without it, that is not known.
-        """
-        self.cpus, self._python, self._find_leased = allowed_cpus, python, find_leased
+        """`command` is the program that this process will exec. `modules` has the paths of tfconf's dependencies."""
+        self.cpus, self._python = allowed_cpus, python
         self._environ, self._command, self._modules = environ, command, modules
 
     @_lazy
     def architecture(self) -> str:
         return os.uname().machine if hasattr(os, "uname") else os.environ.get("PROCESSOR_ARCHITECTURE", "")
-
-    @_lazy
-    def leased_cards(self) -> frozenset[str] | None:
-        uuids = [card.uuid for card in self.driver.cards or []]
-        return self._find_leased(uuids, self._environ.get("TFCONF_LEASE_DIR")) if self._find_leased else None
 
     @_lazy
     def cuda_order(self) -> Sequence[CudaDevice]:

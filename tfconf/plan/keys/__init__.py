@@ -37,7 +37,6 @@ class Key(NamedTuple):
     tensorflow_only: bool = False  # Keras on another backend ignores the setting.
     name: str = ""  # A key has the name of its rule, unless several keys share that rule.
     reaches_lite: bool = False  # It serves a TFLite or LiteRT interpreter too, so making one runs its steps.
-    advice: Callable[[TensorFlowState], str | None] | None = None  # A report that lacks the key ends with this.
     warns_after_start: bool = False  # A script's call gets a warning even once the runtime has started.
 
     def is_readable(self, state: TensorFlowState) -> bool:
