@@ -5,7 +5,7 @@ from ..._timeline import Phase
 from ...host import installed
 from ...profile import variables
 from ...tf import keras_internals
-from ...tf.keras_steps import methods
+from ...tf.keras_steps import loops, methods
 from ...tf.patching import Change
 from ...tf.state import TensorFlowState
 from ..context import Context
@@ -26,10 +26,8 @@ def steps_per_execution(value: int, context: Context) -> Decision:
 
 
 def allow_batches(state: JobState, batches: int) -> Change | None:
-    keras = keras_internals.imported().get("keras")
-    version = keras.__version__ if keras else "none"
-    if not keras or tuple(map(int, version.split(".")[:2])) < _OLDEST_KERAS:
-        raise SettingFailed(f"it needs Keras {installed.dotted(_OLDEST_KERAS)}, and this job has {version}; upgrade it")
+    if loops.keras_release() < _OLDEST_KERAS:
+        raise SettingFailed(f"it needs Keras {installed.dotted(_OLDEST_KERAS)} or later; upgrade Keras, or unset it")
     if keras_internals.backend() != "tensorflow":
         raise SettingFailed("it needs Keras to run on TensorFlow; give steps_per_execution to compile()")
     return methods.allow(batches, lambda message: state.job.warn(STEPS_PER_EXECUTION, message))

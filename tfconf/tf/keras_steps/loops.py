@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..._boot import foreign
+from ...host import installed
 from .call_notes import CallNotes
 
 # Each loop is a tf.function of this name. `tfconf tune` counts its batches and not its calls.
@@ -43,20 +44,23 @@ class Loop:
     obstacle: str | None = None
     shapes: list[Any] = field(default_factory=list)  # The loop takes batches whose tensors have these shapes.
 
-    def trace(self, function: Callable[..., Any], *arguments: Any) -> None:
-        """Make this the loop's function, or note the obstacle. Nothing runs, so no batch is lost."""
+    def traced(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Return this as a tf.function, or note the obstacle and return None. Nothing runs, so no batch is lost."""
         self.obstacle = _HAS_FAILED  # This stands if the barrier catches an error.
         with foreign.KERAS_FIT.barrier():
             function.__name__ = LOOP_NAME
             compiled = tensorflow().function(function, autograph=False)
-            if _has_seeded_op(compiled.get_concrete_function(*arguments).graph):
-                self.obstacle = _SEEDED_OP
-            else:
-                self.function, self.obstacle = compiled, None
+            self.obstacle = _SEEDED_OP if _has_seeded_op(compiled.get_concrete_function(*arguments).graph) else None
+        return None if self.obstacle else compiled
 
 
 def tensorflow() -> Any:
     return sys.modules["tensorflow"]
+
+
+def keras_release() -> tuple[int, ...]:
+    """Return the major and minor version of the package `keras`, or () if it has not been imported."""
+    return installed.version_in(getattr(sys.modules.get("keras"), "__version__", ""))[:2]
 
 
 def loop_for(keras_function: Any, kind_of_batch: object) -> Loop:

@@ -12,6 +12,7 @@ from typing import Any
 from . import loops
 from .loops import Loop, MethodCall, tensorflow
 
+_FIRST_TO_CALL_ITS_STEP_DIRECTLY = 3, 16  # An older Keras calls it from a graph that reads the batch.
 _LOGS_ARE_NOT_NUMBERS = "its step returns more than numbers"
 
 
@@ -26,7 +27,8 @@ class RunAhead:
         self._batches_ahead = 0  # So many later batches have run already.
         self._logs: Any = None
         self._loop: Loop | None = None
-        self._has_sample = self._has_had_odd_batch = False  # These two speak of this epoch.
+        self._has_sample = False  # One batch of this epoch has run alone, and so has shown its shapes.
+        self._has_had_odd_batch = False  # One batch of this epoch has had other shapes than the loop.
         tf = tensorflow()
         self._iterator_types = tf.data.Iterator, tf.distribute.DistributedIterator
 
@@ -74,12 +76,15 @@ class RunAhead:
         most = int(min(self._call.most, left_in_epoch))
         if most < 2 or loop.batches_seen + known_to_come < self._batches_to_pay:
             return 0
+        if not loop.shapes and not loop.obstacle and loops.keras_release() < _FIRST_TO_CALL_ITS_STEP_DIRECTLY:
+            # Even the sample would run on other kernels than the usual batches, so look for seeded ops before it.
+            loop.traced(lambda data: self._keras_function(iter([next(data)])), iterator)
         if not self._has_sample and not loop.obstacle:
             self._has_sample = True
             return self._run_alone(loop, iterator.get_next_as_optional(), should_widen=True)
         arguments = iterator, tensorflow().constant(most), self._logs
         if not loop.function and not loop.obstacle:
-            loop.trace(_repeating(self._keras_function, loop.shapes), *arguments)
+            loop.function = loop.traced(_repeating(self._keras_function, loop.shapes), *arguments)
         self._call.tell(loop.obstacle)
         if loop.obstacle:
             return 0

@@ -54,7 +54,7 @@ class StridingModel:
         stacked = tf.nest.pack_sequence_as(batches[0], [tf.stack(column) for column in columns])
         if not loop.function and not loop.obstacle:
             any_count = tf.nest.map_structure(lambda spec: tf.TensorSpec([None, *spec.shape], spec.dtype), specs)
-            loop.trace(_repeating(keras_function, specs), any_count)
+            loop.function = loop.traced(_repeating(keras_function, specs), any_count)
         self._call.tell(loop.obstacle)
         if loop.obstacle:
             return None
