@@ -44,7 +44,7 @@ else:  # A type checker that saw `__getattr__` would accept any name.
 
 del TYPE_CHECKING
 __all__ = ["Problem", "Profile", "Report", "TfconfError", "TfconfWarning", "apply", "load", "report"]
-__version__ = "2.0.0"
+__version__ = "3.0.0"
 
 
 def load(profile: ProfileSource = None, overrides: Mapping[str, object] | None = None) -> Profile:
