@@ -9,7 +9,7 @@ import shutil
 
 import pytest
 
-from support import manual
+from support import build, manual
 from support.manual import PAGES
 from support.searches import searching_only
 from support.shell import ROOT, SUPPORT
@@ -18,6 +18,7 @@ LAUNCHERS = {"srun": pytest.mark.slurm, "mpirun": pytest.mark.mpi}
 WITH_THEIR_OWN_TESTS = ("walkthrough.md", "install.md")
 # test_samples.py sets up the busy server that this command's sample shows.
 NEEDS_JOBS = "tfconf status\n"
+IS_AS_IN_THE_MANUAL = not build.is_before(2, 22)  # Under an older TensorFlow, the report has more to say.
 
 
 def page_to_run(page):
@@ -47,7 +48,7 @@ def test_every_block_works_and_prints_what_the_page_shows(sh, loopback, page):
         elif language == "sh":
             cluster = [SUPPORT / "one-node-slurm", "2"] if text.startswith("srun") else []
             result = sh.run(*cluster, "bash", "-ec", text, env=loopback)
-            if following and following.language == "text" and text != NEEDS_JOBS:
+            if following and following.language == "text" and text != NEEDS_JOBS and IS_AS_IN_THE_MANUAL:
                 manual.assert_shows(following.text, result.err + result.out)
 
 

@@ -8,9 +8,11 @@ import pytest
 
 from tfconf.cli.tune.scoring import CountedSteps
 
-from support import manual
+from support import build, manual
 from support.searches import searching_only
 from support.shell import ROOT
+
+pytestmark = build.since(2, 22, reason="is not the one that the samples come from")
 
 
 def sample(page, heading=None, language="text"):
