@@ -280,9 +280,38 @@ def predictions():
     return results, model.predict(unknown, steps=690, verbose=0), model.predict_on_batch(X), model.get_weights()
 
 
-@job("no number up to 32 divides its 401 steps")
-def a_prime_number_of_predictions():
-    return classifier().predict(MANY, BATCH, steps=401, verbose=0)
+@job()
+def a_number_of_predictions():
+    model, known = classifier(), tf.data.Dataset.from_tensor_slices(X).batch(1)
+    sources = known, known.filter(lambda x: True)
+    return [model.predict(source, steps=steps, verbose=0) for source in sources for steps in (401, ROWS + 2)]
+
+
+class Pairwise(keras.Model):
+    def call(self, x):
+        return x @ tf.transpose(x)
+
+
+@job("rows of one shape")
+def outputs_that_depend_on_the_size_of_a_batch():
+    rows = (MANY[: 2 + (place % 100 == 99)] for place in range(900))
+    return Pairwise().predict(((x,) for x in itertools.chain([MANY[:1]], rows)), verbose=0).to_list()
+
+
+@job("its outputs are not dense", "its outputs are not dense")
+def sparse_and_scalar_outputs():
+    hashing = keras.Sequential(
+        [keras.Input((1,), dtype="int32"), layers.Hashing(4, output_mode="one_hot", sparse=True)]
+    )
+    squeezing = keras.Sequential([keras.Input((3,)), layers.Dense(1), layers.Lambda(keras.ops.squeeze)])
+    sparse = hashing.predict(Y[:400], 1, verbose=0)
+    return tf.sparse.to_dense(sparse), squeezing.predict(X[:400], 1, verbose=0)
+
+
+@job("too large to gain")
+def large_batches():
+    model = keras.Sequential([keras.Input((2**20,)), layers.Lambda(lambda x: x[:, :1])])
+    return model.predict(tf.data.Dataset.from_tensors(tf.ones((1, 2**20))).repeat(300), verbose=0)
 
 
 class Ragged(keras.Model):
@@ -290,18 +319,51 @@ class Ragged(keras.Model):
         return tf.ragged.boolean_mask(x, x > 0.5)
 
 
-@job("does not declare its outputs")
+@job("its outputs are not dense")
 def ragged_outputs():
     return Ragged().predict(MANY, BATCH, verbose=0).to_list()
 
 
-@job("its outputs may differ in shape", "its batches may differ in shape")
+@job()
 def outputs_of_many_shapes():
-    rows = tf.data.Dataset.range(40).map(lambda n: tf.ones((2, 1 + n % 3, 3)))
-    declared, learnt = keras.Sequential([keras.Input((None, 3)), layers.Dense(1)]), keras.Sequential([layers.ReLU()])
-    learnt.build((2, 1, 3))
-    first = declared.predict(rows, verbose=0).to_list()
-    return first, learnt.predict(rows.take(1), verbose=0)
+    rows = tf.data.Dataset.range(900).map(lambda n: tf.fill((1, 1 + n // 450, 3), tf.cast(n, "float32")))
+    return keras.Sequential([keras.Input((None, 3)), layers.Dense(1)]).predict(rows, verbose=0).to_list()
+
+
+@job()
+def validation_data_that_are_longer_than_they_say():
+    shortened = dataset().apply(tf.data.experimental.assert_cardinality(BATCHES - 1))
+    return fitted(classifier(), dataset(), validation_data=shortened)
+
+
+@job("a function of its own")
+def a_callback_that_fits():
+    model = classifier()
+    warm_up = callbacks.LambdaCallback(on_epoch_begin=lambda *_: model.fit(dataset().take(5), verbose=0))
+    model.fit(dataset(), epochs=3, verbose=0, callbacks=[warm_up])
+    return model.get_weights()
+
+
+@job()
+def a_hook_that_appears_later():
+    seen, late = [], callbacks.Callback()
+
+    def on_epoch_end(epoch, logs):
+        if epoch == 1:
+            late.on_train_batch_end = lambda batch, logs: seen.append(batch)
+
+    late.on_epoch_end = on_epoch_end
+    return fitted(classifier(), dataset(), callbacks=[late]), sorted(seen)
+
+
+@job()
+def keras_tuner():
+    import keras_tuner
+
+    with tempfile.TemporaryDirectory() as folder:
+        tuner = keras_tuner.RandomSearch(lambda hp: classifier(), "loss", max_trials=1, directory=folder)
+        tuner.search(dataset(), epochs=3, verbose=0)
+        return tuner.oracle.get_best_trials()[0].score
 
 
 @job("the callback LambdaCallback acts on batches", "TerminateOnNaN acts", "ModelCheckpoint acts", "TensorBoard acts")

@@ -17,7 +17,7 @@ REASONS = {
     for node in ast.parse(JOBS.read_text()).body
     if isinstance(node, ast.FunctionDef) and node.decorator_list
 }
-ALSO_HAS_A_LOOP = "a_callback_that_uses_the_model"
+ALSO_HAS_A_LOOP = "a_callback_that_uses_the_model", "a_callback_that_fits"
 SCRIPT = """
     import jobs
     tell(**jobs.run({!r}))
@@ -44,7 +44,7 @@ def test_the_job_is_the_same_job(sh, job):
     reasons = ours["reason"].split("; ") if ours["reason"] else []
     assert len(reasons) == len(REASONS[job]), reasons
     assert all(words in reason for words, reason in zip(REASONS[job], reasons, strict=True)), reasons
-    if not reasons or job == ALSO_HAS_A_LOOP:
+    if not reasons or job in ALSO_HAS_A_LOOP:
         assert (ours["status"], ours["calls"] < 0.75 * usual["calls"]) == ("observed", True), (ours, usual["calls"])
     else:
         assert (ours["status"], ours["calls"]) == ("set", usual["calls"])

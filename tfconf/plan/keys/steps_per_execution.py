@@ -14,7 +14,7 @@ from . import JobState, Key, call, echo, seen
 
 STEPS_PER_EXECUTION = "runtime.steps_per_execution"
 _LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
-_OLDEST_KERAS = 3, 10
+_OLDEST_KERAS = 3, 11  # An older one prints an average that depends on how often its progress bar is updated.
 
 
 def steps_per_execution(value: int, context: Context) -> Decision:
@@ -34,7 +34,7 @@ def allow_batches(state: JobState, batches: int) -> Change | None:
 
 
 def _read_most_batches(state: TensorFlowState) -> Reading:
-    return (seen if methods.notes.has_used_a_loop else echo)(methods.most_batches)
+    return (seen if methods.notes.calls_with_a_loop else echo)(methods.most_batches)
 
 
 def _calls_left_alone(state: TensorFlowState) -> str:

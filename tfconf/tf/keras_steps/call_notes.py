@@ -12,22 +12,19 @@ class CallNotes:
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
         self._warned: set[str] = set()
-        self._obstacles: dict[str, str | None] = {}  # A call that has used a loop has None.
+        self._obstacles: dict[str, str] = {}
+        self.calls_with_a_loop: set[str] = set()
 
-    @property
-    def has_used_a_loop(self) -> bool:
-        return None in self._obstacles.values()
-
-    def note(self, call: str, obstacle: str | None, *, is_costly: bool = False) -> None:
-        """Note why a call, such as "fit at train.py:9", stays at one batch. None says that it uses a loop."""
-        if self._obstacles.get(call, "") is not None:
-            self._obstacles[call] = obstacle
-        if obstacle and is_costly and obstacle not in self._warned:
+    def note_obstacle(self, call: str, obstacle: str, *, is_costly: bool) -> None:
+        """Note why a call, such as "fit at train.py:9", stays at one batch."""
+        self._obstacles[call] = obstacle
+        if is_costly and obstacle not in self._warned:
             self._warned.add(obstacle)
             self._warn(f"{_sentence(call, obstacle)}; change that for more speed, or unset this key")
 
     def calls_left_alone(self) -> list[str]:
-        sentences = [_sentence(call, obstacle) for call, obstacle in list(self._obstacles.items()) if obstacle]
+        noted = list(self._obstacles.items())
+        sentences = [_sentence(call, obstacle) for call, obstacle in noted if call not in self.calls_with_a_loop]
         more = [f"and so are {len(sentences) - _MOST_SHOWN} more calls"] if sentences[_MOST_SHOWN:] else []
         return sentences[:_MOST_SHOWN] + more
 

@@ -30,9 +30,12 @@ class MethodCall(NamedTuple):
     name: str  # This is the method and its place, as in "fit at train.py:9".
     notes: CallNotes
 
-    def tell(self, obstacle: str | None, *, is_costly: bool = True) -> None:
-        """Note why the call stays at one batch, or None if it uses a loop. A costly obstacle gets a warning."""
-        self.notes.note(self.name, obstacle, is_costly=is_costly and obstacle != _HAS_FAILED)
+    def note_loop(self) -> None:
+        self.notes.calls_with_a_loop.add(self.name)
+
+    def note_obstacle(self, obstacle: str, *, is_costly: bool = True) -> None:
+        """Note why the call stays at one batch. A costly obstacle also gets a warning."""
+        self.notes.note_obstacle(self.name, obstacle, is_costly=is_costly and obstacle != _HAS_FAILED)
 
 
 @dataclass

@@ -27,6 +27,7 @@ class _MethodStart(NamedTuple):
     makes_callback_list: bool  # Otherwise the list is that of a `fit` around this call, or the script's own.
     at_end: contextlib.ExitStack
     obstacle: str | None = None
+    striding_model: StridingModel | None = None  # `predict` is given this in place of the model.
 
 
 most_batches = 1
@@ -53,14 +54,13 @@ def allow(batches: int, warn: Callable[[str], None]) -> Change:
 
 def _fit(original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
     given = _by_name(original, model, *args, **kwargs)
-    with _calling("fit", "train", given, given.get("steps_per_epoch")):
+    with _calling("fit", "train", given, _least(given.get("steps_per_epoch"), _length(given.get("x")))):
         return original(model, *args, **kwargs)
 
 
 def _evaluate(original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
     given = _by_name(original, model, *args, **kwargs)
-    is_py_dataset = isinstance(given.get("x"), sys.modules["keras"].utils.PyDataset)
-    with _calling("evaluate", "test", given, given.get("steps") or (given["x"].num_batches if is_py_dataset else None)):
+    with _calling("evaluate", "test", given, _least(given.get("steps"), _length(given.get("x")))):
         return original(model, *args, **kwargs)
 
 
@@ -69,15 +69,17 @@ def _predict(original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
     with _calling("predict", "predict", given, given.get("steps")) as start:
         if start:
             obstacle = obstacles.of_model(model, model.predict_function)
-            obstacle = obstacle or obstacles.of_prediction(model, given["x"], given.get("callbacks"))
-            # Keras always takes a whole stride, even past `steps`.
-            stride = next(size for size in range(start.call.most, 0, -1) if (start.limit or 0) % size == 0)
-            if obstacle or stride == 1:
-                obstacle = obstacle or f"no number up to {start.call.most} divides its {start.limit} steps"
-                _starting.set(start._replace(obstacle=obstacle))
-            else:
-                model = StridingModel(start.call._replace(most=stride))
+            obstacle = obstacle or obstacles.of_prediction(given["x"], given.get("callbacks"))
+            model = model if obstacle else StridingModel(start.call)
+            _starting.set(start._replace(obstacle=obstacle, striding_model=None if obstacle else model))
         return original(model, *args, **kwargs)
+
+
+def _length(data: Any) -> int | None:
+    """Return the number of batches that a dataset says it has. Keras reads no more, even if there are more."""
+    if isinstance(data, loops.tensorflow().data.Dataset):
+        return int(data.cardinality())
+    return data.num_batches if isinstance(data, sys.modules["keras"].utils.PyDataset) else None
 
 
 def _by_name(original: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -91,9 +93,9 @@ def _calling(method: str, mode: str, given: dict[str, Any], steps: int | None) -
     call = MethodCall(model, most_batches, f"{method} at {callers.place() or 'a library'}", notes)
     with contextlib.ExitStack() as at_end:
         if model.steps_per_execution != 1:
-            call.tell(f"the script has set steps_per_execution={model.steps_per_execution}", is_costly=False)
+            call.note_obstacle(f"the script has set steps_per_execution={model.steps_per_execution}", is_costly=False)
         elif most_batches > 1:
-            call.tell(TOO_FEW_BATCHES, is_costly=False)  # This stands unless something else is told.
+            call.note_obstacle(TOO_FEW_BATCHES, is_costly=False)  # This stands unless something else is noted.
             makes_list = not isinstance(given.get("callbacks"), keras.callbacks.CallbackList)
             start = _MethodStart(mode, call, _least(steps, keras.config.max_steps_per_epoch()), makes_list, at_end)
         at_end.callback(_starting.reset, _starting.set(start))
@@ -101,6 +103,7 @@ def _calling(method: str, mode: str, given: dict[str, Any], steps: int | None) -
 
 
 def _least(*limits: int | None) -> int | None:
+    """Return the lowest limit. A dataset gives a negative number if it is endless or does not know its length."""
     return min((limit for limit in limits if limit and limit > 0), default=None)
 
 
@@ -117,12 +120,13 @@ def _begin_batches(original: Any, callback_list: Any, /, *args: Any, **kwargs: A
     obstacle = start.obstacle or obstacles.of_model(model, getattr(model, function_name))
     if obstacle := obstacle or obstacles.of_callbacks(callback_list, start.mode):
         is_long = not epoch_length or epochs * epoch_length >= loops.batches_to_pay(model)
-        start.call.tell(obstacle, is_costly=is_long)
-    elif start.mode == "predict":
-        callback_list.model.batches_in_all = epoch_length
-        _wrap_hook(start, callback_list, "end", callback_list.model.end_batch)
+        start.call.note_obstacle(obstacle, is_costly=is_long)
+    elif start.striding_model:
+        start.striding_model.batches_in_all = epoch_length
+        _wrap_hook(start, callback_list, "end", start.striding_model.end_batch)
     else:
-        ahead = RunAhead(start.call, getattr(model, function_name), epochs, epoch_length)
+        find_obstacle = functools.partial(obstacles.of_callbacks, callback_list, start.mode)
+        ahead = RunAhead(start.call, getattr(model, function_name), epochs, epoch_length, find_obstacle)
         _wrap_hook(start, callback_list, "begin", ahead.begin_batch)
         _wrap_hook(start, callback_list, "end", ahead.end_batch)
         _stand_in(start, model, function_name, ahead)

@@ -1,7 +1,6 @@
 """Says why a call of `fit`, `evaluate` or `predict` must run one batch at a time. Each function returns None if not."""
 
 import sys
-from collections.abc import Iterable
 from typing import Any
 
 from ..._boot import foreign
@@ -52,29 +51,13 @@ def _acts_in(callback: Any, hook: str) -> bool:
         return bool(callback.save_freq != "epoch")
     if is_that_of(standard.TensorBoard):
         return bool(callback.update_freq != "epoch" or foreign.TENSORBOARD_PROFILES.of(callback))
+    if getattr(function, "__module__", "").startswith("keras_tuner.") and hasattr(callback, "tuner"):
+        return not getattr(callback.tuner, hook).__module__.startswith("keras_tuner.")  # It only calls the tuner's.
     return True
 
 
-def of_prediction(model: Any, inputs: Any, callbacks: Any) -> str | None:
-    """The outputs of several batches are joined early, which works only if all their rows have one shape."""
-    tf, keras = tensorflow(), sys.modules["keras"]
+def of_prediction(inputs: Any, callbacks: Any) -> str | None:
+    """Callbacks would be given our stand-in for the model, and a PyDataset would not be told of its end."""
     if callbacks:
         return "it has callbacks"
-    methods = "predict_step", "make_predict_function", "call"
-    is_plain = all(not _is_foreign(getattr(model, name), "keras") for name in methods)
-    if not is_plain or not isinstance(model, keras.Sequential | keras.Function):
-        return "the model does not declare its outputs, as a functional or sequential one does"
-    if not _have_even_rows(getattr(model, "outputs", [None])):
-        return "its outputs may differ in shape"
-    if not _have_even_rows(tf.nest.flatten(inputs.element_spec if isinstance(inputs, tf.data.Dataset) else inputs)):
-        return "its batches may differ in shape"
-    return None
-
-
-def _have_even_rows(values: Iterable[Any]) -> bool:
-    def has_even_rows(value: Any) -> bool:
-        shape = tensorflow().TensorShape(getattr(value, "shape", None))
-        is_dense = getattr(value, "sparse", None) is not True and getattr(value, "ragged", None) is not True
-        return bool(is_dense and shape.rank and shape[1:].is_fully_defined())
-
-    return all(map(has_even_rows, values))
+    return "it reads a PyDataset" if isinstance(inputs, sys.modules["keras"].utils.PyDataset) else None

@@ -2,6 +2,9 @@
 
 Keras asks for one batch. A loop runs that one and the next few, and Keras's requests for those are then answered at
 once. So epochs, warnings and the end of the data are all as they are without tfconf.
+
+A loop takes batches of known shapes. In each epoch one batch, the sample, runs alone first to show them. A batch of
+other shapes, an odd one, also runs alone. The loop's shapes widen for a sample, and for each odd batch after the first.
 """
 
 import functools
@@ -19,24 +22,30 @@ _LOGS_ARE_NOT_NUMBERS = "its step returns more than numbers"
 class RunAhead:
     """Stands in for a model's `train_function` or `test_function`, during one call of `fit` or `evaluate`."""
 
-    def __init__(self, call: MethodCall, keras_function: Any, epochs: int, epoch_length: int | None) -> None:
+    def __init__(
+        self,
+        call: MethodCall,
+        keras_function: Any,
+        epochs: int,
+        epoch_length: int | None,
+        find_obstacle: Callable[[], str | None],
+    ) -> None:
         """Keras asks for at most `epoch_length` batches in each epoch. That is None if only the data can tell."""
-        self._call, self._keras_function = call, keras_function
+        self._call, self._keras_function, self._find_obstacle = call, keras_function, find_obstacle
         self._epochs_left, self._epoch_length = epochs, epoch_length
         self._batch = -1  # Keras has begun this batch of the epoch.
         self._batches_ahead = 0  # So many later batches have run already.
         self._logs: Any = None
         self._loop: Loop | None = None
-        self._has_sample = False  # One batch of this epoch has run alone, and so has shown its shapes.
-        self._has_had_odd_batch = False  # One batch of this epoch has had other shapes than the loop.
-        tf = tensorflow()
-        self._iterator_types = tf.data.Iterator, tf.distribute.DistributedIterator
+        self._is_expected = False  # Keras has begun a batch, so the next call is its own and not a callback's.
+        self._obstacle: str | None = None
+        self._has_sample = self._has_had_odd_batch = False
 
     def begin_batch(self, keras_hook: Callable[..., None], batch: int, logs: Any = None) -> None:
         if batch == 0:
             self._begin_epoch()
-        self._batch = batch
         keras_hook(batch, logs)
+        self._batch, self._is_expected = batch, not self._obstacle
 
     def end_batch(self, keras_hook: Callable[..., None], batch: int, logs: Any = None) -> None:
         """Update the progress bar once for each call of the loop."""
@@ -45,14 +54,19 @@ class RunAhead:
 
     def _begin_epoch(self) -> None:
         if self._epoch_length is None and self._batch > 0:
-            self._epoch_length = self._batch  # Keras too takes the first epoch as the measure of the others.
+            # Keras too takes the first epoch as the measure of the others. It began one more batch to find the end.
+            self._epoch_length = self._batch
         self._epochs_left -= 1
         self._batches_ahead = 0
         self._has_sample = self._has_had_odd_batch = False
+        self._obstacle = self._find_obstacle()  # A callback may have changed since the last epoch.
+        if self._obstacle:
+            self._call.note_obstacle(self._obstacle)
 
     def __call__(self, iterator: Any) -> Any:
-        if not isinstance(iterator, self._iterator_types):  # A callback has called train_on_batch.
+        if not self._is_expected:
             return self._keras_function(iterator)
+        self._is_expected = False
         if self._batches_ahead:
             self._batches_ahead -= 1
             return self._logs
@@ -85,9 +99,10 @@ class RunAhead:
         arguments = iterator, tensorflow().constant(most), self._logs
         if not loop.function and not loop.obstacle:
             loop.function = loop.traced(_repeating(self._keras_function, loop.shapes), *arguments)
-        self._call.tell(loop.obstacle)
         if loop.obstacle:
+            self._call.note_obstacle(loop.obstacle)
             return 0
+        self._call.note_loop()
         count, self._logs, next_batch = loop.function(*arguments)
         loops.announce(batches := int(count))
         if batches < most:
