@@ -67,8 +67,7 @@ WARNING = "is_gpu_available (from tensorflow.python.framework.test_util) is depr
 def test_the_walkthrough_leads_from_a_snippet_to_a_strict_job(sh, repository, hook_cache):
     sh.import_quickly()
     page = manual.section("walkthrough.md")
-    fixed = searching_only() | {"TFCONF_RUNTIME_STEPS_PER_EXECUTION": "1"}
-    nothing_to_search = " ".join(f"{name}={value}" for name, value in fixed.items())
+    nothing_to_search = " ".join(f"{name}={value}" for name, value in searching_only().items())
     script = "".join(manual.texts(page, "sh"))
     script = script.replace("tfconf tune", f"{nothing_to_search} tfconf tune")
     script = script.replace("tfconf capture", manual.without_keras_home("tfconf capture", sh.folder))

@@ -8,6 +8,7 @@ _FIXED = {
     "threads.affinity": "auto",
     "runtime.onednn": "true",
     "runtime.xla": "false",
+    "runtime.steps_per_execution": "1",
     "data.threads": "2",
     "preload.allocator": "null",
 }

@@ -55,6 +55,7 @@ def test_a_job_that_runs_for_hours_is_tuned_and_nothing_is_written(sh):
     [("0.001", "=64: "), ("0.03", "=8: "), ("0.2", " is not searched: a step takes 0.2s")],
 )
 def test_a_keras_job_first_tries_as_many_batches_as_fit_a_quarter_of_a_second(sh, seconds, outcome):
+    del sh.env["TFCONF_RUNTIME_STEPS_PER_EXECUTION"]
     script = f"""echo 'uses "keras"' > "$__TFCONF_STEP_FOLDER/other"; steps 20000 {seconds}; sleep 600"""
     result = sh.tfconf(*tune(script, "--stop-early"))
     assert f"runtime.steps_per_execution{outcome}" in (result.err.split("screening")[1] + result.out)
