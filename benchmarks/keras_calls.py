@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
-import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from pairs import TFCONF, environ, ratio_row
+from pairs import TFCONF, RunInTurns, in_turns, ratio_row
 from tuning import tune
 
 _BATCHES_IN_A_CALL = "32"
@@ -34,15 +32,13 @@ def _job(arguments: str) -> list[str]:
 
 
 def _speeds_over(ours: Sequence[str], others: Sequence[Sequence[str]], rounds: int) -> list[list[float]]:
-    """Return our speed over that of each other command, in each round. Every other round has the opposite order."""
+    """Return our speed over that of each other command, in each round."""
 
-    def seconds(command: Sequence[str]) -> float:
-        output = subprocess.check_output(command, env=environ(), stderr=subprocess.DEVNULL, text=True)
-        return float(re.findall(r"seconds: ([0-9.]+)", output)[-1])
+    def seconds(run: RunInTurns) -> float:
+        return run.seconds_between(*map(float, run.output.split()))
 
-    orders = [1 if number % 2 else -1 for number in range(rounds)]
-    runs = [[seconds(command) for command in [ours, *others][::order]][::order] for order in orders]
-    return [[run[place] / run[0] for run in runs] for place in range(1, len(others) + 1)]
+    our_runs, *other_runs = in_turns([ours, *others], rounds)
+    return [[seconds(other) / seconds(one) for one, other in zip(our_runs, runs, strict=True)] for runs in other_runs]
 
 
 def key_alone(folder: Path, pairs: int) -> None:

@@ -1,4 +1,4 @@
-"""Calls one method of a Keras model once, and prints the seconds that it took. It knows nothing of tfconf."""
+"""Calls one method of a Keras model once, and prints when that began and ended. It knows nothing of tfconf."""
 
 from __future__ import annotations
 
@@ -45,14 +45,14 @@ def main() -> None:
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile("adam", loss, metrics=["accuracy"], steps_per_execution=arguments.steps_per_execution)
 
-    began = time.perf_counter()
+    began = time.monotonic()
     if arguments.method == "fit":
         model.fit(inputs, labels, BATCH, arguments.times, verbose=0)
     else:
         data = (inputs, labels) if arguments.method == "evaluate" else (inputs,)
         for _ in range(arguments.times):
             getattr(model, arguments.method)(*data, batch_size=BATCH, verbose=0)
-    print(f"seconds: {time.perf_counter() - began:.3f}", flush=True)
+    print(began, time.monotonic(), flush=True)
     os._exit(0)  # TensorFlow takes a second to shut down.
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import environments
 
-from pairs import SCRIPTS, TFCONF, Usage, compare, environ, in_turns, ratio_row, row, usage
+from pairs import SCRIPTS, TFCONF, RunInTurns, compare, environ, in_turns, ratio_row, row, usage
 
 _ROOT = Path(__file__).parent.parent
 _PROFILE = str(_ROOT / "examples" / "shared-server.yaml")
@@ -32,8 +32,8 @@ def _jobs(folder: Path, *packages: str) -> tuple[list[str], list[str], list[str]
     return job, [*apply, "--", *job], [*apply, "--set", "runtime.fast_import=true", "--", *job]
 
 
-def _ratios(ours: list[Usage], theirs: list[Usage], field: str = "cpu_seconds") -> list[float]:
-    return [getattr(one, field) / getattr(other, field) for one, other in zip(ours, theirs, strict=True)]
+def _ratios(ours: list[RunInTurns], theirs: list[RunInTurns], field: str = "cpu_seconds") -> list[float]:
+    return [getattr(one.usage, field) / getattr(other.usage, field) for one, other in zip(ours, theirs, strict=True)]
 
 
 def _one_op_job(folder: Path, pairs: int) -> None:

@@ -24,13 +24,23 @@ class Usage(NamedTuple):
     peak_mb: float
 
 
+class RunInTurns(NamedTuple):
+    usage: Usage
+    output: str
+    turns: list[tuple[float, float]]  # Each turn has the times, by time.monotonic, at which it began and ended.
+
+    def seconds_between(self, first: float, last: float) -> float:
+        """Return how long the command ran between these two times."""
+        return sum(max(0, min(ended, last) - max(began, first)) for began, ended in self.turns)
+
+
 def environ(**extra: str) -> dict[str, str]:
     steering = ("TF_", "TFCONF_", "__TFCONF_", "OMP_", "XLA_")
     return {name: value for name, value in os.environ.items() if not name.startswith(steering)} | extra
 
 
-def _start(command: Sequence[str]) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(command, env=environ(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+def _start(command: Sequence[str], stdout: int = subprocess.DEVNULL) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(command, env=environ(), stdout=stdout, stderr=subprocess.DEVNULL)
 
 
 def _check(process: subprocess.Popen[bytes], status: int, exit_code: int = 0) -> None:
@@ -50,29 +60,33 @@ def _usage(used: resource.struct_rusage, began: float) -> Usage:
     return Usage(used.ru_utime + used.ru_stime, time.perf_counter() - began, used.ru_maxrss / 1024)
 
 
-def _usage_in_turns(commands: Sequence[Sequence[str]]) -> list[Usage]:
-    began, processes, usages = time.perf_counter(), [_start(command) for command in commands], {}
+def _run_in_turns(commands: Sequence[Sequence[str]]) -> list[RunInTurns]:
+    """The commands must print little, since their output is read only once they have ended."""
+    began, processes, runs = time.perf_counter(), [_start(command, subprocess.PIPE) for command in commands], {}
+    turns: dict[object, list[tuple[float, float]]] = {process: [] for process in processes}
     try:
-        while running := [process for process in processes if process not in usages]:
+        while running := [process for process in processes if process not in runs]:
             for process in running:
                 for other in running:
-                    if other not in usages:
+                    if other not in runs:
                         os.kill(other.pid, signal.SIGCONT if other is process else signal.SIGSTOP)
+                turn_began = time.monotonic()
                 time.sleep(_TURN_SECONDS)
+                turns[process].append((turn_began, time.monotonic()))
                 ended, status, used = os.wait4(process.pid, os.WNOHANG)
                 if ended:
                     _check(process, status)
-                    usages[process] = _usage(used, began)
+                    runs[process] = RunInTurns(_usage(used, began), process.communicate()[0].decode(), turns[process])
     finally:
         for process in processes:
-            process.kill()  # after a failure, none may stay stopped
-    return [usages[process] for process in processes]
+            process.kill()  # After a failure, none may stay stopped.
+    return [runs[process] for process in processes]
 
 
-def in_turns(commands: Sequence[Sequence[str]], rounds: int) -> list[list[Usage]]:
+def in_turns(commands: Sequence[Sequence[str]], rounds: int) -> list[list[RunInTurns]]:
     """Return each command's runs. They take short turns on the whole machine, so that a slow spell hits them all."""
     orders = [1 if number % 2 else -1 for number in range(rounds)]
-    return [list(runs) for runs in zip(*(_usage_in_turns(commands[::order])[::order] for order in orders), strict=True)]
+    return [list(runs) for runs in zip(*(_run_in_turns(commands[::order])[::order] for order in orders), strict=True)]
 
 
 def paired(ours: Callable[[], Figure], theirs: Callable[[], Figure], pairs: int) -> list[tuple[Figure, Figure]]:
