@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -81,7 +82,7 @@ def renew_lock() -> None:
 
 
 def around_first(method: Name, around: Callable[[], AbstractContextManager[object]]) -> None:
-    """Surround the next call of a method of the eager context. The method must do nothing when it is called again."""
+    """Surround the next call of a method of the eager context."""
 
     def act(call: Callable[[], object]) -> None:
         with around():
@@ -99,23 +100,24 @@ def before_first_op(act: Callable[[], None]) -> None:
 def _before_first(
     names: list[Name], act: Callable[[Callable[[], object]], None], counts: Callable[[Sequence[Any]], bool]
 ) -> None:
-    """Give `act` the next call of these functions that counts, and then let the call go on. If it raises, try again."""
+    """Give `act` the next call of these functions that counts, which is made only once. If `act` raises, try again."""
     is_waiting, patches = True, list[Change]()
 
     def intercept(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         nonlocal is_waiting
         if not counts(args):
             return original(*args, **kwargs)
+        call_once = functools.cache(lambda: original(*args, **kwargs))
         with _lock:
             if is_waiting:
                 is_waiting = False
                 try:
-                    act(lambda: original(*args, **kwargs))
+                    act(call_once)
                 except BaseException:
                     is_waiting = True
                     raise
                 combined(*patches).undo()  # Every op comes this way, so the wrappers must not stay.
-        return original(*args, **kwargs)
+        return call_once()
 
     for name in names:
         with name.barrier():
