@@ -8,7 +8,7 @@ import pytest
 
 from tfconf.cli.tune.scoring import CountedSteps
 
-from support import build, manual
+from support import build, manual, surroundings
 from support.searches import searching_only
 from support.shell import ROOT
 
@@ -25,7 +25,10 @@ def test_the_readme_s_first_run(sh):
     shutil.copytree(ROOT / "examples", sh.folder / "examples")
     command, shown, *_ = manual.blocks((ROOT / "README.md").read_text())
     capture = command.text.rpartition("&&")[2]
-    manual.assert_shows(shown.text, sh.run("bash", "-ec", manual.without_keras_home(capture, sh.folder)).out)
+    profile = sh.run("bash", "-ec", manual.without_keras_home(capture, sh.folder)).out
+    # `capture` also lists the variables that this host needs for its processor.
+    lines = [line for line in profile.splitlines() if not any(name in line for name in surroundings.PROCESSOR)]
+    manual.assert_shows(shown.text, "\n".join(lines))
 
 
 def leaves(data, path=""):

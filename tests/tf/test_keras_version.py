@@ -109,7 +109,7 @@ del os.environ["{VARIABLE}"]
 tfconf.apply({{"runtime.keras": 3}})
 """
     result = sh.forked(script + WHICH)
-    assert "too late: it is 3, and 2 must be set before TensorFlow is imported" in result.seen["error"]
+    assert "it is 3, and it cannot become 2, since the program has already imported TensorFlow" in result.seen["error"]
     assert (result.seen["packages"], result.warnings) == (["keras"] * 2, [])
 
 

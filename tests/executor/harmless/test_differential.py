@@ -26,7 +26,8 @@ SLURM_TASK = {"SLURM_LOCALID": "0", "SLURM_STEP_TASKS_PER_NODE": "1", "SLURM_STE
 EVERY_SWITCH = {
     **{"cpu_devices": 2, "seed": 1, "deterministic": True, "precision": "mixed_bfloat16", "tf32": False},
     **{"onednn": False, "xla": True, "xla_cache": "xla", "soft_placement": True, "fast_import": True},
-    **{"interrupt": "exit", "strict": True},
+    **{"interrupt": "exit", "strict": True, "keras": 2 if is_before(2, 16) else 3, "eager": True},
+    **{"check_numerics": True, "steps_per_execution": 1 if is_before(2, 16) else 32},
 }
 # Any profile may change these: the variables that reach child processes, and the loggers that have a level.
 ALWAYS = {"variable PYTHONPATH", "variable __TFCONF_HANDOFF", "logger tensorflow", "logger absl"}
@@ -96,7 +97,11 @@ def test_a_job_draws_warns_and_saves_as_it_does_without_tfconf(bare_run, name):
 @pytest.mark.tensorflow
 @pytest.mark.parametrize(
     ("profile", "promised"),
-    [({"extends": "pool"}, set()), ({"runtime": EVERY_SWITCH}, {"signal SIGINT"})],
+    [
+        ({"extends": "pool"}, set()),
+        # A strict job's variable names the file by which a worker makes its parent fail.
+        ({"runtime": EVERY_SWITCH}, {"signal SIGINT", "variable __TFCONF_FAILURE_FILE"}),
+    ],
     ids=["pool", "switches"],
 )
 def test_a_parent_of_workers_does_what_it_does_without_tfconf(bare_run, profile, promised):
