@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from pairs import TFCONF, RunInTurns, in_turns, ratio_row
+from pairs import TFCONF, ratio_row, run_in_turns
 from tuning import tune
 
 _BATCHES_IN_A_CALL = "32"
@@ -32,13 +33,16 @@ def _job(arguments: str) -> list[str]:
 
 
 def _speeds_over(ours: Sequence[str], others: Sequence[Sequence[str]], rounds: int) -> list[list[float]]:
-    """Return our speed over that of each other command, in each round."""
+    """Return our speed over that of each other command, in each round. Every other round has the opposite order."""
 
-    def seconds(run: RunInTurns) -> float:
-        return run.seconds_between(*map(float, run.output.split()))
+    def seconds_of(commands: Sequence[Sequence[str]]) -> list[float]:
+        with tempfile.TemporaryDirectory() as meeting:
+            runs = run_in_turns([[*command, "--meet", meeting, str(len(commands))] for command in commands])
+        return [run.seconds_between(*map(float, run.output.split())) for run in runs]
 
-    our_runs, *other_runs = in_turns([ours, *others], rounds)
-    return [[seconds(other) / seconds(one) for one, other in zip(our_runs, runs, strict=True)] for runs in other_runs]
+    orders = [1 if number % 2 else -1 for number in range(rounds)]
+    seconds = [seconds_of([ours, *others][::order])[::order] for order in orders]
+    return [[one[place] / one[0] for one in seconds] for place in range(1, len(others) + 1)]
 
 
 def key_alone(folder: Path, pairs: int) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import keras
 import numpy
 from keras import layers
+from turns import meet
 
 BATCH = 32
 
@@ -35,6 +36,7 @@ def main() -> None:
     parser.add_argument("batches", type=int)
     parser.add_argument("--times", type=int, default=1, help="the epochs of fit, or the calls of another method")
     parser.add_argument("--steps-per-execution", type=int, default=1)
+    parser.add_argument("--meet", nargs=2, metavar=("FOLDER", "JOBS"), help="begin together with other jobs")
     arguments = parser.parse_args()
 
     shape, body = MODELS[arguments.model]
@@ -45,6 +47,8 @@ def main() -> None:
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile("adam", loss, metrics=["accuracy"], steps_per_execution=arguments.steps_per_execution)
 
+    if arguments.meet:
+        meet(arguments.meet[0], int(arguments.meet[1]))
     began = time.monotonic()
     if arguments.method == "fit":
         model.fit(inputs, labels, BATCH, arguments.times, verbose=0)

@@ -60,8 +60,8 @@ def _usage(used: resource.struct_rusage, began: float) -> Usage:
     return Usage(used.ru_utime + used.ru_stime, time.perf_counter() - began, used.ru_maxrss / 1024)
 
 
-def _run_in_turns(commands: Sequence[Sequence[str]]) -> list[RunInTurns]:
-    """The commands must print little, since their output is read only once they have ended."""
+def run_in_turns(commands: Sequence[Sequence[str]]) -> list[RunInTurns]:
+    """Run the commands once, in turns. They must print little, since their output is read only at their end."""
     began, processes, runs = time.perf_counter(), [_start(command, subprocess.PIPE) for command in commands], {}
     turns: dict[object, list[tuple[float, float]]] = {process: [] for process in processes}
     try:
@@ -86,7 +86,7 @@ def _run_in_turns(commands: Sequence[Sequence[str]]) -> list[RunInTurns]:
 def in_turns(commands: Sequence[Sequence[str]], rounds: int) -> list[list[RunInTurns]]:
     """Return each command's runs. They take short turns on the whole machine, so that a slow spell hits them all."""
     orders = [1 if number % 2 else -1 for number in range(rounds)]
-    return [list(runs) for runs in zip(*(_run_in_turns(commands[::order])[::order] for order in orders), strict=True)]
+    return [list(runs) for runs in zip(*(run_in_turns(commands[::order])[::order] for order in orders), strict=True)]
 
 
 def paired(ours: Callable[[], Figure], theirs: Callable[[], Figure], pairs: int) -> list[tuple[Figure, Figure]]:
