@@ -55,6 +55,21 @@ tell(same=[numpy.allclose(result, expected[:count]) for result, count in zip(res
     assert sh.under(PROFILE, script, "fork").seen == {"same": [True] * 12, "looped": True}
 
 
+@pytest.mark.parametrize("batch_size", [1, 500])
+def test_predict_frees_its_inputs_without_a_garbage_collection(sh, batch_size):
+    script = f"""{MODEL}
+import gc, weakref
+model.predict(rows, {batch_size}, verbose=0)  # Tracing leaves garbage of its own.
+gc.disable()
+rows = rows.astype("float32")
+reference = weakref.ref(rows)
+model.predict(rows, {batch_size}, verbose=0)
+del rows
+tell(is_freed=reference() is None, looped=bool(sizes))
+"""
+    assert sh.under(PROFILE, script, "fork").seen == {"is_freed": True, "looped": batch_size == 1}
+
+
 def test_a_model_is_freed(sh):
     script = f"""{MODEL}
 import gc, weakref

@@ -7,9 +7,11 @@ that many batches. So the first batch comes alone, and the stride grows only onc
 import collections
 import functools
 import itertools
+import sys
 from collections.abc import Callable
 from typing import Any
 
+from ..._boot import foreign
 from . import loops
 from .loops import Loop, MethodCall, tensorflow
 
@@ -46,6 +48,8 @@ class StridingModel:
         left = self.batches_in_all - self._batches_done if self.batches_in_all else self._stride
         self.steps_per_execution = 0 if self._outputs else min(self._stride, left)
         self.stop_predicting = not self._outputs and not left  # Keras has planned more calls than were needed.
+        if self.stop_predicting:
+            _close_plan(sys._getframe(1).f_locals)
         return outputs
 
     def _run(self, batches: list[Any]) -> None:
@@ -84,6 +88,12 @@ class StridingModel:
             self._call.note_obstacle(loop.obstacle)
             return 1
         return min(self._call.most, fitting)
+
+
+def _close_plan(locals_of_predict: dict[str, Any]) -> None:
+    """Close Keras's generator of planned calls. Left open, it keeps the inputs until a full garbage collection."""
+    with foreign.PLANNED_CALLS.barrier():
+        foreign.PLANNED_CALLS.of(locals_of_predict.get("epoch_iterator")).close()
 
 
 def _shapes(batch: Any) -> list[Any]:
