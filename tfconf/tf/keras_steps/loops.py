@@ -29,6 +29,7 @@ class MethodCall(NamedTuple):
     most: int
     name: str  # This is the method and its place, as in "fit at train.py:9".
     notes: CallNotes
+    reads_arrays: bool  # Unlike a dataset or a generator, arrays raise no error when a batch is read.
 
     def note_loop(self) -> None:
         self.notes.calls_with_a_loop.add(self.name)

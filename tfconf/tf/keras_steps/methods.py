@@ -82,6 +82,11 @@ def _length(data: Any) -> int | None:
     return data.num_batches if isinstance(data, sys.modules["keras"].utils.PyDataset) else None
 
 
+def _is_arrays(data: Any) -> bool:
+    kinds = sys.modules["numpy"].ndarray, loops.tensorflow().Tensor
+    return all(isinstance(part, kinds) for part in sys.modules["keras"].tree.flatten(data))
+
+
 def _by_name(original: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
     return inspect.signature(original.__wrapped__).bind(*args, **kwargs).arguments
 
@@ -90,7 +95,8 @@ def _by_name(original: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
 def _calling(method: str, mode: str, given: dict[str, Any], steps: int | None) -> Iterator[_MethodStart | None]:
     """Announce a call to `_begin_batches`, unless the key is unset or the script has a number of its own."""
     keras, model, start = sys.modules["keras"], given["self"], None
-    call = MethodCall(model, most_batches, f"{method} at {callers.place() or 'a library'}", notes)
+    name = f"{method} at {callers.place() or 'a library'}"
+    call = MethodCall(model, most_batches, name, notes, _is_arrays(given.get("x")))
     with contextlib.ExitStack() as at_end:
         if model.steps_per_execution != 1:
             call.note_obstacle(f"the script has set steps_per_execution={model.steps_per_execution}", is_costly=False)

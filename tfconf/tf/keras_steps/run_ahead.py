@@ -44,7 +44,8 @@ class RunAhead:
     def begin_batch(self, keras_hook: Callable[..., None], batch: int, logs: Any = None) -> None:
         if batch == 0:
             self._begin_epoch()
-        keras_hook(batch, logs)
+        if not self._batches_ahead:
+            keras_hook(batch, logs)
         self._batch, self._is_expected = batch, not self._obstacle
 
     def end_batch(self, keras_hook: Callable[..., None], batch: int, logs: Any = None) -> None:
@@ -71,7 +72,9 @@ class RunAhead:
             self._batches_ahead -= 1
             return self._logs
         is_first = self._loop is None  # The first batch may build the model, whose size decides what a loop costs.
-        loop = self._loop = self._loop or loops.loop_for(self._keras_function, iterator.element_spec)
+        if self._loop is None:
+            self._loop = loops.loop_for(self._keras_function, (iterator.element_spec, self._call.reads_arrays))
+        loop = self._loop
         batches = 0 if is_first else self._run_batches(loop, iterator)
         if not batches:  # If the data have ended, Keras's function says so in its own way.
             self._logs, batches = self._keras_function(iterator), 1
@@ -98,7 +101,8 @@ class RunAhead:
             return self._run_alone(loop, iterator.get_next_as_optional(), should_widen=True)
         arguments = iterator, tensorflow().constant(most), self._logs
         if not loop.function and not loop.obstacle:
-            loop.function = loop.traced(_repeating(self._keras_function, loop.shapes), *arguments)
+            repeat = _repeating(self._keras_function, loop.shapes, may_read_early=self._call.reads_arrays)
+            loop.function = loop.traced(repeat, *arguments)
         if loop.obstacle:
             self._call.note_obstacle(loop.obstacle)
             return 0
@@ -140,7 +144,7 @@ def _tensors(batch: Any) -> Any:
     return tensorflow().nest.flatten(batch, expand_composites=True)
 
 
-def _repeating(keras_function: Any, shapes: list[Any]) -> Callable[..., Any]:
+def _repeating(keras_function: Any, shapes: list[Any], *, may_read_early: bool) -> Callable[..., Any]:
     """Return a function to trace, which runs batches until it has `most`, the data end, or a batch has other shapes.
 
     It returns their number, the latest logs, and the batch at which it has stopped. With these shapes, Keras's function
@@ -163,7 +167,8 @@ def _repeating(keras_function: Any, shapes: list[Any]) -> Callable[..., Any]:
             values = batch.get_value()
             tensors = list(map(tf.ensure_shape, _tensors(values), shapes))
             logs = keras_function(iter([tf.nest.pack_sequence_as(values, tensors, expand_composites=True)]))
-            with tf.control_dependencies(tf.nest.flatten(logs)):  # An error in the data must not cut the step short.
+            # Reading during the step is faster, but an error in the data would then cut the step short.
+            with tf.control_dependencies([] if may_read_early else tf.nest.flatten(logs)):
                 next_batch = tf.cond(count + 1 < most, iterator.get_next_as_optional, lambda: batch)
             return count + 1, tf.nest.map_structure(lambda log: tf.ensure_shape(log, []), logs), next_batch
 
