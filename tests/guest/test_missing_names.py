@@ -116,6 +116,7 @@ report = tfconf.apply({{"runtime": {{"steps_per_execution": 8}}}})
 model, rows = keras.Sequential([keras.layers.Dense(1)]), numpy.ones((9, 1))
 model.compile("sgd", "mse")
 model.fit(rows, rows, 1, verbose=0, callbacks=[keras.callbacks.TensorBoard("board", write_graph=False)])
+model.predict(rows, verbose=0)
 tell(steps=int(model.optimizer.iterations), **report.to_dict()["settings"]["runtime.steps_per_execution"])
 """
     result = sh.forked(script)

@@ -86,7 +86,7 @@ tell(is_freed=reference() is None, looped=bool(sizes))
 def test_a_loop_that_cannot_be_traced_loses_no_batch(sh):
     script = f"""{MODEL}
 from tfconf.tf.keras_steps import run_ahead
-run_ahead._repeating = lambda *_: lambda *_: 1 / 0
+run_ahead._repeating = lambda *_, **__: lambda *_: 1 / 0
 {FIT})
 tell(steps=int(model.optimizer.iterations), **outcome())
 """
