@@ -1,4 +1,4 @@
-"""Prints the figures of docs/performance.md. Run it on an otherwise idle machine; all parts take about two hours."""
+"""Prints the figures of docs/performance.md, and more. Run it on an otherwise idle machine. All parts take hours."""
 
 from __future__ import annotations
 
