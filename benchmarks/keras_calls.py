@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from pairs import TFCONF, ratio_row, run_in_turns
+from pairs import TFCONF, in_both_orders, ratio_row, run_in_turns
 from tuning import tune
 
 _BATCHES_IN_A_CALL = "32"
@@ -33,16 +33,15 @@ def _job(arguments: str) -> list[str]:
 
 
 def _speeds_over(ours: Sequence[str], others: Sequence[Sequence[str]], rounds: int) -> list[list[float]]:
-    """Return our speed over that of each other command, in each round. Every other round has the opposite order."""
+    """Return our speed over that of each other command, in each round."""
 
     def seconds_of(commands: Sequence[Sequence[str]]) -> list[float]:
         with tempfile.TemporaryDirectory() as meeting:
             runs = run_in_turns([[*command, "--meet", meeting, str(len(commands))] for command in commands])
         return [run.seconds_between(*map(float, run.output.split())) for run in runs]
 
-    orders = [1 if number % 2 else -1 for number in range(rounds)]
-    seconds = [seconds_of([ours, *others][::order])[::order] for order in orders]
-    return [[one[place] / one[0] for one in seconds] for place in range(1, len(others) + 1)]
+    our_seconds, *of_others = in_both_orders(seconds_of, [ours, *others], rounds)
+    return [[other / one for one, other in zip(our_seconds, seconds, strict=True)] for seconds in of_others]
 
 
 def key_alone(folder: Path, pairs: int) -> None:

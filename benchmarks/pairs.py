@@ -25,6 +25,8 @@ class Usage(NamedTuple):
 
 
 class RunInTurns(NamedTuple):
+    """One run of a command that was stopped whenever another had its turn."""
+
     usage: Usage
     output: str
     turns: list[tuple[float, float]]  # Each turn has the times, by time.monotonic, at which it began and ended.
@@ -85,8 +87,15 @@ def run_in_turns(commands: Sequence[Sequence[str]]) -> list[RunInTurns]:
 
 def in_turns(commands: Sequence[Sequence[str]], rounds: int) -> list[list[RunInTurns]]:
     """Return each command's runs. They take short turns on the whole machine, so that a slow spell hits them all."""
+    return in_both_orders(run_in_turns, commands, rounds)
+
+
+def in_both_orders(
+    measure: Callable[[Sequence[Sequence[str]]], list[Figure]], commands: Sequence[Sequence[str]], rounds: int
+) -> list[list[Figure]]:
+    """Return each command's figures. `measure` is given all the commands, in the opposite order every other round."""
     orders = [1 if number % 2 else -1 for number in range(rounds)]
-    return [list(runs) for runs in zip(*(run_in_turns(commands[::order])[::order] for order in orders), strict=True)]
+    return [list(runs) for runs in zip(*(measure(commands[::order])[::order] for order in orders), strict=True)]
 
 
 def paired(ours: Callable[[], Figure], theirs: Callable[[], Figure], pairs: int) -> list[tuple[Figure, Figure]]:

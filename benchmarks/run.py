@@ -1,4 +1,4 @@
-"""Prints the figures of docs/performance.md, and more. Run it on an otherwise idle machine. All parts take hours."""
+"""Runs the benchmarks, from which docs/performance.md takes its figures. Run it on an otherwise idle machine."""
 
 from __future__ import annotations
 
