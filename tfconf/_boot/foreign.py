@@ -140,7 +140,7 @@ KERAS_PREDICT = BATCHES.patch("keras", "Model.predict")
 KERAS_BEGINNINGS = [
     BATCHES.patch("keras", f"callbacks.CallbackList.on_{mode}_begin") for mode in ("train", "test", "predict")
 ]
-PLANNED_CALLS = BATCHES.attribute("keras.src.trainers.epoch_iterator", "EpochIterator._epoch_iterator")
+BATCH_GENERATOR = BATCHES.attribute("keras.src.trainers.epoch_iterator", "EpochIterator._epoch_iterator")
 TENSORBOARD_PROFILES = BATCHES.attribute("keras", "callbacks.TensorBoard._should_trace")
 
 DETERMINISM = Feature("read and undo op determinism", "runtime.deterministic")

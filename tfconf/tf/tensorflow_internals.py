@@ -100,7 +100,10 @@ def before_first_op(act: Callable[[], None]) -> None:
 def _before_first(
     names: list[Name], act: Callable[[Callable[[], object]], None], counts: Callable[[Sequence[Any]], bool]
 ) -> None:
-    """Give `act` the next call of these functions that counts, which is made only once. If `act` raises, try again."""
+    """Intercept the next call of these functions whose arguments `counts` accepts, and give that call to `act`.
+
+    The call runs once, within `act` or else after it. If `act` raises, the following call is intercepted too.
+    """
     is_waiting, patches = True, list[Change]()
 
     def intercept(original: Any, /, *args: Any, **kwargs: Any) -> Any:

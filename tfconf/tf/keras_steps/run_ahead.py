@@ -71,14 +71,14 @@ class RunAhead:
         if self._batches_ahead:
             self._batches_ahead -= 1
             return self._logs
-        is_first = self._loop is None  # The first batch may build the model, whose size decides what a loop costs.
         if self._loop is None:
             self._loop = loops.loop_for(self._keras_function, (iterator.element_spec, self._call.reads_arrays))
-        loop = self._loop
-        batches = 0 if is_first else self._run_batches(loop, iterator)
+            batches = 0  # The first batch runs alone. It may build the model, whose size decides what a loop costs.
+        else:
+            batches = self._run_batches(self._loop, iterator)
         if not batches:  # If the data have ended, Keras's function says so in its own way.
             self._logs, batches = self._keras_function(iterator), 1
-        loop.batches_seen += batches
+        self._loop.batches_seen += batches
         self._batches_ahead = batches - 1
         return self._logs
 

@@ -49,7 +49,7 @@ class StridingModel:
         self.steps_per_execution = 0 if self._outputs else min(self._stride, left)
         self.stop_predicting = not self._outputs and not left  # Keras has planned more calls than were needed.
         if self.stop_predicting:
-            _close_plan(sys._getframe(1).f_locals)
+            _close_batch_generator(sys._getframe(1).f_locals)
         return outputs
 
     def _run(self, batches: list[Any]) -> None:
@@ -90,10 +90,10 @@ class StridingModel:
         return min(self._call.most, fitting)
 
 
-def _close_plan(locals_of_predict: dict[str, Any]) -> None:
-    """Close Keras's generator of planned calls. Left open, it keeps the inputs until a full garbage collection."""
-    with foreign.PLANNED_CALLS.barrier():
-        foreign.PLANNED_CALLS.of(locals_of_predict.get("epoch_iterator")).close()
+def _close_batch_generator(locals_of_predict: dict[str, Any]) -> None:
+    """Close the generator that Keras's `predict` loops over, or it keeps the inputs until a garbage collection."""
+    with foreign.BATCH_GENERATOR.barrier():
+        foreign.BATCH_GENERATOR.of(locals_of_predict.get("epoch_iterator")).close()
 
 
 def _shapes(batch: Any) -> list[Any]:
