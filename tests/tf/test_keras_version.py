@@ -109,7 +109,8 @@ del os.environ["{VARIABLE}"]
 tfconf.apply({{"runtime.keras": 3}})
 """
     result = sh.forked(script + WHICH)
-    assert "it is 3, and it cannot become 2, since the program has already imported TensorFlow" in result.seen["error"]
+    cause = "too late: it is 3, and it cannot become 2, since the program has already imported TensorFlow"
+    assert cause in result.seen["error"]
     assert (result.seen["packages"], result.warnings) == (["keras"] * 2, [])
 
 
