@@ -14,6 +14,12 @@ _BATCHES_IN_A_CALL = "32"
 _WITH_KEY = [TFCONF, "apply", "--set", f"runtime.steps_per_execution={_BATCHES_IN_A_CALL}", "--"]
 # Each job has the arguments of keras_job.py.
 _SMALL_FITS = {"a small MLP": "mlp fit 1000 --times 20", "a small GRU": "gru fit 1000 --times 8"}
+# Each search has a model, and the flags of `tfconf tune`.
+_SEARCHES: list[tuple[str, list[str]]] = [
+    ("a small MLP", []),
+    ("a small GRU", []),
+    ("a small GRU", ["--allow", "numerics"]),
+]
 _SHOULD_GAIN = {
     **{f"`fit` of {model}": job for model, job in _SMALL_FITS.items()},
     "`evaluate` of the MLP": "mlp evaluate 10000",
@@ -60,8 +66,8 @@ def no_gain(folder: Path, pairs: int) -> None:
 
 
 def tuned(folder: Path, pairs: int) -> None:
-    for number, (model, arguments) in enumerate(_SMALL_FITS.items()):
-        profile, job = folder / f"{number}.yaml", _job(arguments)
-        if tune(f"`tune` chose, {model}", profile, ["--budget", "200s", "--", *job], {}):
+    for number, (model, flags) in enumerate(_SEARCHES):
+        profile, job = folder / f"{number}.yaml", _job(_SMALL_FITS[model])
+        if tune(f"`{' '.join(['tune', *flags])}` chose, {model}", profile, [*flags, "--", *job], {}):
             [ratios] = _speeds_over([TFCONF, "apply", str(profile), "--", *job], [job], pairs)
             ratio_row(f"`fit` of {model}: speed when tuned, over the defaults", "at least 2", ratios)

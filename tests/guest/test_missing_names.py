@@ -124,6 +124,21 @@ tell(steps=int(model.optimizer.iterations), **report.to_dict()["settings"]["runt
     assert ["which tfconf needs" in warning for warning in result.warnings] == [True]
 
 
+@since(2, 16, reason="has no Keras 3")
+@pytest.mark.parametrize("row", [foreign.AUTO_JIT, foreign.SUPPORTS_JIT], ids=lambda row: row.path)
+def test_a_model_runs_without_xla_and_the_user_is_told(sh, row):
+    script = f"""{hiding(row)}
+import keras, numpy, tfconf
+report = tfconf.apply({{"runtime": {{"xla": "keras"}}}})
+model = keras.Sequential([keras.layers.Dense(1)])
+model.predict(numpy.ones((9, 1)), verbose=0)
+tell(is_compiled=model.jit_compile, **report.to_dict()["settings"]["runtime.xla"])
+"""
+    result = sh.forked(script)
+    assert (result.seen["is_compiled"], result.seen["status"]) == (False, "failed")
+    assert ["which tfconf needs" in warning for warning in result.warnings] == [True]
+
+
 @each_name(foreign.LITERT, foreign.MODEL_CALLS)
 def test_an_interpreter_runs_and_has_its_threads_unless_the_user_is_told(sh, lite_model, row):
     script = f"""{hiding(row)}{THREADS_OF}{COMPILED}

@@ -119,8 +119,9 @@ HAS_ADVISED = PRECISION.private(
     _in_keras_2("mixed_precision.device_compatibility_check"), "_logged_compatibility_check"
 )
 
-XLA = Feature("keep Keras from choosing XLA by itself", "runtime.xla runtime.check_numerics")
+XLA = Feature("decide whether Keras chooses XLA", "runtime.xla runtime.check_numerics")
 AUTO_JIT = XLA.patch("keras.src.models.model", "Model._resolve_auto_jit_compile")
+SUPPORTS_JIT = XLA.private("keras.src.trainers.trainer", "model_supports_jit")
 _OPTIMIZERS = f"{_in_keras_2('optimizers.optimizer')} keras.optimizers.optimizer_experimental.optimizer"
 KERAS_2_OPTIMIZER = XLA.patch(_OPTIMIZERS, "_BaseOptimizer.__init__")
 

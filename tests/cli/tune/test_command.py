@@ -243,6 +243,13 @@ def changes_for(profile, environ=None, **machine):
     return [change for change in changes if of_some_jobs.isdisjoint(change)]
 
 
+@pytest.mark.parametrize(("gpus", "allow_numerics", "is_tried"), [(0, True, True), (0, False, False), (1, True, False)])
+def test_keras_is_told_to_compile_only_when_allowed_and_without_a_gpu(gpus, allow_numerics, is_tried):
+    changes, _ = candidates.choose(context({}, gpus=gpus), lambda change: plan(change, gpus=gpus), allow_numerics)
+    with_keras = [change for change in changes if change.get("runtime.xla") == "keras"]
+    assert with_keras == [{"runtime.steps_per_execution": 64, "runtime.xla": "keras"}] * is_tried
+
+
 @pytest.mark.parametrize("profile", ["default", "cpu"])
 def test_few_threads_come_first_on_a_host_with_many_cpus(profile):
     pools = [(change["threads.intra_op"], change["threads.inter_op"]) for change in changes_for(profile, cpus=64)[:3]]

@@ -11,6 +11,7 @@ from ...plan.context import Context, own_cpus
 from ...plan.decision import Plan
 from ...plan.keys.preload import ALLOCATORS
 from ...plan.keys.steps_per_execution import STEPS_PER_EXECUTION
+from ...plan.keys.xla import BY_KERAS, XLA
 from ...profile import schema
 from ...tf.state import LITE_THREADS
 
@@ -19,7 +20,7 @@ Change = dict[str, Any]
 
 _POOLS = _INTRA_OP, _INTER_OP = "threads.intra_op", "threads.inter_op"
 # These of the searched keys do nothing for a job that only runs a TFLite or LiteRT interpreter.
-RUNTIME_KEYS = (*_POOLS, "data.threads", "runtime.onednn", "runtime.xla", "runtime.precision", STEPS_PER_EXECUTION)
+RUNTIME_KEYS = (*_POOLS, "data.threads", "runtime.onednn", XLA, "runtime.precision", STEPS_PER_EXECUTION)
 _SEARCHED_KEYS = {*RUNTIME_KEYS, LITE_THREADS, "threads.affinity", "preload.allocator"}
 # Longer calls gain little more. The first run lowers this number for a job whose steps are slow.
 _BATCHES_IN_A_CALL = 64
@@ -79,7 +80,7 @@ def _fixed_keys(context: Context) -> dict[str, str]:
     # A variable that is null leaves no setting behind.
     fixed |= {key: name for key in sorted(_SEARCHED_KEYS) if context.environ.get(name := schema.variable_for(key))}
     if lists.counterpart("TF_XLA_FLAGS", context.environ.get("TF_XLA_FLAGS", ""), "--tf_xla_auto_jit"):
-        fixed["runtime.xla"] = "TF_XLA_FLAGS"
+        fixed[XLA] = "TF_XLA_FLAGS"
     if any(name in context.environ.get("LD_PRELOAD", "") for name in ALLOCATORS):
         fixed["preload.allocator"] = "LD_PRELOAD"
     return fixed
@@ -96,8 +97,11 @@ def _proposals(context: Context, base: Plan, allow_numerics: bool) -> Iterator[C
         new_sizes = {key: size for key, size in sizes.items() if size and size <= threads and size != present[key]}
         return {key: "auto" if size == threads > 1 else size for key, size in new_sizes.items()}
 
-    if context.value(STEPS_PER_EXECUTION, 1) == 1:
-        yield {STEPS_PER_EXECUTION: _BATCHES_IN_A_CALL}
+    batches: Change = {STEPS_PER_EXECUTION: _BATCHES_IN_A_CALL} if context.value(STEPS_PER_EXECUTION, 1) == 1 else {}
+    yield batches
+    # On a GPU, Keras compiles by itself. A compiled step is short, so it gains most with several batches in a call.
+    if allow_numerics and not context.cards and context.value(XLA) != BY_KERAS:
+        yield batches | {XLA: BY_KERAS}
     yield from _lite_threads(threads, base)
     for policy in _precisions(context) if allow_numerics else []:
         if policy != context.value("runtime.precision"):
@@ -109,7 +113,7 @@ def _proposals(context: Context, base: Plan, allow_numerics: bool) -> Iterator[C
     yield from _affinities(context)
     yield pools(None, 1)
     if allow_numerics:  # XLA skips checks, so an index that is out of range gives a number and not an error.
-        yield {"runtime.xla": not context.value("runtime.xla", False)}
+        yield {XLA: not context.value(XLA, False)}
     yield from ({"runtime.onednn": value} for value in (False, True) if value != _onednn_in_effect(context))
     yield from (pools(count, None) for count in (threads // 2, 1))
     yield pools(None, 2)

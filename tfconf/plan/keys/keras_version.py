@@ -37,6 +37,12 @@ def keras(value: int, context: Context) -> Decision:
     return Decision(value, reason, steps, reader=lambda state: _read_keras_against(state, value))
 
 
+def will_be_keras_2(context: Context) -> bool:
+    """Return whether `tf.keras` is Keras 2 under this profile and this environment."""
+    by_variable = variables.TABLE[_VARIABLE].parse(context.environ.get(_VARIABLE, ""))
+    return context.tensorflow_is_before(_FIRST_WITH_KERAS_3) or bool(context.value(NAME, by_variable) == 2)
+
+
 def _own_keras_is_2(context: Context) -> bool:
     """Return whether the package `keras` is Keras 2. A host file gives only TensorFlow's version."""
     release = _release_of("keras", context.machine)

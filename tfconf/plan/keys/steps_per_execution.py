@@ -3,7 +3,6 @@
 from ..._boot.barrier import SettingFailed
 from ..._timeline import Phase
 from ...host import installed
-from ...profile import variables
 from ...tf import keras_internals
 from ...tf.keras_steps import loops, methods
 from ...tf.patching import Change
@@ -11,15 +10,14 @@ from ...tf.state import TensorFlowState
 from ..context import Context
 from ..decision import Decision, Reading, Step, skipped
 from . import JobState, Key, call, echo, seen
+from .keras_version import will_be_keras_2
 
 STEPS_PER_EXECUTION = "runtime.steps_per_execution"
-_LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
 _OLDEST_KERAS = 3, 11  # An older one prints an average that depends on how often its progress bar is updated.
 
 
 def steps_per_execution(value: int, context: Context) -> Decision:
-    by_variable = variables.TABLE[_LEGACY_KERAS].parse(context.environ.get(_LEGACY_KERAS, ""))
-    if context.tensorflow_is_before((2, 16)) or context.value("runtime.keras", by_variable) == 2:
+    if will_be_keras_2(context):
         return skipped("it needs Keras 3, and tf.keras is Keras 2; give steps_per_execution to compile()", warn=True)
     step = Step(f"let Keras run up to {value} batches in one call", call(allow_batches, value), Phase.KERAS_IMPORTED)
     return Decision(value, "", [step] if value > 1 else [], reader=_read_most_batches)
