@@ -173,8 +173,8 @@ def test_the_pre_commit_hook(project, hook_cache):
     assert "Passed" in project.check()
     project.stage(dict.fromkeys(taken, "extends: gpu-prod"))
     assert "3 profiles valid" in project.check()
-    [site] = hook_cache.glob("*/py_env*/lib/*/site-packages")
-    assert not (site / "tensorflow").exists()
+    sites = hook_cache.glob("*/py_env*/lib/*/site-packages")  # Other tests may have left theirs in the cache.
+    assert {(site / "tensorflow").exists() for site in sites} == {False}
 
 
 @pytest.mark.installs
