@@ -76,6 +76,14 @@ def test_xla_and_precision_are_tried_only_when_allowed(sh):
     assert tuned(sh) == {"runtime.xla": True}
 
 
+def test_a_winner_that_has_keras_compile_comes_with_its_risk(sh):
+    sh.env |= searching_only("runtime.xla")
+    job = 'case $__TFCONF_HANDOFF in *\\"keras\\"*) echo rate: 20;; *) echo rate: 10;; esac'
+    result = sh.tfconf(*tune(job, *SCORED, "--allow", "numerics"))
+    assert tuned(sh) == {"runtime.xla": "keras"}
+    assert "an op that XLA lacks now fails" in result.out
+
+
 def test_ctrl_c_ends_the_children_and_keeps_the_best_confirmed(sh):
     sh.env |= searching_only("threads.inter_op", "runtime.onednn")
     both = '[ "$TF_NUM_INTEROP_THREADS" = 1 ] && [ "$TF_ENABLE_ONEDNN_OPTS" ] && { sleep 600 & echo $! > fifo; wait; };'

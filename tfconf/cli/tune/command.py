@@ -22,6 +22,7 @@ from ...executor import command
 from ...executor.settle import settle
 from ...host.files import head
 from ...plan.context import Context
+from ...plan.keys.xla import BY_KERAS, XLA
 from ...profile import loader, scalars
 from ...profile.paths import escaped, files_named, is_profile_path, local_folders
 from ...profile.reader import ProfileReader, parts_of
@@ -263,8 +264,10 @@ def _summary(search: Search, *, was_interrupted: bool) -> list[str]:
         lines.append("An allocator is loaded as a process starts, so this needs `tfconf apply PROFILE -- COMMAND`.")
     if "runtime.precision" in best.change:
         lines.append("Lower precision changes results, so check the model's accuracy.")
-    if best.change.get("runtime.xla"):
+    if best.change.get(XLA):
         lines.append("XLA can change results. For one, an index that is out of range gives a number, not an error.")
+    if best.change.get(XLA) == BY_KERAS:
+        lines.append("A model with an op that XLA lacks now fails, so try any part of the job that was not run.")
     return lines
 
 
