@@ -89,7 +89,9 @@ def python_that_is_no_venv(sh, prefix):
     python = shutil.copy(os.path.realpath(sys.executable), prefix / "bin/python3")
     packages = sh.run(python, "-c", "import site; print(site.getsitepackages()[0])").out.strip()
     assert packages.startswith(str(prefix))
-    sh.write(f"{packages}/ours.pth", f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})")
+    Path(packages).mkdir(parents=True)
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        Path(packages, entry.name).symlink_to(entry)
     return python
 
 
