@@ -4,7 +4,6 @@ import json
 import os
 import re
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -13,15 +12,13 @@ from tfconf.cli import pre_commit_hook
 
 from support import manual
 from support.shell import GIT, ROOT
+from support.toolkits import link_packages
 
 
 def lend_tensorflow(venv):
     """Gives a venv this Python's packages, but for tfconf. They stay outside it, so that no installer removes them."""
     lent = venv.parent / "lent"
-    lent.mkdir()
-    for entry in Path(sysconfig.get_path("purelib")).iterdir():
-        if "tfconf" not in entry.name:
-            (lent / entry.name).symlink_to(entry)
+    link_packages(lent, without=("tfconf",))
     [site] = venv.glob("lib/*/site-packages")
     (site / "lent.pth").write_text(f"{lent}\n")
 

@@ -35,13 +35,19 @@ def cudnn(folder, major, minor):
     return folder / name
 
 
+def link_packages(folder, *, without=()):
+    """Links this Python's packages into a folder, except those whose names contain a word of `without`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if not any(name in entry.name for name in without):
+            (folder / entry.name).symlink_to(entry)
+
+
 def other_python(folder, *, without=("tfconf",)):
     """An interpreter with this one's packages, but for those. Returns it, and its site-packages."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
     [site] = folder.glob("lib/*/site-packages")
-    for entry in Path(sysconfig.get_path("purelib")).iterdir():
-        if not any(name in entry.name for name in without):
-            (site / entry.name).symlink_to(entry)
+    link_packages(site, without=without)
     return folder / "bin/python", site
 
 

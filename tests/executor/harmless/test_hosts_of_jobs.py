@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.toolkits import other_python
+from support.toolkits import link_packages, other_python
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.without_keras]
 WAYS = ["command", "variable"]
@@ -89,9 +89,7 @@ def python_that_is_no_venv(sh, prefix):
     python = shutil.copy(os.path.realpath(sys.executable), prefix / "bin/python3")
     packages = sh.run(python, "-c", "import site; print(site.getsitepackages()[0])").out.strip()
     assert packages.startswith(str(prefix))
-    Path(packages).mkdir(parents=True)
-    for entry in Path(sysconfig.get_path("purelib")).iterdir():
-        Path(packages, entry.name).symlink_to(entry)
+    link_packages(Path(packages))  # A .pth file would not do, since newer releases of PEX do not hide what it adds.
     return python
 
 
